@@ -1,0 +1,38 @@
+name: gpulab
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  # CUDA 12.9 is the last release that builds for Maxwell and Pascal cards.
+  - cuda-version=12.9
+  - cuda-nvcc
+  - libcublas
+  - pycuda
+  - numpy
+  - scipy
+  - pandas
+  - matplotlib-base
+  - jinja2
+  - typer
+  - tqdm
+  - filelock
+  - psutil
+  - threadpoolctl
+  - nvidia-ml-py
+  - jupyterlab
+  - ipykernel
+  - nbconvert
+  - papermill
+  - distributed
+  - pytest
+  - pytest-timeout
+  - hypothesis
+  - nbval
+  - ruff
+  - mypy
+  - pip
+  - pip:
+      # conda-forge has no build of cuda-bindings that fits the packages above.
+      - cuda-bindings==12.8.0
+      - cuda-pathfinder

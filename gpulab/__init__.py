@@ -1,0 +1,28 @@
+"""How fast is this on the GPU really, why, and how fast could it be?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpulab.cuda.devices import devices as devices
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `import gpulab` pays for neither SciPy nor CUDA.
+_HOMES = {
+    "devices": "gpulab.cuda.devices",
+    "GpulabError": "gpulab.errors",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gpulab' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(_HOMES[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

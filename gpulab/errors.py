@@ -1,0 +1,29 @@
+"""The errors that gpulab raises on purpose. Each message names the cause and the fix."""
+
+
+class GpulabError(Exception):
+    """Base of every error below. The command line prints these without a traceback."""
+
+
+class InputError(GpulabError, ValueError):
+    """An argument or a file cannot be used as given."""
+
+
+class CudaError(GpulabError, RuntimeError):
+    """The CUDA driver or a CUDA library reported a failure."""
+
+
+class NoGpuError(CudaError):
+    """A GPU was asked for and none can be used."""
+
+
+class CompileError(CudaError):
+    """nvcc is missing, or it rejected a kernel."""
+
+
+class OutOfMemoryError(CudaError, MemoryError):
+    """The GPU has too little free memory."""
+
+
+class DeviceFaultError(CudaError):
+    """A kernel crashed, which leaves the GPU unusable until the process ends."""
