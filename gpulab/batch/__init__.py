@@ -1,0 +1,1 @@
+"""Running notebooks on devices, here or on a Dask cluster, and the HTML reports of those runs."""

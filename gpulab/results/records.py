@@ -1,0 +1,170 @@
+"""The record: what one study measured on one device, and its JSON file. docs/records.md describes the format."""
+
+import json
+import math
+from base64 import b64decode, b64encode
+from dataclasses import dataclass, field, fields
+from datetime import UTC, datetime
+from html import escape
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from gpulab.errors import InputError
+from gpulab.resources import data_path
+from gpulab.results.files import write_atomically
+from gpulab.timing.timing import Samples, Timing
+
+FORMAT = 1
+MAX_BYTES = 256 * 2**20
+HISTORY = "history"  # The subfolder of a run folder that keeps the results which later runs replaced.
+
+T = TypeVar("T")
+
+
+class Picture(NamedTuple):
+    png: bytes
+    alt: str
+
+    @property
+    def base64(self) -> str:
+        return b64encode(self.png).decode()
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+@dataclass(frozen=True, repr=False)
+class Record:
+    """One study's results on one device."""
+
+    study: str = ""
+    title: str = ""
+    created: str = field(default_factory=now)
+    parameters: dict[str, Any] = field(default_factory=dict)
+    environment: dict[str, Any] = field(default_factory=dict)
+    verdict: str = ""
+    figure: Picture | None = None
+    timings: list[Timing] = field(default_factory=list)
+    tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+
+    @property
+    def machine(self) -> str:
+        """The model of the GPU, or of the CPU for a run without one."""
+        return str(self.environment.get("gpu") or self.environment.get("cpu") or "an unknown machine")
+
+    def __repr__(self) -> str:
+        return f"{self.verdict}\nMeasured on {self.machine}."
+
+    def _repr_html_(self) -> str:
+        return f"<p><strong>{escape(self.verdict)}</strong></p><p>Measured on {escape(self.machine)}.</p>"
+
+
+def save_record(record: Record, path: str | Path) -> None:
+    write_atomically(Path(path), encode_record(record))
+
+
+def encode_record(record: Record) -> str:
+    """Strict JSON with one line to each field and each timing, which keeps files small and their diffs readable."""
+    content = {"format": FORMAT, **vars(record)}
+    content["figure"] = record.figure and {"alt": record.figure.alt, "png": record.figure.base64}
+    del content["timings"]
+    lines = [f'"{key}":{_dumps(value)}' for key, value in content.items()]
+    timings = ",\n".join(_dumps(_encode_timing(timing)) for timing in record.timings)
+    return "{\n" + ",\n".join([*lines, f'"timings":[\n{timings}\n]']) + "\n}\n"
+
+
+def load_record(path: str | Path) -> Record:
+    """Read a record. Raises InputError, naming the file, if it is damaged or from a newer version."""
+    path = Path(path)
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
+        content = json.loads(path.read_bytes())
+        version = _field(content, "format", int)
+        if version <= FORMAT:
+            return _decode(content)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        raise InputError(f"{path} is damaged or is not a gpulab record ({error}). Run its study again.") from error
+    raise InputError(f"{path} has record format {version}, and this gpulab reads up to {FORMAT}. Upgrade gpulab.")
+
+
+def find_records(folder: str | Path, *, suffix: str = ".json") -> list[Path]:
+    """The record files under a run folder, leaving out hidden files and the results that later runs replaced."""
+    return [
+        path
+        for path in sorted(Path(folder).rglob(f"*{suffix}"))
+        if not any(part == HISTORY or part.startswith(".") for part in path.relative_to(folder).parts)
+    ]
+
+
+def recorded(study: str) -> list[Record]:
+    """The records of a study that ship with gpulab, one for each GPU."""
+    return [load_record(path) for path in find_records(data_path("recorded")) if path.stem == study]
+
+
+def _encode_timing(timing: Timing) -> dict[str, Any]:
+    # Seven digits are finer than any clock here resolves, and take half the room of seventeen.
+    samples = {clock: [float(f"{s:.7g}") for s in getattr(timing.samples, clock)] for clock in ("wall", "gpu")}
+    return {each.name: getattr(timing, each.name) for each in fields(timing)} | {"samples": samples}
+
+
+def _dumps(value: object) -> str:
+    return json.dumps(_plain(value), separators=(",", ":"), allow_nan=False, default=str)
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's types as Python's, and null for the numbers that JSON cannot hold."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _field(content: object, key: str, kind: type[T]) -> T:
+    value = content.get(key) if isinstance(content, dict) else None
+    if not isinstance(value, kind):
+        raise ValueError(f"'{key}' is missing or is not a {kind.__name__}")
+    return value
+
+
+def _decode(content: dict[str, Any]) -> Record:
+    figure, tables = content.get("figure"), _field(content, "tables", dict)
+    environment = _field(content, "environment", dict)
+    _field({"libraries": {}} | environment, "libraries", dict)
+    return Record(
+        study=_field(content, "study", str),
+        title=_field(content, "title", str),
+        created=_field(content, "created", str),
+        parameters=_field(content, "parameters", dict),
+        environment=environment,
+        verdict=_field(content, "verdict", str),
+        figure=Picture(b64decode(_field(figure, "png", str)), _field(figure, "alt", str)) if figure else None,
+        timings=[_decode_timing(timing) for timing in _field(content, "timings", list)],
+        tables={name: [dict(row) for row in rows] for name, rows in tables.items()},
+    )
+
+
+def _decode_timing(content: dict[str, Any]) -> Timing:
+    clocks = _field(content, "samples", dict)
+    wall, gpu = (tuple(map(float, _field(clocks, clock, list))) for clock in ("wall", "gpu"))
+    by = _field(content, "by", str)
+    if not wall or not {"wall": wall, "gpu": gpu}.get(by) or not all(0 <= s < math.inf for s in wall + gpu):
+        raise ValueError("a timing has no usable samples")
+    # Unknown fields are dropped and absent ones take their default, so fields can be added within a format.
+    values = {each.name: content[each.name] for each in fields(Timing) if each.name in content}
+    values |= {key: tuple(value) for key, value in values.items() if isinstance(value, list)}
+    values |= {
+        "contender": _field(content, "contender", str),
+        "workload": _field(content, "workload", dict),
+        "samples": Samples(wall=wall, gpu=gpu),
+        "metrics": {k: math.nan if v is None else float(v) for k, v in _field(content, "metrics", dict).items()},
+    }
+    return Timing(**values)

@@ -1,0 +1,87 @@
+"""One look for every figure: the same fonts and grid, a fixed colour for each contender, and alt text."""
+
+import io
+import re
+from base64 import b64encode
+from functools import partial
+from typing import Any
+
+import matplotlib.style
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+
+# Okabe and Ito's palette, whose colours stay distinct under the common kinds of colour blindness.
+_BLUE, _VERMILION, _GREEN, _ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
+_PINK, _SKY, _BLACK, _GREY = "#CC79A7", "#56B4E9", "#000000", "#777777"
+_PALETTE = (_BLUE, _VERMILION, _GREEN, _ORANGE, _PINK, _SKY, _BLACK)
+
+# Contenders share a colour only if no study races them against each other.
+_FIXED = {
+    "gpulab": _BLUE,
+    "cublas": _VERMILION,
+    "cublaslt": _VERMILION,
+    "flashlib": _VERMILION,
+    "numpy": _GREEN,
+    "scikit": _ORANGE,
+    "gensim": _ORANGE,
+    "numba": _ORANGE,
+    "pytorch": _PINK,
+    "cupy": _SKY,
+    "python": _BLACK,
+    "published": _GREY,
+}
+_others: dict[str, str] = {}
+
+_STYLE = {
+    "axes.axisbelow": True,
+    "axes.grid": True,
+    "axes.prop_cycle": cycler(color=_PALETTE),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 11,
+    "axes.titleweight": "bold",
+    "errorbar.capsize": 2,
+    "font.size": 10,
+    "grid.color": "#e6e6e6",
+    "legend.frameon": False,
+    "lines.markersize": 5,
+}
+_DPI = 120
+
+
+def figure(
+    rows: int = 1, cols: int = 1, *, size: tuple[float, float] | None = None, **options: Any
+) -> tuple[Figure, Any]:
+    """A figure and its axes in the house style. `size` is in inches, and `options` go to `Figure.subplots`.
+
+    pyplot does not know of the figure, so a notebook shows it exactly once: where it is a cell's last expression.
+    """
+    # Artists read the style when they are made, which is after this returns, so a temporary context would not do.
+    matplotlib.style.use(_STYLE)
+    fig = Figure(figsize=size or (3.2 + 3.6 * cols, 0.8 + 3.2 * rows), dpi=_DPI, layout="constrained")
+    return describe(fig, ""), fig.subplots(rows, cols, **options)
+
+
+def colour(contender: str) -> str:
+    """A contender's colour. Known libraries go by their first word; other names keep the colour they first get."""
+    first_word = re.split(r"[^a-z]", contender.lower(), maxsplit=1)[0]
+    return _FIXED.get(first_word) or _others.setdefault(contender, _PALETTE[len(_others) % len(_PALETTE)])
+
+
+def describe(fig: Figure, alt: str) -> Figure:
+    """Say what the figure shows, for readers who cannot see it. The text reaches the notebook's page and the index."""
+    fig.set_label(alt)
+    vars(fig)["_repr_mimebundle_"] = partial(_bundle, fig)
+    return fig
+
+
+def png(fig: Figure) -> bytes:
+    """The figure as a PNG file, on white so that it reads on a dark page too."""
+    buffer = io.BytesIO()
+    fig.savefig(buffer, format="png", dpi=_DPI, facecolor="white", bbox_inches="tight")
+    return buffer.getvalue()
+
+
+def _bundle(fig: Figure, **_: object) -> tuple[dict[str, str], dict[str, dict[str, object]]]:
+    return {"image/png": b64encode(png(fig)).decode()}, {"image/png": {"alt": fig.get_label()}}
