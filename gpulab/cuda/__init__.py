@@ -1,0 +1,1 @@
+"""Devices, contexts, compilation, launches and arrays: the only importer of PyCUDA and cuda.bindings."""

@@ -1,0 +1,132 @@
+"""Device arrays: describing anyone's, and allocating and copying our own in the current context."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from gpulab.cuda import driver
+from gpulab.cuda.context import free_memory
+from gpulab.errors import InputError, OutOfMemoryError
+
+
+@dataclass(frozen=True)
+class DeviceArray:
+    """Where an array's elements lie in device memory. Strides are bytes. It does not keep the memory alive."""
+
+    pointer: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+    readonly: bool = False
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def contiguous(self) -> bool:
+        """Whether the elements follow each other in C order."""
+        dense = _dense_strides(self.shape, self.dtype)
+        return all(n <= 1 or have == want for n, have, want in zip(self.shape, self.strides, dense, strict=True))
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The lowest address that it covers, and the one past the highest."""
+        if not self.size:
+            return self.pointer, self.pointer
+        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+        return self.pointer + low, self.pointer + high + self.dtype.itemsize
+
+    @property
+    def T(self) -> "DeviceArray":
+        return DeviceArray(self.pointer, self.shape[::-1], self.strides[::-1], self.dtype, self.readonly)
+
+    def phantom(self) -> NDArray[Any]:
+        """A NumPy array at the same addresses, for NumPy's layout arithmetic. Reading it would crash."""
+        interface = {"data": (self.pointer, True), "shape": self.shape, "strides": self.strides, "version": 3}
+        return np.asarray(type("Phantom", (), {"__array_interface__": {**interface, "typestr": self.dtype.str}})())
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return {
+            "data": (self.pointer, self.readonly),
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": self.dtype.str,
+            "version": 3,
+        }
+
+
+def interface_of(array: Any) -> dict[str, Any] | None:
+    """`__cuda_array_interface__`, or None for anything that is not on a GPU."""
+    try:
+        return getattr(array, "__cuda_array_interface__", None)
+    except (RuntimeError, KeyError, TypeError) as error:
+        # PyTorch refuses tensors that need gradients, and says to detach them.
+        raise InputError(f"This {type(array).__name__} cannot be shared with a kernel: {error}") from None
+
+
+def describe(array: Any) -> DeviceArray | None:
+    """The layout of any library's device array, or None for anything else."""
+    interface = interface_of(array)
+    if interface is None:
+        return None
+    if interface.get("mask") is not None:
+        raise InputError("Masked device arrays are not supported. Fill the masked elements first.")
+    shape, dtype = tuple(map(int, interface["shape"])), np.dtype(interface["typestr"])
+    strides = tuple(map(int, interface.get("strides") or _dense_strides(shape, dtype)))
+    pointer, readonly = interface["data"]
+    return DeviceArray(int(pointer or 0), shape, strides, dtype, bool(readonly))
+
+
+def _dense_strides(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, ...]:
+    return tuple(dtype.itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def gpu_index(pointer: int) -> int:
+    """The index of the GPU that holds an address."""
+    cuda = driver.bindings()
+    status, index = cuda.cuPointerGetAttribute(cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, pointer)
+    if status == cuda.CUresult.CUDA_ERROR_INVALID_VALUE:
+        raise InputError("An array points at no GPU's memory. Keep its owner alive until the call has finished.")
+    if status:
+        raise driver.failure(status, "cuPointerGetAttribute")
+    return int(index)
+
+
+def empty(shape: int | tuple[int, ...], dtype: DTypeLike, order: str = "C") -> Any:
+    """A new PyCUDA GPUArray."""
+    try:
+        return import_module("pycuda.gpuarray").empty(shape, np.dtype(dtype), order=order)
+    except driver.pycuda().MemoryError:
+        wanted = np.dtype(dtype).itemsize * np.prod(shape, dtype=float)
+        raise OutOfMemoryError(
+            f"The GPU is out of memory: {wanted / 1e9:.3g} GB was asked for and {free_memory() / 1e9:.3g} GB is "
+            "free. Use a smaller size, free other arrays, or look in `nvidia-smi` for another process."
+        ) from None
+
+
+def to_device(array: NDArray[Any]) -> Any:
+    """A GPUArray copy of a NumPy array, ready for any stream. A transposed array stays transposed."""
+    order = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
+    copy = empty(array.shape, array.dtype, order)
+    if array.size:
+        driver.pycuda().memcpy_htod(copy.gpudata, array.T if order == "F" else np.ascontiguousarray(array))
+        # A copy from pageable memory returns before its last piece has arrived.
+        driver.call("cuStreamSynchronize", 0)
+    return copy
+
+
+def to_host(array: DeviceArray) -> NDArray[Any]:
+    """A NumPy copy of a device array with any strides. It waits for the default stream only."""
+    low, high = array.span
+    if low == high:
+        return np.empty(array.shape, array.dtype)
+    raw = np.empty(high - low, np.uint8)
+    driver.pycuda().memcpy_dtoh(raw, low)
+    return np.ndarray(array.shape, array.dtype, raw, array.pointer - low, array.strides)

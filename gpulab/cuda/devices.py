@@ -1,0 +1,121 @@
+"""Which devices there are, and what a `device=` argument means."""
+
+import os
+import platform
+import re
+import uuid
+from dataclasses import dataclass
+from functools import cache
+from html import escape
+from pathlib import Path
+
+import psutil
+
+from gpulab.cuda import driver
+from gpulab.errors import InputError, NoGpuError
+
+
+@dataclass(frozen=True)
+class Device:
+    """A GPU, or the CPU when `index` is None. Sizes are bytes."""
+
+    name: str
+    memory: int
+    index: int | None = None
+    uuid: str = ""
+    capability: tuple[int, int] = (0, 0)
+    sm_count: int = 0
+    l2_bytes: int = 0
+    shared_per_block: int = 0
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.index is not None
+
+    @property
+    def architecture(self) -> str:
+        """What kernels are compiled for: this GPU's own machine code, unless GPULAB_ARCH names another target."""
+        if not self.is_gpu:
+            return ""
+        forced = os.environ.get("GPULAB_ARCH")
+        if not forced:
+            return "sm_90a" if self.capability == (9, 0) else "sm_{}{}".format(*self.capability)
+        if not re.fullmatch(r"(sm|compute)_\d{2,3}a?", forced):
+            raise InputError(f"GPULAB_ARCH is {forced!r}. Use a target such as sm_86 or compute_50, or unset it.")
+        return forced
+
+    def __str__(self) -> str:
+        return f"cuda:{self.index}" if self.is_gpu else "cpu"
+
+    def __repr__(self) -> str:
+        chip = ", compute capability {}.{}".format(*self.capability) if self.is_gpu else ""
+        return f"{self} ({self.name}, {self.memory / 2**30:.0f} GiB{chip})"
+
+    def _repr_html_(self) -> str:
+        return f"<code>{escape(repr(self))}</code>"
+
+
+def devices() -> list[Device]:
+    """Every usable GPU, then the CPU."""
+    try:
+        return [*gpus(), cpu()]
+    except NoGpuError:
+        return [cpu()]
+
+
+def resolve(device: "str | Device" = "auto") -> Device:
+    """The device that "auto", "cpu", "cuda" or "cuda:N" names. GPULAB_REQUIRE_GPU=1 keeps "auto" off the CPU."""
+    if isinstance(device, Device):
+        return device
+    name = str(device).strip().lower()
+    if name == "cpu":
+        return cpu()
+    if name == "auto":
+        return gpus()[0] if gpu_required() else devices()[0]
+    match = re.fullmatch(r"cuda(?::(\d+))?", name)
+    if not match:
+        raise InputError(f"Unknown device {device!r}. Use 'auto', 'cpu' or 'cuda:N'.")
+    index = int(match[1] or 0)
+    if index >= len(gpus()):
+        raise NoGpuError(f"There is no cuda:{index}. Use one of: {', '.join(map(str, devices()))}.")
+    return gpus()[index]
+
+
+def gpu_required() -> bool:
+    return os.environ.get("GPULAB_REQUIRE_GPU") == "1"
+
+
+@cache
+def cpu() -> Device:
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"^model name\s*:\s*(.+)$", info.read_text(), re.MULTILINE) if info.exists() else None
+    return Device(model[1] if model else platform.machine(), psutil.virtual_memory().total)
+
+
+@cache
+def gpus() -> tuple[Device, ...]:
+    """The GPUs. Raises NoGpuError, with the reason, where there is none. Creates no context."""
+    found = tuple(_describe(index) for index in range(driver.pycuda().Device.count()))
+    if not found:
+        raise NoGpuError("The NVIDIA driver lists no GPU. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES.")
+    return found
+
+
+def _describe(index: int) -> Device:
+    card = driver.pycuda().Device(index)
+    return Device(
+        name=card.name(),
+        memory=card.total_memory(),
+        index=index,
+        uuid=f"GPU-{uuid.UUID(bytes=bytes(driver.call('cuDeviceGetUuid', index).bytes))}",
+        capability=card.compute_capability(),
+        sm_count=attribute(index, "MULTIPROCESSOR_COUNT"),
+        l2_bytes=attribute(index, "L2_CACHE_SIZE"),
+        shared_per_block=attribute(index, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+    )
+
+
+def attribute(index: int, name: str) -> int:
+    """A CU_DEVICE_ATTRIBUTE of one GPU."""
+    which = getattr(driver.bindings().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(driver.call("cuDeviceGetAttribute", which, index))

@@ -1,0 +1,109 @@
+"""Temporary device memory for the launches of one call, safe across streams, threads and graphs."""
+
+import ctypes
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from gpulab.cuda import driver
+from gpulab.cuda.devices import attribute, gpus
+from gpulab.cuda.streams import Stream
+
+
+def with_scratch(index: int, size: int, stream: Stream, work: Callable[[int], None]) -> None:
+    """Call `work(address)` with `size` bytes on GPU `index` that its launches on `stream` have to themselves."""
+    cuda = driver.bindings()
+    # The default stream cannot be captured, which spares the commonest call a question.
+    if stream.handle:
+        capturing, number, graph = driver.call("cuStreamGetCaptureInfo", stream.handle)[:3]
+        if capturing:
+            work(_graph_memory((int(number), stream.handle), graph, size))
+            return
+    pool = _pool(index)
+    if pool is None:
+        address = driver.call("cuMemAlloc", size)
+    else:
+        address = driver.call("cuMemAllocFromPoolAsync", size, pool, stream.handle)
+    try:
+        work(int(address))
+    finally:
+        if pool is None:
+            cuda.cuStreamSynchronize(stream.handle)
+            cuda.cuMemFree(address)
+        else:
+            cuda.cuMemFreeAsync(address, stream.handle)
+    if _held:
+        _release_finished()
+
+
+@cache
+def _pool(index: int) -> Any:
+    """A pool of our own, so that keeping memory between calls changes no other library's allocator."""
+    if not attribute(index, "MEMORY_POOLS_SUPPORTED"):
+        return None
+    cuda = driver.bindings()
+    properties = cuda.CUmemPoolProps()
+    properties.allocType = cuda.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location.type = cuda.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    properties.location.id = index
+    pool = driver.call("cuMemPoolCreate", properties)
+    kept = cuda.cuuint64_t(gpus()[index].memory // 32)
+    driver.call("cuMemPoolSetAttribute", pool, cuda.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, kept)
+    return pool
+
+
+@dataclass
+class _GraphMemory:
+    """Memory that lives as long as a graph. Allocation nodes would do too, but they stall dependent launches."""
+
+    capture: tuple[int, int]
+    address: int
+    size: int
+    # The driver reports the graph's end from a thread that may neither call CUDA nor wait for Python,
+    # so it posts this semaphore and a later call frees the memory.
+    ended: Any = field(default_factory=lambda: (ctypes.c_long * 8)())
+
+
+_held: list[_GraphMemory] = []
+_lock = threading.Lock()
+_libc = cache(lambda: ctypes.CDLL(None))
+
+
+def _graph_memory(capture: tuple[int, int], graph: Any, size: int) -> int:
+    with _lock:
+        for memory in _held:
+            if memory.capture == capture and memory.size >= size:
+                return memory.address
+    _release_finished()
+    cuda = driver.bindings()
+    with _relaxed_capture():
+        memory = _GraphMemory(capture, int(driver.call("cuMemAlloc", size)), size)
+    _libc().sem_init(memory.ended, 0, 0)
+    post = cuda.CUhostFn(ctypes.cast(_libc().sem_post, ctypes.c_void_p).value)
+    flags = int(cuda.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
+    token = driver.call("cuUserObjectCreate", ctypes.addressof(memory.ended), post, 1, flags)
+    driver.call("cuGraphRetainUserObject", graph, token, 1, int(cuda.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE))
+    with _lock:
+        _held.append(memory)
+    return memory.address
+
+
+def _release_finished() -> None:
+    with _lock:
+        for memory in [memory for memory in _held if _libc().sem_trywait(memory.ended) == 0]:
+            _held.remove(memory)
+            with _relaxed_capture():
+                driver.bindings().cuMemFree(memory.address)
+
+
+@contextmanager
+def _relaxed_capture() -> Iterator[None]:
+    relaxed = driver.bindings().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    previous = driver.call("cuThreadExchangeStreamCaptureMode", relaxed)
+    try:
+        yield
+    finally:
+        driver.call("cuThreadExchangeStreamCaptureMode", previous)

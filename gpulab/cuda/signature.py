@@ -1,0 +1,104 @@
+"""A kernel's parameter types, read from its mangled name, and arguments checked against them."""
+
+import ctypes
+import operator
+import re
+from dataclasses import dataclass
+from functools import cache
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from gpulab.cuda.arrays import DeviceArray, describe
+from gpulab.errors import InputError
+
+_NUMBERS = {
+    "bool": "bool",
+    "signed char": "int8",
+    "unsigned char": "uint8",
+    "short": "int16",
+    "unsigned short": "uint16",
+    "int": "int32",
+    "unsigned int": "uint32",
+    "long": "int64",
+    "unsigned long": "uint64",
+    "long long": "int64",
+    "unsigned long long": "uint64",
+    "__half": "float16",
+    "float": "float32",
+    "double": "float64",
+}
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    symbol: str
+    types: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(self.types)})"
+
+    def encode(self, args: tuple[Any, ...]) -> list[bytes]:
+        """Each argument's bytes.
+
+        A number takes a Python or NumPy number that fits. A pointer takes a contiguous device array of its type, a
+        `DeviceArray` with any strides, an address or None. A struct takes the ctypes.Structure of the same name.
+        """
+        if len(args) != len(self.types):
+            raise InputError(f"{self} takes {len(self.types)} arguments, not {len(args)}.")
+        encoded = []
+        for position, (kind, value) in enumerate(zip(self.types, args, strict=True), 1):
+            try:
+                encoded.append(_encode(kind, value))
+            except (TypeError, OverflowError) as error:
+                raise InputError(f"Argument {position} of {self} must be {kind}: {error}.") from None
+        return encoded
+
+
+def read_signature(image: bytes, name: str) -> Signature:
+    """The signature of the kernel `name` in a cubin or PTX image."""
+    match = re.search(rb"_Z%d%s\w+" % (len(name), re.escape(name.encode())), image)
+    if match is None:
+        raise InputError(
+            f'No kernel is called {name!r}. Declare it at file scope and without extern "C", which hides its types.'
+        )
+    symbol = match[0].decode()
+    listed = _demangle(symbol).partition("(")[2].removesuffix(")").replace(" const", "")
+    return Signature(name, symbol, tuple(listed.split(", ")) if listed else ())
+
+
+@cache
+def _demangle(symbol: str) -> str:
+    demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+    demangle.restype = ctypes.c_char_p
+    return str(demangle(symbol.encode(), None, None, ctypes.byref(ctypes.c_int())).decode())
+
+
+def _encode(kind: str, value: Any) -> bytes:
+    if kind.endswith("*"):
+        return _address(kind[:-1], value).to_bytes(8, "little")
+    if kind not in _NUMBERS:
+        if not isinstance(value, ctypes.Structure) or type(value).__name__ != kind:
+            raise TypeError(f"got {type(value).__name__}, not a ctypes.Structure of that name")
+        return bytes(value)
+    dtype = np.dtype(_NUMBERS[kind])
+    if dtype.kind != "f":
+        return operator.index(value).to_bytes(dtype.itemsize, "little", signed=dtype.kind == "i")
+    if not isinstance(value, Real):
+        raise TypeError(f"got {type(value).__name__}")
+    return bytes(dtype.type(value).tobytes())
+
+
+def _address(pointee: str, value: Any) -> int:
+    if value is None or isinstance(value, int):
+        return value or 0
+    array = describe(value)
+    if array is None:
+        raise TypeError(f"got {type(value).__name__}, which is not on the GPU; upload it first")
+    if pointee in _NUMBERS and array.dtype != _NUMBERS[pointee]:
+        raise TypeError(f"got an array of {array.dtype}")
+    if not isinstance(value, DeviceArray) and not array.contiguous:
+        raise TypeError("got a strided view, and a bare pointer would lose its strides; copy it first")
+    return array.pointer
