@@ -1,0 +1,1 @@
+"""Clocks, sampling, statistics, ceilings and phases."""

@@ -1,0 +1,63 @@
+"""One layout for every result, drawn as text in a terminal and as HTML in Jupyter."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A headline, a table and notes. Every string is plain text."""
+
+    headline: str
+    rows: Sequence[Sequence[str]]
+    header: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    bars: Sequence[float] = ()
+    """One length per row, from 0 to 1."""
+
+    def text(self) -> str:
+        bars = ["█" * round(20 * bar) for bar in self.bars] or [""] * len(self.rows)
+        table = [[*self.header, ""]] if self.header else []
+        table += [[*row, bar] for row, bar in zip(self.rows, bars, strict=True)]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+        return "\n".join([self.headline, *lines, *(f"  - {note}" for note in self.notes)])
+
+    def html(self) -> str:
+        bars = [_bar(bar) for bar in self.bars] or [""] * len(self.rows)
+        head = f"<thead><tr>{_cells('th', self.header)}{'<td></td>' * bool(self.bars)}</tr></thead>"
+        body = "".join(f"<tr>{_cells('td', row)}{bar}</tr>" for row, bar in zip(self.rows, bars, strict=True))
+        notes = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
+        # The classes keep MathJax from typesetting a name that holds dollar signs.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore" style="overflow-x:auto"><p><b>{escape(self.headline)}</b></p>'
+            f'<table style="margin-left:0">{head if self.header else ""}<tbody>{body}</tbody></table>'
+            + (f'<ul style="font-size:90%">{notes}</ul>' if notes else "")
+            + "</div>"
+        )
+
+
+class Displayed:
+    """Shows a result's `_summary` at the Python prompt, under `print`, in IPython and in Jupyter."""
+
+    def _summary(self) -> Summary:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self._summary().text()
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))
+
+    def _repr_html_(self) -> str:
+        return self._summary().html()
+
+
+def _cells(tag: str, cells: Sequence[str]) -> str:
+    return "".join(f'<{tag} style="text-align:left">{escape(cell)}</{tag}>' for cell in cells)
+
+
+def _bar(length: float) -> str:
+    return f'<td><div style="width:{10 * length:.2f}em;min-width:1px;height:0.8em;background:#0072b2"></div></td>'

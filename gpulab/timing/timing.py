@@ -1,0 +1,114 @@
+"""What `measure` returns, and what a record stores."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from gpulab.timing.display import Displayed, Summary
+from gpulab.timing.statistics import Interval, median, median_interval
+from gpulab.timing.units import format_interval, format_rate, format_seconds, format_share
+
+Label = str | int | float | bool
+ClockName = Literal["wall", "gpu"]
+
+SHARE_PREFIX = "share_of_"
+"""Starts the name of each metric that holds a share of a ceiling."""
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Seconds per call, in the order taken. The two clocks are read in separate calls, so their counts may differ."""
+
+    wall: tuple[float, ...]
+    gpu: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Timing(Displayed):
+    """How long one contender takes on one workload. All times are seconds."""
+
+    contender: str
+    samples: Samples
+    workload: dict[str, Label] = field(default_factory=dict)
+    device: str = "cpu"
+    by: ClockName = "wall"
+    """The clock that counts: `seconds`, `interval` and a race's winner follow it."""
+    first_call: float | None = None
+    method: str = "wall"
+    """Where the GPU time comes from: "events", or "wall" when there is none."""
+    cache: str = "warm"
+    flops: float | None = None
+    nbytes: float | None = None
+    clocks: dict[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    kernels: tuple[str, ...] = ()
+    metrics: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def wall(self) -> float:
+        """The median time from the call until the device has finished."""
+        return median(self.samples.wall)
+
+    @property
+    def gpu(self) -> float | None:
+        """The median time on the GPU, or None on the CPU. `notes` says what it includes."""
+        return median(self.samples.gpu) if self.samples.gpu else None
+
+    @property
+    def counted(self) -> tuple[float, ...]:
+        """The samples of the clock that counts."""
+        return self.samples.gpu if self.by == "gpu" else self.samples.wall
+
+    @property
+    def seconds(self) -> float:
+        return median(self.counted)
+
+    @property
+    def interval(self) -> Interval:
+        """The 99% interval of `seconds`."""
+        return median_interval(self.counted)
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """The declared work's rate as a share of each measured ceiling, such as {"memory": 0.9, "float32": 0.02}."""
+        prefixed = {name: share for name, share in self.metrics.items() if name.startswith(SHARE_PREFIX)}
+        return {name.removeprefix(SHARE_PREFIX): share for name, share in prefixed.items()}
+
+    def _summary(self) -> Summary:
+        rows = [
+            (name, f"{format_seconds(median(samples))} ({_spread(samples)})")
+            for name, samples in (("wall", self.samples.wall), ("GPU", self.samples.gpu))
+            if samples
+        ]
+        if self.first_call is not None:
+            rows.append(("first call", format_seconds(self.first_call)))
+        rows += describe_rates(self).items()
+        if "sm_mhz" in self.clocks:
+            rows.append(("GPU clock", f"{self.clocks['sm_mhz']} MHz"))
+        headline = f"{self.contender} takes {format_seconds(self.seconds)} {describe_setting(self)}"
+        return Summary(headline, rows, notes=self.notes)
+
+
+def describe_setting(timing: Timing) -> str:
+    """Such as "on cuda:0 (n=4096, GPU time, cold cache)"."""
+    labels = [f"{name}={value}" for name, value in timing.workload.items()]
+    clock = "GPU time" if timing.by == "gpu" else "wall time"
+    return f"on {timing.device} ({', '.join([*labels, clock, f'{timing.cache} cache'])})"
+
+
+def describe_rates(timing: Timing) -> dict[str, str]:
+    """The declared work per second, with its shares of the ceilings."""
+    shares = timing.shares
+    memory = {"memory": shares.pop("memory")} if "memory" in shares else {}
+    kinds = (("arithmetic", timing.flops, "FLOP", shares), ("bandwidth", timing.nbytes, "B", memory))
+    rates = {}
+    for kind, work, unit, ceilings in kinds:
+        if work and timing.seconds:
+            reached = ", ".join(f"{format_share(share)} of {name}" for name, share in ceilings.items())
+            rates[kind] = format_rate(work / timing.seconds, unit) + (f" ({reached} peak)" if reached else "")
+    return rates
+
+
+def _spread(samples: tuple[float, ...]) -> str:
+    if len(samples) == 1:
+        return "one sample"
+    return f"99% interval {format_interval(median_interval(samples))}, {len(samples):,} samples"
