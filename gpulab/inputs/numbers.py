@@ -1,0 +1,127 @@
+"""Turn a table's column into numbers: decimal commas, thousands marks and units typed into the cells."""
+
+import math
+import re
+import unicodedata
+from itertools import takewhile
+from typing import NamedTuple
+
+from gpulab.inputs.tables import Row, Table
+
+SECONDS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1e-3),
+    **dict.fromkeys(("us", "μs", "usec", "microseconds"), 1e-6),
+    **dict.fromkeys(("ns", "nanoseconds"), 1e-9),
+    **dict.fromkeys(("min", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hours"), 3600.0),
+}
+_MISSING = re.compile(r"|[-\u2013\u2014?]+|n/?a|n\.a\.|nan|null|none|oom|failed|error|timeout|#[a-z/0]+[!?]?")
+_NUMBER = re.compile(r"(?P<digits>[-+]?[.,]?\d(?:[\d.,' ]*\d)?)\.?(?P<exponent>e[-+]?\d+)? ?(?P<unit>[^\W\d][^\d]*|%)?")
+_EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234: a thousand and more, or one and a bit
+
+
+class Numbers(NamedTuple):
+    values: list[float | None]  # one per row; None where the cell is empty or says n/a
+    unit: str
+    notes: tuple[str, ...]
+
+
+def words(name: str) -> list[str]:
+    """The words of a column name: "totalTime (ms)" gives total, time, ms."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", name).replace("/", " per ")
+    return re.findall(r"[^\W_]+", _plain(spaced))
+
+
+def is_missing(cell: str) -> bool:
+    return bool(_MISSING.fullmatch(_plain(cell)))
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(_plain(cell)))
+
+
+def read_numbers(table: Table, column: int, *, whole: bool = False) -> Numbers:
+    """A column's numbers, in one unit. `whole` says that they are counts, which settles what 1,760 means."""
+    found: dict[Row, re.Match[str]] = {}
+    for row in table.rows:
+        if match := _NUMBER.fullmatch(_plain(row.cells[column])):
+            found[row] = match
+        elif not is_missing(row.cells[column]):
+            raise table.error(row, column, "which is not a number. Correct the cell.")
+    decimal, notes = _column_decimal(table, column, {row: match["digits"] for row, match in found.items()}, whole)
+    unit, scales = _unit(table, column, {row: match["unit"] or "" for row, match in found.items()})
+    values = {}
+    for row, match in found.items():
+        value = _parse(match["digits"], _own_decimal(match["digits"]) or decimal, match["exponent"] or "")
+        if not math.isfinite(value):
+            raise table.error(row, column, "which is not a number. Write it like 1234.5.")
+        values[row] = value * scales[row]
+    return Numbers([values.get(row) for row in table.rows], unit, notes)
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).lower().replace("\u2019", "'").replace("\u2212", "-")
+
+
+def _other(mark: str) -> str:
+    return "," if mark == "." else "."
+
+
+def _own_decimal(digits: str) -> str | None:
+    """The decimal mark, where one number is enough to tell."""
+    marks = re.findall(r"[.,]", digits)
+    if not marks or _EITHER_WAY.fullmatch(digits):
+        return None
+    return _other(marks[-1]) if marks.count(marks[-1]) > 1 else str(marks[-1])
+
+
+def _column_decimal(table: Table, column: int, digits: dict[Row, str], whole: bool) -> tuple[str, tuple[str, ...]]:
+    """The decimal mark for numbers such as 1,234: from the column's other numbers, else from the separator."""
+    unsure = [row for row, text in digits.items() if _EITHER_WAY.fullmatch(text)]
+    shown = {mark for text in digits.values() if (mark := _own_decimal(text))}
+    if not unsure or len(shown) == 1:
+        return min(shown, default="."), ()
+    marks = {digits[row][-4] for row in unsure}
+    mark, all_alike = min(marks), len(unsure) == len(digits)
+    if shown or len(marks) > 1:
+        decimal = None
+    elif table.separator == ",":
+        decimal = "."
+    elif whole:
+        decimal = None if all_alike and all(text.endswith("000") for text in digits.values()) else _other(mark)
+    else:
+        # When every number has this form, either reading gives the same ratios.
+        decimal = ("," if table.separator == ";" else ".") if all_alike else None
+    example = digits[unsure[0]]
+    if decimal is None:
+        as_count, as_fraction = example.replace(example[-4], ""), example.replace(",", ".")
+        problem = f"which could mean {as_count} or {float(as_fraction):g}. Save the numbers without thousands marks"
+        raise table.error(unsure[0], column, f"{problem}, or with another number of decimals.")
+    if mark == decimal == ".":
+        return decimal, ()
+    return decimal, (f"{table.path.name}: {example} was read as {_parse(example, decimal, ''):g}, and others alike.",)
+
+
+def _parse(digits: str, decimal: str, exponent: str) -> float:
+    """NaN for what only looks like a number, such as the version 5.1.05."""
+    integer, _, fraction = digits.partition(decimal)
+    if not re.fullmatch(r"[-+]?(\d*|\d{1,3}([.,' ]\d{2,3})*[.,' ]\d{3})", integer) or re.search(r"\D", fraction):
+        return math.nan
+    return float(re.sub(r"[.,' ]", "", integer) + "." + fraction + exponent)
+
+
+def _unit(table: Table, column: int, units: dict[Row, str]) -> tuple[str, dict[Row, float]]:
+    """The column's unit, and what turns each cell into it. Times may mix units; other measures may not."""
+    name = takewhile(lambda word: word != "per", words(table.columns[column]))
+    # "min" in a column's name is nearly always the minimum, and "per s" is a rate.
+    named = next((w for w in name if w in SECONDS and w not in ("min", "h")), "")
+    typed = next((unit for unit in units.values() if unit), "")
+    unit = (named or "s") if typed in SECONDS else typed or named
+    scales = {}
+    for row, written in units.items():
+        own = written or named
+        if own != unit and not (own in SECONDS and unit in SECONDS):
+            raise table.error(row, column, f"but other cells are in {typed!r}. Give the whole column one unit.")
+        scales[row] = SECONDS[own] / SECONDS[unit] if own != unit else 1.0
+    return unit, scales

@@ -1,0 +1,49 @@
+import pytest
+
+from gpulab.errors import InputError
+from gpulab.inputs.shapes import Shape, read_shapes
+
+
+def read(tmp_path, text):
+    path = tmp_path / "shapes.csv"
+    path.write_text(text, encoding="utf-8")
+    return read_shapes(path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "M,N,K,op\n16,1760,512,NN\n7000,35,2048,TN\n",
+        "layer,k,OP,n,m\nfirst,512,,1760,16\nsecond,2048,tn,35,7000\n",
+        "My shapes\n\nM;N;K;op\n16;1.760;512\n7.000;35;2.048;TN\n",
+        'M,N,K,op\n16.0,"1,760",5.12e2,NN\n"7,000",35,2048,TN\n',
+        "M     N     K     op\n16    1760  512   NN\n7000  35    2048  TN\n",
+        ",M,N,K,op\n0,16,1760,512,NN\n1,7000,35,2048,TN\n",
+    ],
+)
+def test_shapes_as_people_save_them(tmp_path, text):
+    assert read(tmp_path, text) == [Shape(16, 1760, 512), Shape(7000, 35, 2048, "TN")]
+
+
+def test_op_is_optional(tmp_path):
+    assert read(tmp_path, "M,N,K\n1,2,3\n") == [Shape(1, 2, 3, "NN")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("M,N\n1,2\n", "no column 'K'"),
+        ("16,32,64\n1,2,3\n", "no column 'M'. Its header row names: 16, 32, 64"),
+        ("M,N,K,K\n1,2,3,4\n", "2 columns named 'K'"),
+        ("M,N,K\n1,2,3\n1,0,3\n", "line 3: N is '0'"),
+        ("M,N,K\n1,2.5,3\n", "whole number"),
+        ("M,N,K\n1,,3\n", "whole number"),
+        ("M,N,K\n1,4k,3\n", "unit"),
+        ("M,N,K\n1,2,3\n16x32x64\n", "line 3"),
+        ("M,N,K\n1,2,9999999999\n", "from 1 to 2147483647"),
+        ("M,N,K,op\n1,2,3,XY\n", "one of NN, NT, TN, TT"),
+    ],
+)
+def test_bad_shapes_are_refused_with_the_cause(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, text)
