@@ -5,12 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpulab.cuda.devices import devices as devices
+    from gpulab.timing.measure import measure as measure
+    from gpulab.timing.phases import phases as phases
+    from gpulab.timing.race import race as race
+    from gpulab.timing.sweep import sweep as sweep
 
 __version__ = "0.1.0"
 
 # Names load on first use, so that `import gpulab` pays for neither SciPy nor CUDA.
 _HOMES = {
     "devices": "gpulab.cuda.devices",
+    "measure": "gpulab.timing.measure",
+    "race": "gpulab.timing.race",
+    "sweep": "gpulab.timing.sweep",
+    "phases": "gpulab.timing.phases",
     "GpulabError": "gpulab.errors",
 }
 

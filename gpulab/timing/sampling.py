@@ -57,7 +57,7 @@ def _wanted(speedup: float) -> float:
 
 
 def _mirrored_orders(names: list[str], rng: random.Random) -> Iterator[list[str]]:
-    """A random order, then its reverse: no contender gains from its place, from steady drift or from a periodic load."""
+    """A random order, then its reverse: no contender gains from its place, steady drift or a periodic load."""
     while True:
         order = rng.sample(names, len(names))
         yield order

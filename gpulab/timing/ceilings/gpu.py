@@ -1,0 +1,80 @@
+"""The GPU's ceilings, each from a kernel that does one thing only."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from gpulab.cuda import arrays, context, driver
+from gpulab.cuda.devices import Device
+from gpulab.cuda.launch import Kernel
+from gpulab.timing.options import Work
+from gpulab.timing.sampling import sample_rounds
+
+_HERE = Path(__file__).parent
+_THREADS = 256
+_LOADS = 8
+_PIECE = _THREADS * _LOADS * 16  # The bytes that one block reads.
+_BLOCKS_PER_SM = 24  # Whole waves, however many blocks fit an SM: 1, 2, 3, 4, 6 or 8.
+_LAUNCH_SECONDS = 3e-3  # Long enough that launching is negligible.
+
+FILL, READ = (
+    Kernel(_HERE / "read.cu", name).specialized(THREADS=_THREADS, LOADS=_LOADS)
+    for name in ("fill_random", "read_pieces")
+)
+
+
+class Reader:
+    """A buffer of at least `nbytes` random bytes in the current context. A call queues one read of it all."""
+
+    def __init__(self, nbytes: int) -> None:
+        pieces = nbytes // _PIECE + 1
+        self.nbytes = pieces * _PIECE
+        self._data, self._sink = arrays.empty(self.nbytes // 4, np.uint32), arrays.empty(1, np.uint32)
+        FILL(self.nbytes // 4 // _THREADS, _THREADS, self._data)
+        self._read = READ.bind(pieces, _THREADS, self._data, self._sink)
+
+    def __call__(self) -> None:
+        self._read()
+
+
+def arithmetic_kernel(architecture: str, kind: str) -> Kernel | None:
+    """The kernel for a kind of arithmetic. Each takes (steps, sink), and does FLOPS_PER_STEP per thread and step."""
+    if kind in ("float32", "float64"):
+        return Kernel(_HERE / "fma.cu", f"fma_{kind}").specialized(FLOPS_PER_STEP=1024)
+    if int(re.sub(r"\D", "", architecture)) < 80:
+        return None
+    # On Hopper, mma.sync reaches only about 60% of the tensor cores' rate.
+    instruction = "wgmma" if architecture.endswith("_90a") else "mma"
+    return Kernel(_HERE / f"{instruction}.cu", f"{instruction}_{kind}").specialized(FLOPS_PER_STEP=32768)
+
+
+def rate(device: Device, architecture: str, kind: str) -> float | None:
+    with context.activate(device):
+        if kind == "memory":
+            reader = Reader(max(20 * device.l2_bytes, 128 * 2**20))
+            return reader.nbytes / _fastest(reader, 0.05)
+        kernel = arithmetic_kernel(architecture, kind)
+        return _arithmetic_rate(kernel, device.sm_count * _BLOCKS_PER_SM) if kernel else None
+
+
+def _arithmetic_rate(kernel: Kernel, blocks: int) -> float:
+    sink = arrays.empty(blocks * _THREADS, np.float32)
+    trial = 4
+    steps = max(round(trial * _LAUNCH_SECONDS / _fastest(kernel.bind(blocks, _THREADS, trial, sink), 0.005)), trial)
+    seconds = _fastest(kernel.bind(blocks, _THREADS, steps, sink), 0.1)
+    return blocks * _THREADS * steps * dict(kernel.defines)["FLOPS_PER_STEP"] / seconds
+
+
+def _fastest(launch: Work, budget: float) -> float:
+    start, end = driver.pycuda().Event(), driver.pycuda().Event()
+
+    def sample() -> float:
+        launch()  # Keeps the GPU busy while the timed launch is queued.
+        start.record()
+        launch()
+        end.record()
+        end.synchronize()
+        return float(end.time_since(start)) / 1000
+
+    return min(sample_rounds({"launch": sample}, budget=budget)["launch"])

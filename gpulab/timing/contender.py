@@ -1,0 +1,73 @@
+"""One callable under the wall clock."""
+
+import inspect
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from time import perf_counter
+
+from gpulab.cuda import context
+from gpulab.cuda.devices import Device
+from gpulab.errors import InputError
+from gpulab.timing.options import Work
+
+
+@contextmanager
+def waiting_on(device: Device) -> Iterator[Callable[[], None]]:
+    """Make `device` current, and give the function that waits for all its streams."""
+    if device.is_gpu:
+        with context.activate(device):
+            yield context.synchronize
+    else:
+        yield lambda: None
+
+
+class Contender:
+    """A callable, the untimed steps that go before each call, and the way to wait for its device."""
+
+    def __init__(self, name: str, work: Work, wait: Callable[[], None], before: Sequence[Work] = ()) -> None:
+        self.name, self._work, self._wait, self._before = name, work, wait, before
+        self.quickest_return = math.inf
+        """The shortest time after which a call has returned, whether or not the device had finished."""
+
+    def prepare(self) -> None:
+        """Leave the device idle and ready for a call."""
+        for step in self._before:
+            step()
+            self._wait()
+        self._wait()
+
+    def call(self) -> object:
+        started = perf_counter()
+        result = self._work()
+        # JAX runs its work from other threads, so waiting for the device alone could come too early.
+        if result is not None and (jax := sys.modules.get("jax")):
+            jax.block_until_ready(result)
+        self.quickest_return = min(self.quickest_return, perf_counter() - started)
+        return result
+
+    def timed_call(self) -> tuple[float, object]:
+        """The wall time of one call, and its result, which is freed only after the clock has stopped."""
+        self.prepare()
+        started = perf_counter()
+        result = self.call()
+        self._wait()
+        return perf_counter() - started, result
+
+    def wall(self) -> float:
+        return self.timed_call()[0]
+
+    def first_call(self) -> tuple[float, object]:
+        try:
+            seconds, result = self.timed_call()
+        except Exception as error:
+            error.add_note(f"Raised by the first call of {self.name!r}, or by its setup.")
+            raise
+        if inspect.isgenerator(result) or inspect.iscoroutine(result):
+            result.close()
+            raise InputError(
+                f"{self.name!r} returns a {type(result).__name__}, so calling it does none of the work. Time a "
+                "function that runs it to the end, such as `lambda: list(f())` or `lambda: asyncio.run(f())`."
+            )
+        return seconds, result

@@ -1,0 +1,112 @@
+"""GPU time from CUDA events.
+
+One reading queues, on the default stream: a hold, the `start` event, the call's work, the `end` event. It then waits
+for every stream and records `after`. The hold hides the launches, and a late `after` betrays work on other streams.
+"""
+
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from gpulab.cuda import context, driver
+from gpulab.cuda.devices import Device, attribute
+from gpulab.cuda.launch import Kernel
+from gpulab.errors import CompileError
+from gpulab.timing.contender import Contender
+from gpulab.timing.statistics import median
+from gpulab.timing.units import format_seconds
+
+HOLD = Kernel(Path(__file__).with_name("hold.cu"), "hold")
+
+_HOLD_BLOCK = 512  # Divides the thread slots of an SM on every GPU.
+_SHORTEST_HOLD = 100e-6
+_LONGEST_HIDDEN = 5e-3  # A call that keeps the host longer than this gets no hold, which would double its cost.
+_LEAST_WORK = 0.75e-6  # No kernel or copy adds less than this to a pair of events.
+
+QUEUED = "GPU time runs from the first kernel or copy to the last, and leaves out the host's time to launch them."
+HOST_PACED = (
+    "GPU time includes moments when the GPU waited for the host, because the call synchronizes, keeps the host "
+    "busy, or could not be queued in advance. The GPU may be busy for much less."
+)
+OTHER_STREAMS = "Work ran on other streams, so GPU time runs until all had finished and is good to about 10 µs."
+UNSEEN = (
+    "Nothing ran on the default stream, so GPU time spans the whole call, host time included. The call uses its own "
+    "streams, another GPU, or no GPU."
+)
+
+
+class Reading(NamedTuple):
+    span: float
+    """From `start` to `end`."""
+    tail: float
+    """From `end` to `after`."""
+    queued: bool
+    """Whether the call had returned before the hold ended."""
+
+
+class Stopwatch:
+    """The events and the hold in the current context, and in `idle` what they read around no work at all."""
+
+    def __init__(self, device: Device) -> None:
+        index = context.current_index()
+        self._start, self._end, self._after = (driver.pycuda().Event() for _ in range(3))
+        self._blocks = device.sm_count * (attribute(index, "MAX_THREADS_PER_MULTIPROCESSOR") // _HOLD_BLOCK)
+        self._hertz = attribute(index, "CLOCK_RATE") * 1000
+        self.can_hold = True
+        try:
+            HOLD(1, _HOLD_BLOCK, 0)
+        except CompileError:  # Users of PyTorch or CuPy often have no nvcc, and can do without the hold.
+            self.can_hold = False
+        nothing = Contender("nothing", lambda: None, context.synchronize)
+        readings = [self.read(nothing, _SHORTEST_HOLD) for _ in range(9)]
+        self.idle = Reading(median([each.span for each in readings]), median([each.tail for each in readings]), True)
+
+    def read(self, contender: Contender, hold: float) -> Reading:
+        held = self.can_hold and hold > 0
+        contender.prepare()
+        if held:
+            HOLD(self._blocks, _HOLD_BLOCK, round(hold * self._hertz))
+        self._start.record()
+        result = contender.call()
+        self._end.record()
+        queued = held and not self._start.query()
+        context.synchronize()
+        self._after.record()
+        self._after.synchronize()
+        del result  # Only now: freeing device memory can synchronize.
+        return Reading(self._end.time_since(self._start) / 1000, self._after.time_since(self._end) / 1000, queued)
+
+
+class EventClock:
+    """Samples one contender's GPU time, and says afterwards what the samples include."""
+
+    method = "events"
+
+    def __init__(self, contender: Contender, stopwatch: Stopwatch) -> None:
+        self._contender, self._stopwatch = contender, stopwatch
+        self._unseen = False
+        self._kinds: Counter[str] = Counter()
+
+    def sample(self) -> float:
+        idle, host = self._stopwatch.idle, self._contender.quickest_return
+        hold = 0 if self._unseen or host > _LONGEST_HIDDEN else _SHORTEST_HOLD + 2 * host
+        reading = self._stopwatch.read(self._contender, hold)
+        if not self._unseen and reading.span < idle.span + _LEAST_WORK:
+            # The default stream was empty. A copy on another stream can pass under the hold unseen, so drop the hold.
+            self._unseen = True
+            return self.sample()
+        if self._unseen or reading.tail > 2 * idle.tail + 0.01 * reading.span:
+            self._kinds[UNSEEN if self._unseen else OTHER_STREAMS] += 1
+            return reading.span + max(reading.tail - idle.tail, 0)
+        self._kinds[QUEUED if reading.queued else HOST_PACED] += 1
+        return reading.span
+
+    def notes(self, seconds: float) -> list[str]:
+        """What most samples include, given their median."""
+        notes = [self._kinds.most_common(1)[0][0]]
+        overhead = self._stopwatch.idle.span
+        if overhead > 0.05 * seconds:
+            notes.append(f"The events themselves add {format_seconds(overhead)} or more to each call's GPU time.")
+        if not self._stopwatch.can_hold:
+            notes.append("Launch time could not be hidden, because that takes a working nvcc.")
+        return notes

@@ -1,0 +1,50 @@
+"""Timing one callable."""
+
+from collections.abc import Mapping
+
+from gpulab.cuda.devices import Device, resolve
+from gpulab.timing.options import Options, Work, plain_labels, require_callable
+from gpulab.timing.passes import time_contenders
+from gpulab.timing.timing import ClockName, Label, Timing
+
+
+def measure(
+    fn: Work,
+    *,
+    device: str | Device = "auto",
+    setup: Work | None = None,
+    cache: str = "warm",
+    flops: float | None = None,
+    nbytes: float | None = None,
+    budget: float | None = None,
+    by: ClockName = "wall",
+    calls: int = 1,
+    name: str | None = None,
+    workload: Mapping[str, Label] | None = None,
+) -> Timing:
+    """Time `fn()`, which is called many times, until its median is known to 0.5% or the budget is spent.
+
+    Args:
+        device: "auto", "cpu" or "cuda:N". On a GPU the clock stops only when all its streams have finished.
+        setup: Runs untimed before each call.
+        cache: "cold" empties the last-level cache before each call.
+        flops, nbytes: The work of one call, to be set against the device's measured ceilings.
+        budget: Seconds of sampling, after the first call. The default is 0.5, and at least three samples.
+        by: The clock that counts, "wall" or "gpu".
+        calls: How many times `fn` does the work, as a graph of launches does. Every time is divided by it.
+        name, workload: The contender's name and labels, such as {"n": 4096}, by which records are compared.
+    """
+    require_callable(fn, "The code to measure")
+    name = str(name or getattr(fn, "__name__", type(fn).__name__).strip("<>"))
+    options = Options(
+        device=resolve(device),
+        setup=setup,
+        cache=cache,
+        flops=flops,
+        nbytes=nbytes,
+        budget=budget,
+        by=by,
+        calls=calls,
+        workload=plain_labels(workload),
+    )
+    return time_contenders({name: fn}, options)[name]

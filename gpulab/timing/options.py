@@ -1,0 +1,68 @@
+"""The options that `measure`, `race` and `sweep` share, checked before anything runs."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+import numpy as np
+
+from gpulab.cuda.devices import Device
+from gpulab.errors import InputError
+from gpulab.timing.timing import ClockName, Label
+
+Work = Callable[[], object]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    device: Device
+    setup: Work | None
+    cache: str
+    flops: float | None
+    nbytes: float | None
+    budget: float | None
+    by: ClockName
+    calls: int
+    workload: dict[str, Label]
+
+    def __post_init__(self) -> None:
+        if self.setup is not None:
+            require_callable(self.setup, "setup")
+        if self.cache not in ("warm", "cold"):
+            raise InputError(f"cache is {self.cache!r}. Use 'warm' or 'cold'.")
+        if self.by not in ("wall", "gpu"):
+            raise InputError(f"by is {self.by!r}. Use 'wall' or 'gpu'.")
+        if self.by == "gpu" and not self.device.is_gpu:
+            raise InputError("by='gpu' needs a GPU, and the device is the CPU. Use by='wall'.")
+        if not isinstance(self.calls, Integral) or self.calls < 1:
+            raise InputError(f"calls is {self.calls!r}. Give how many times one call does the work: 1 or more.")
+        for name, unit in (("flops", "operations"), ("nbytes", "bytes"), ("budget", "seconds")):
+            if getattr(self, name) is not None:
+                require_positive(getattr(self, name), name, unit)
+
+
+def require_callable(work: object, what: str) -> None:
+    if not callable(work):
+        raise InputError(
+            f"{what} must be a function, not {type(work).__name__}. Pass the function itself, not its result: "
+            "`lambda: f(x)` in place of `f(x)`."
+        )
+
+
+def require_positive(value: object, name: str, unit: str) -> None:
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise InputError(f"{name} is {value!r}. Give a positive, finite number of {unit}.")
+
+
+def plain_labels(workload: Mapping[str, object] | None) -> dict[str, Label]:
+    """A copy of the labels with NumPy's scalars as Python's, so that they survive a record unchanged."""
+    if not isinstance(workload, Mapping | None):
+        raise InputError(f"workload is {workload!r}. Give named labels, such as {{'n': 4096}}.")
+    labels = {}
+    for name, given in (workload or {}).items():
+        value = given.item() if isinstance(given, np.generic) else given
+        if not isinstance(name, str) or not isinstance(value, Label):
+            raise InputError(f"The workload label {name!r} is {given!r}. Map names to strings, numbers or booleans.")
+        labels[name] = value
+    return labels

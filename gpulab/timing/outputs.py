@@ -1,0 +1,94 @@
+"""Checking that contenders return the same, since a fast wrong answer must not win."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpulab.errors import InputError
+from gpulab.timing.snapshots import Opaque, Values, snapshot
+
+
+class Referee:
+    """Holds each result against the first one that is not None."""
+
+    def __init__(self, tolerance: float | None = None) -> None:
+        self._tolerance = tolerance
+        self._reference: tuple[str, Any] | None = None
+        self._notes: dict[str, list[str]] = {}
+
+    def check(self, name: str, result: object) -> None:
+        copy = snapshot(result)
+        notes = self._notes[name] = []
+        if copy is None:
+            notes.append("Nothing is returned, so the result was not checked.")
+        elif self._reference is None:
+            self._reference = name, copy
+        else:
+            first, expected = self._reference
+            for where, a, b in _leaves("result", expected, copy):
+                if opaque := next((each for each in (b, a) if isinstance(each, Opaque)), None):
+                    notes.append(f"A returned {opaque.kind} cannot be compared, and was not checked.")
+                elif difference := _difference(a, b, self._tolerance):
+                    raise InputError(
+                        f"{first!r} and {name!r} disagree: {where}{difference}. Fix the wrong one, allow more with "
+                        "tolerance=, or pass check=False. If they change their inputs, restore those in setup=."
+                    )
+
+    def notes(self, name: str) -> list[str]:
+        return list(dict.fromkeys(self._notes.get(name, ())))
+
+
+def _leaves(where: str, a: Any, b: Any) -> Iterator[tuple[str, Any, Any]]:
+    """Walk two snapshots in step, as deep as their structures match."""
+    if isinstance(a, dict) and isinstance(b, dict) and a.keys() == b.keys():
+        for key in a:
+            yield from _leaves(f"{where}[{key!r}]", a[key], b[key])
+    elif (isinstance(a, list) or isinstance(b, list)) and (rows := _rows(a)) and len(rows) == len(_rows(b)):
+        for index, pair in enumerate(zip(rows, _rows(b), strict=True)):
+            yield from _leaves(f"{where}[{index}]", *pair)
+    else:
+        yield where, a, b
+
+
+def _rows(copy: Any) -> list[Any]:
+    """The items of a list, or the rows of an array, so that either can be held against the other."""
+    if isinstance(copy, Values) and copy.array.ndim:
+        text = copy.array.dtype.kind in "US" and copy.array.ndim == 1
+        return copy.array.tolist() if text else [Values(np.asarray(row), copy.tolerance) for row in copy.array]
+    return copy if isinstance(copy, list) else []
+
+
+def _difference(a: Any, b: Any, tolerance: float | None) -> str | None:
+    if not (isinstance(a, Values) and isinstance(b, Values) and a.array.shape == b.array.shape):
+        same = isinstance(a, str | bytes | frozenset | None) and a == b
+        return None if same else f" is {_sketch(a)} against {_sketch(b)}"
+    allowed = max(a.tolerance, b.tolerance) if tolerance is None else tolerance
+    wrong = ~_close(a.array, b.array, allowed)
+    if not wrong.any():
+        return None
+    place = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
+    values = f" is {a.array[place]!s} against {b.array[place]!s}"
+    return f"{list(place)}{values} ({wrong.sum():,} of {wrong.size:,} elements differ)" if place else values
+
+
+def _close(a: NDArray[Any], b: NDArray[Any], tolerance: float) -> NDArray[np.bool_]:
+    """Which elements agree. NaN agrees only with NaN, and an infinity only with the same infinity."""
+    if not tolerance or not {a.dtype.kind, b.dtype.kind} <= set("biufc"):
+        return np.asarray((a == b) | ((a != a) & (b != b)))
+    wide = np.result_type(a, b, np.float32)
+    a, b = a.astype(wide, copy=False), b.astype(wide, copy=False)
+    # Cancellation leaves small elements with the absolute error of large ones, so a typical size sets a floor.
+    # The largest counts for little, or one outlier would excuse every other element.
+    sizes = np.abs(a[np.isfinite(a) & (a != 0)])
+    typical = float(max(np.quantile(sizes, 0.75), sizes.max() / 1000)) if sizes.size else 0.0
+    return np.asarray(np.isclose(b, a, rtol=tolerance, atol=tolerance * typical, equal_nan=True))
+
+
+def _sketch(copy: Any) -> str:
+    if isinstance(copy, Values):
+        return f"an array of shape {copy.array.shape}" if copy.array.ndim else str(copy.array)
+    if isinstance(copy, list):
+        return f"a sequence of {len(copy)}"
+    return f"a mapping of {list(copy)!r:.80}" if isinstance(copy, dict) else f"{copy!r:.80}"

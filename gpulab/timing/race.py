@@ -1,0 +1,56 @@
+"""Racing callables that do the same job."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from gpulab.cuda.devices import Device, resolve
+from gpulab.errors import InputError
+from gpulab.timing.options import Options, Work, plain_labels, require_callable, require_positive
+from gpulab.timing.outputs import Referee
+from gpulab.timing.passes import time_contenders
+from gpulab.timing.race_result import Race
+from gpulab.timing.timing import ClockName, Label
+
+
+def race(
+    contenders: Mapping[str, Work],
+    *,
+    device: str | Device = "auto",
+    setup: Work | None = None,
+    cache: str = "warm",
+    flops: float | None = None,
+    nbytes: float | None = None,
+    budget: float | None = None,
+    by: ClockName = "wall",
+    calls: int = 1,
+    workload: Mapping[str, Label] | None = None,
+    check: bool = True,
+    tolerance: float | None = None,
+) -> Race:
+    """Check that the contenders return the same, then time them in interleaved rounds.
+
+    The options are those of `measure`, and:
+        budget: Seconds of sampling for the whole race. The default is 0.5 per contender, and at least five rounds.
+        check: False skips the comparison of results. Otherwise a difference raises InputError.
+        tolerance: The relative error allowed between results. The default follows their precision.
+    """
+    if not isinstance(contenders, Mapping) or len(contenders) < 2 or not all(isinstance(n, str) for n in contenders):
+        raise InputError("A race takes two or more named functions, such as {'mine': f, 'theirs': g}.")
+    for name, work in contenders.items():
+        require_callable(work, f"The contender {name!r}")
+    if tolerance is not None and tolerance != 0:
+        require_positive(tolerance, "tolerance", "relative error")
+    options = Options(
+        device=resolve(device),
+        setup=setup,
+        cache=cache,
+        flops=flops,
+        nbytes=nbytes,
+        budget=budget,
+        by=by,
+        calls=calls,
+        workload=plain_labels(workload),
+    )
+    referee = Referee(tolerance)
+    timings = time_contenders(contenders, options, referee.check if check else None)
+    return Race({name: replace(each, notes=(*each.notes, *referee.notes(name))) for name, each in timings.items()})
