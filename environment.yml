@@ -7,6 +7,8 @@ dependencies:
   # CUDA 12.9 is the last release that builds for Maxwell and Pascal cards.
   - cuda-version=12.9
   - cuda-nvcc
+  # nvcc finds this compiler even when the environment is not activated.
+  - gxx
   - libcublas
   - pycuda
   - numpy
@@ -31,6 +33,7 @@ dependencies:
   - nbval
   - ruff
   - mypy
+  - hatchling
   - pip
   - pip:
       # conda-forge has no build of cuda-bindings that fits the packages above.

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpulab.cuda.devices import devices as devices
+    from gpulab.results.recording import record as record
     from gpulab.timing.measure import measure as measure
     from gpulab.timing.phases import phases as phases
     from gpulab.timing.race import race as race
@@ -19,6 +20,7 @@ _HOMES = {
     "race": "gpulab.timing.race",
     "sweep": "gpulab.timing.sweep",
     "phases": "gpulab.timing.phases",
+    "record": "gpulab.results.recording",
     "GpulabError": "gpulab.errors",
 }
 

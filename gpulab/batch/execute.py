@@ -1,0 +1,60 @@
+"""The process that takes one notebook through papermill: `python -m gpulab.batch.execute SCRATCH`.
+
+It reads its input from the scratch folder and leaves its output there. launch.py starts it.
+"""
+
+import json
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from threading import Thread
+
+import papermill
+import psutil
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from nbclient.exceptions import DeadKernelError
+
+from gpulab.batch.launch import INPUT, OUTPUT, PARAMETERS, PROGRESS, kill_children
+
+
+def execute(scratch: Path) -> None:
+    class PrivateKernel(AsyncKernelManager):
+        """A kernel of this very Python, whatever kernels are installed, on sockets in the scratch folder."""
+
+        def __init__(self, **options: object) -> None:
+            specs = KernelSpecManager(kernel_dirs=[])
+            super().__init__(**options, kernel_spec_manager=specs, transport="ipc", ip=str(scratch / "kernel"))
+
+    def note_progress(cell_index: int, **_: object) -> None:
+        (scratch / PROGRESS).write_text(str(cell_index))
+
+    # The saved notebook holds any cell's error, including the sys.exit(0) that papermill takes for a success.
+    with suppress(papermill.PapermillExecutionError):
+        papermill.execute_notebook(
+            scratch / INPUT,
+            scratch / OUTPUT,
+            parameters=json.loads((scratch / PARAMETERS).read_text()),
+            kernel_name="python3",
+            language="python",
+            progress_bar=False,
+            kernel_manager_class=PrivateKernel,
+            on_cell_start=note_progress,
+            iopub_timeout=60,
+        )
+
+
+def _die_with_parent() -> None:
+    """Standard input closes when the parent dies. An orphaned kernel would keep the GPU busy under the next job."""
+    os.read(sys.stdin.fileno(), 1)
+    kill_children(psutil.Process())
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    Thread(target=_die_with_parent, daemon=True).start()
+    try:
+        execute(Path(sys.argv[1]))
+    except DeadKernelError:
+        sys.exit("The notebook's process died, as it does when native code crashes or memory runs out.")

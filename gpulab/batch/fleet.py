@@ -1,0 +1,120 @@
+"""Running jobs on the workers of an existing Dask cluster. Notebooks, input files and results all travel through it."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from threading import Event
+from typing import Any
+from uuid import uuid4
+
+from gpulab import __version__
+from gpulab.batch import worker
+from gpulab.batch.jobs import Job, Outcome, Request, Target
+from gpulab.batch.launch import Progress
+from gpulab.batch.locks import StoppedError
+from gpulab.errors import GpulabError, InputError, NoGpuError
+
+MAX_FILE_BYTES = 2**30
+_ATTEMPTS = 2
+_CONNECT_SECONDS = 10
+_RESTART_SECONDS = 15  # How long a device may be without a worker: Dask's nanny needs a moment to restart one.
+_POLL_SECONDS = 0.5
+
+
+class Fleet:
+    """A connection to a scheduler. It dials out only, and listens on no port."""
+
+    def __init__(self, address: str) -> None:
+        try:
+            from distributed import Client
+        except ImportError as error:
+            raise GpulabError("--scheduler needs Dask. Install it with `pip install distributed`.") from error
+        if not address.strip():  # Given no address, Dask would start a cluster of its own.
+            raise InputError("--scheduler is empty. Give an address such as tcp://10.0.0.1:8786.")
+        try:
+            self._client: Any = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False, direct_to_workers=False)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            raise InputError(
+                f"Cannot reach a Dask scheduler at {address}: {error}. Check the address, and any TLS settings."
+            ) from error
+        self._surveys: dict[str, worker.Survey | Exception] = {}
+        self._lost: set[Target] = set()
+
+    def close(self) -> None:
+        self._client.close()
+
+    def targets(self, names: Sequence[str]) -> list[Target]:
+        """The distinct devices that match `names`. Workers on one machine report the same ones."""
+        surveys = self._survey()
+        if not surveys:
+            raise InputError("The cluster has no workers. Start some, or wait until its queued ones have started.")
+        found: list[Target] = []
+        for address, survey in surveys.items():
+            if isinstance(survey, Exception) or survey.version != __version__:
+                cause = survey if isinstance(survey, Exception) else f"it has gpulab {survey.version}"
+                raise InputError(f"The worker at {address} cannot run jobs: {cause}. Install gpulab {__version__}.")
+        for name in names:
+            matches = [t for s in surveys.values() if isinstance(s, worker.Survey) for t in s.matching(name)]
+            if not matches:
+                raise NoGpuError(f"No worker has a device called {name!r}. Use all, auto, cpu or cuda:N.")
+            found += matches
+        return sorted(set(found), key=lambda target: (target.uuid is None, target.folder))
+
+    def run(self, job: Job, stop: Event, progress: Progress) -> Outcome:
+        """Run a job on a worker that has its device. If that worker dies, try once more."""
+        files = {name: (path.name, path.read_bytes()) for name, path in job.request.paths.items() if path.is_file()}
+        for _ in range(_ATTEMPTS):
+            address = self._worker_with(job.target, stop)
+            progress("sent")
+            if outcome := self._run_on(address, job, files, stop):
+                return outcome
+        return Outcome(error=f"The worker died on each of {_ATTEMPTS} attempts. See the workers' logs.")
+
+    def _run_on(self, address: str, job: Job, files: worker.Files, stop: Event) -> Outcome | None:
+        from distributed import KilledWorker
+
+        key = f"gpulab-{uuid4().hex}"
+        future = self._client.submit(worker.work, key, job, files, key=key, workers=[address])
+        try:
+            # Dask would wait for ever for a dead worker to return, so its presence is checked here.
+            while address in self._client.nthreads():
+                with suppress(TimeoutError):
+                    outcome: Outcome = future.result(timeout=_POLL_SECONDS)
+                    return outcome
+                if stop.is_set():
+                    self._client.run(worker.stop, key, workers=[address], on_error="ignore")
+                    raise StoppedError
+        except KilledWorker:
+            pass
+        finally:
+            future.release()
+        return None
+
+    def _worker_with(self, target: Target, stop: Event) -> str:
+        deadline = time.monotonic() + (0 if target in self._lost else _RESTART_SECONDS)
+        while True:
+            surveys = {a: s for a, s in self._survey().items() if isinstance(s, worker.Survey)}
+            if able := [address for address, survey in surveys.items() if target in survey.devices.values()]:
+                load = self._client.processing(able)
+                return min(able, key=lambda address: len(load.get(address, ())))
+            if time.monotonic() > deadline:
+                self._lost.add(target)
+                raise GpulabError("No worker with this device is left. Start one, and run again with --resume.")
+            if stop.wait(_POLL_SECONDS):
+                raise StoppedError
+
+    def _survey(self) -> dict[str, worker.Survey | Exception]:
+        """What each live worker has. Each is asked once."""
+        live = list(self._client.nthreads())
+        if new := [address for address in live if address not in self._surveys]:
+            self._surveys.update(self._client.run(worker.survey, workers=new, on_error="return"))
+        return {address: self._surveys[address] for address in live if address in self._surveys}
+
+
+def check_file_sizes(requests: Sequence[Request]) -> None:
+    for path in (path for request in requests for path in request.paths.values()):
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(
+                f"{path} is larger than the {MAX_FILE_BYTES >> 30} GiB that can be sent to a worker. "
+                "Copy it to the workers, and give a path that exists only there."
+            )

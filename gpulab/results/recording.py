@@ -1,0 +1,95 @@
+"""`gpulab.record`: how a notebook's results reach its JSON file and the index."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from gpulab.cuda.devices import resolve
+from gpulab.errors import InputError
+from gpulab.results.environment import environment
+from gpulab.results.records import Picture, Record, load_record, save_record
+from gpulab.results.style import png
+from gpulab.timing.timing import Timing
+
+RECORD_VARIABLE = "GPULAB_RECORD"  # `gpulab run` sets this to the file that a notebook's record goes to.
+
+
+def record(
+    results: object,
+    *,
+    verdict: str,
+    figure: Figure | None = None,
+    alt: str | None = None,
+    tables: Mapping[str, pd.DataFrame] | None = None,
+    libraries: Mapping[str, str] | None = None,
+) -> Record:
+    """Give a notebook's results, its verdict and its key picture to the report.
+
+    `results` is a timing, a race or phases, or any nesting of lists and dicts of them. `alt` describes the figure,
+    and `libraries` adds versions such as cuBLAS's to the environment. Only under `gpulab run` is a file written;
+    there, a later call adds to an earlier one. The record that is returned displays as the verdict.
+    """
+    if not isinstance(verdict, str) or not verdict.strip():
+        raise InputError("The verdict has to be text: one or two sentences that say what the run found.")
+    path = os.environ.get(RECORD_VARIABLE)
+    timings = list(_timings(results))
+    gpus = sorted({timing.device for timing in timings} - {"cpu"})
+    # Under `gpulab run` the job's GPU is the only one in sight, and names the run even if all timings are the CPU's.
+    device = resolve(gpus[0] if gpus else "auto" if path or not timings else "cpu")
+    made = Record(
+        environment=environment(device, libraries),
+        verdict=verdict,
+        figure=None if figure is None else _picture(figure, alt, verdict),
+        timings=timings,
+        tables={name: _rows(table) for name, table in (tables or {}).items()},
+    )
+    if path:
+        save_record(_merge(load_record(path), made) if Path(path).exists() else made, path)
+    return made
+
+
+def _timings(results: object) -> Iterator[Timing]:
+    if isinstance(results, Timing):
+        yield results
+    elif hasattr(results, "timings"):
+        yield from _timings(results.timings)
+    elif isinstance(results, Iterable) and not isinstance(results, str | pd.DataFrame):
+        for item in results.values() if isinstance(results, Mapping) else results:
+            yield from _timings(item)
+    else:
+        raise InputError(
+            f"Cannot record a {type(results).__name__}. Pass what measure, race or phases gave, "
+            "or [] if there is none. Other data goes in tables=."
+        )
+
+
+def _picture(figure: Figure, alt: str | None, verdict: str) -> Picture:
+    if not isinstance(figure, Figure):
+        raise InputError(f"figure is a {type(figure).__name__}. Pass a Matplotlib Figure, such as ax.figure.")
+    return Picture(png(figure), alt or str(figure.get_label()) or verdict)
+
+
+def _rows(table: pd.DataFrame) -> list[dict[str, Any]]:
+    frame = pd.DataFrame(table)
+    if any(frame.index.names) or not pd.api.types.is_integer_dtype(frame.index):  # Such an index is data too.
+        frame = frame.reset_index(allow_duplicates=True)
+        frame = frame.loc[:, ~frame.columns.duplicated()]
+    rows: list[dict[str, Any]] = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    return rows
+
+
+def _merge(earlier: Record, later: Record) -> Record:
+    libraries = earlier.environment["libraries"] | later.environment["libraries"]
+    return replace(
+        later,
+        environment=later.environment | {"libraries": libraries},
+        verdict=f"{earlier.verdict}\n{later.verdict}",
+        figure=earlier.figure or later.figure,
+        timings=earlier.timings + later.timings,
+        tables=earlier.tables | later.tables,
+    )
