@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpulab.cuda.devices import devices as devices
+    from gpulab.results.compare.compare import compare as compare
     from gpulab.results.recording import record as record
     from gpulab.timing.measure import measure as measure
     from gpulab.timing.phases import phases as phases
@@ -21,6 +22,7 @@ _HOMES = {
     "sweep": "gpulab.timing.sweep",
     "phases": "gpulab.timing.phases",
     "record": "gpulab.results.recording",
+    "compare": "gpulab.results.compare.compare",
     "GpulabError": "gpulab.errors",
 }
 

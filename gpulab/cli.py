@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that `gpulab --help` is quick."""
 
+import json
+import shlex
 import signal
 import sys
 from contextlib import ExitStack, closing
@@ -95,6 +97,66 @@ def report(
     for folder in folders:
         check_run_folder(folder)
     write_index(folders, out or folders[0], announce=True)
+
+
+@app.command()
+def compare(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Run folders, records or CSV tables, the baseline first.")
+    ],
+    value: Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's measure.")] = None,
+    factors: Annotated[str, typer.Option(metavar="A,B", help="The columns that varied.")] = "",
+    workload: Annotated[
+        str | None, typer.Option(metavar="A,B", help="The columns to match rows on. Default: the other labels.")
+    ] = None,
+    higher: Annotated[
+        bool | None, typer.Option("--higher-is-better/--lower-is-better", help="Default: by the measure's name.")
+    ] = None,
+    fail_slower: Annotated[
+        str | None, typer.Option(metavar="10%", help="Exit with 1 on a larger slowdown that is beyond the noise.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the effects as JSON.")] = False,
+) -> None:
+    """Say which change made runs faster or slower. Needs no GPU."""
+    from gpulab.results.compare import regression, wording
+    from gpulab.results.compare.compare import compare
+
+    limit = None if fail_slower is None else regression.parse_limit(fail_slower)
+    result = compare(*paths, value=value, factors=factors, workload=workload, higher_is_better=higher)
+    print(json.dumps(result.to_dict(), indent=1) if as_json else result, flush=True)
+    if limit is not None and (slowdowns := regression.find_slowdowns(result.effects, limit)):
+        print(f"Slower by more than {fail_slower}:", *map(wording.slowdown, slowdowns), sep="\n  ", file=sys.stderr)
+        raise typer.Exit(FAILED)
+
+
+@app.command()
+def race(
+    commands: Annotated[list[str], typer.Argument(metavar='"COMMAND"...', help="Two or more, each in quotes.")],
+    runs: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Runs of each. Default: until precise, or about 20 s.")
+    ] = None,
+    warmup: Annotated[int, typer.Option(min=0, max=10_000, metavar="N", help="Untimed runs of each, first.")] = 1,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The limit for each run.")] = 1800,
+    shell: Annotated[bool, typer.Option("--shell", help="Hand the commands to /bin/sh.")] = False,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder for the record.")] = Path("reports"),
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Time programs in interleaved runs, and say which is fastest."""
+    from gpulab.results.command_race import check_writable, save_race
+    from gpulab.timing.commands.process import CommandError
+    from gpulab.timing.commands.race import race_commands
+
+    check_writable(out := out.expanduser())
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        result = race_commands(commands, runs=runs, warmup=warmup, timeout=timeout, shell=shell)
+    except CommandError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(FAILED) from None
+    print(json.dumps(result.to_dict(), indent=1) if as_json else result, flush=True)
+    path = save_race(result, out, {"runs": result.runs, "warmup": warmup, "shell": shell})
+    print(f"Saved {path}. For a page: gpulab report {shlex.quote(str(out))}", file=sys.stderr)
+    raise typer.Exit(INTERRUPTED if result.interrupted else 0)
 
 
 @app.command()

@@ -1,0 +1,1 @@
+"""Which change made the difference: effects of factors, from runs that differ in one factor only."""

@@ -1,0 +1,63 @@
+"""What a table's columns are: measurements, bookkeeping, or labels of the workload."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from gpulab.inputs.numbers import SECONDS, is_missing, is_number, words
+from gpulab.inputs.tables import fold
+
+_RATE = re.compile(rf"\b(per ({'|'.join(SECONDS)})|\w*flops|[fiq]ps|[gm]bp?s|throughput|bandwidth|speed(up)?)\b")
+_MEASURE = re.compile(
+    r"\b([mun]s|secs?|(milli|micro)?seconds|latency|elapsed|duration|runtime|mean|avg|median|std|stde?d?ev|ratio"
+    r"|error|loss|accuracy|peak)\b|\b(s|times?|timing|min|max|minutes)$"
+)
+_BOOKKEEPING = re.compile(
+    r"(run|rep|repeat|repetition|replicate|trial|attempt|round|sample|iter|iteration|seed|row|)(id|no|number|index|idx|)"
+    r"|date|datetime|timestamp|unnamed\d+|(note|comment|remark)s?"
+)
+
+
+def is_rate(name: str) -> bool:
+    """Whether a column's name or unit, such as images_per_s or GB/s, says that more is better."""
+    return bool(_RATE.search(" ".join(words(name))))
+
+
+def is_measure(name: str, cells: Sequence[str]) -> bool:
+    return _is_numeric(cells) and (is_rate(name) or bool(_MEASURE.search(" ".join(words(name)))))
+
+
+def workload_columns(columns: Mapping[str, Sequence[str]], settings: Sequence[object]) -> list[str]:
+    """Of the columns that are neither the value nor a factor, those that say which workload a row measured."""
+    labels = [
+        name
+        for name, cells in columns.items()
+        if not _BOOKKEEPING.fullmatch(fold(name)) and not _is_outcome(name, cells, settings)
+    ]
+    # A column that differs on every row can match nothing. Beside real labels it is a row's name or a count.
+    recurring = [name for name in labels if not _is_unique(columns[name])]
+    return recurring if any(len(set(columns[name])) > 1 for name in recurring) else labels
+
+
+def _is_outcome(name: str, cells: Sequence[str], settings: Sequence[object]) -> bool:
+    if not _is_numeric(cells):
+        return False
+    if any(re.search(r"[.,]\d*[1-9]", cell) for cell in cells):
+        return is_measure(name, cells) or _is_unique(cells)
+    if name == "column 1" and _is_unique(cells):  # the index that pandas writes
+        return True
+    # Whole numbers that each come back in another setting were chosen, like timeout_s, and not measured.
+    seen_in = defaultdict(set)
+    for cell, setting in zip(cells, settings, strict=True):
+        seen_in[cell].add(setting)
+    return is_measure(name, cells) and any(len(each) == 1 for each in seen_in.values())
+
+
+def _is_numeric(cells: Sequence[str]) -> bool:
+    """Mostly numbers: one mistyped cell does not turn a column of measurements into labels."""
+    filled = [cell for cell in set(cells) if not is_missing(cell)]
+    return 2 * sum(map(is_number, filled)) > len(filled)
+
+
+def _is_unique(cells: Sequence[str]) -> bool:
+    return len(set(cells)) > 0.9 * len(cells)

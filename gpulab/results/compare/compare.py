@@ -1,0 +1,86 @@
+"""`gpulab.compare`: read the inputs, then find effects, interactions and gaps."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpulab.errors import InputError
+from gpulab.results.compare.comparison import Comparison
+from gpulab.results.compare.effects import find_effects
+from gpulab.results.compare.experiment import Experiment
+from gpulab.results.compare.from_records import differences, from_records, load_all
+from gpulab.results.compare.from_tables import from_tables
+from gpulab.results.compare.gaps import Gap, find_gaps
+from gpulab.results.compare.interactions import measure_interactions, notable
+
+
+def compare(
+    *paths: str | os.PathLike[str],
+    value: str | None = None,
+    factors: str | Sequence[str] = (),
+    workload: str | Sequence[str] | None = None,
+    higher_is_better: bool | None = None,
+) -> Comparison:
+    """Say which change made runs faster or slower. `paths` are run folders, records or CSV tables, the baseline first.
+
+    For tables, `value` names the measure, `factors` the columns that varied, and `workload` the columns on which rows
+    are matched (by default the other labels). The direction follows the measure's name unless `higher_is_better` is
+    given. Records need no options; for them `factors` names workload labels to treat as factors.
+    """
+    given = _checked(paths)
+    is_record = [path.is_dir() or path.suffix.lower() == ".json" for path in given]
+    if not any(is_record):
+        labels = None if workload is None else _names(workload)
+        experiment, notes = from_tables(given, value, _names(factors), labels, higher_is_better)
+        hint = f"{notes[0]} If that is wrong, name the columns to match on with --workload A,B."
+        return _analyse([experiment], {}, {}, notes, hint)
+    if not all(is_record):
+        raise InputError("Tables cannot be matched with records. Give only tables, or only run folders and records.")
+    if (value, workload, higher_is_better) != (None, None, None):
+        raise InputError("--value, --workload and --higher-is-better describe tables. Leave them out for records.")
+    loaded, notes = load_all(given)
+    machines = {each.label: each.record.machine for each in loaded}
+    hint = " ".join(["Give two runs of the same study, with the same parameters.", *notes])
+    return _analyse(from_records(loaded, given, _names(factors)), machines, differences(loaded), notes, hint)
+
+
+def _checked(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise InputError("Give each run folder, record or table as its own path: compare('before', 'after').")
+    given = [Path(path).expanduser() for path in paths]
+    for position, path in enumerate(given):
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Give run folders, records or CSV tables.")
+        if any(map(path.samefile, given[:position])):
+            raise InputError(f"{path} is given twice. Give each run once.")
+    return given
+
+
+def _names(names: str | Sequence[str]) -> list[str]:
+    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names) if name.strip()]
+
+
+def _analyse(
+    experiments: Sequence[Experiment],
+    machines: dict[str, str],
+    differing: dict[str, dict[str, str]],
+    notes: list[str],
+    hint: str,
+) -> Comparison:
+    effects, interactions, lone = [], [], 0
+    gaps: dict[str, Gap] = {}  # by their text, since every contender of a study has the same gaps
+    for experiment in experiments:
+        found = find_effects(experiment)
+        squares = list(measure_interactions(found))
+        effects += found
+        interactions += squares
+        gaps |= {str(gap): gap for gap in find_gaps(experiment, found, squares)}
+        lone += list(Counter(workload for run in experiment.runs.values() for workload in run).values()).count(1)
+    if not effects and not gaps:
+        raise InputError(f"No workload was measured in two different settings, so nothing can be compared. {hint}")
+    if lone:
+        notes.append(f"Workloads measured in only one setting, and left out: {lone:,}.")
+    if any(effect.interval is None for effect in effects):
+        notes.append("An effect has no interval where a value was measured only once.")
+    return Comparison(effects, notable(interactions), list(gaps.values()), machines, differing, notes)

@@ -1,0 +1,120 @@
+"""Turn run folders and records into one experiment for each contender of each study."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from gpulab.errors import InputError
+from gpulab.results.compare.experiment import Experiment, Reading, Workload
+from gpulab.results.records import Record, find_records, load_record
+from gpulab.timing.timing import Timing
+
+RUN = "run"
+"""The factor for whatever differs between two paths with the same environment, such as the code under test."""
+NONE = "none"
+
+_GPU_FACTORS = ("gpu", "driver", "cuda", "architecture")
+_HOST_FACTORS = ("cpu", "threads", "os", "wsl")
+_SHORTEST = 1e-12  # A coarse clock can read zero, which has no logarithm.
+
+
+class Loaded(NamedTuple):
+    record: Record
+    source: int  # which of the given paths holds it
+    label: str  # that path, down to the device's folder
+
+
+def load_all(paths: Sequence[Path]) -> tuple[list[Loaded], list[str]]:
+    """The records, and a note on each damaged one. A path without any usable record is an error."""
+    loaded: list[Loaded] = []
+    notes = []
+    for source, path in enumerate(paths):
+        before, faults = len(loaded), []
+        for file in find_records(path) if path.is_dir() else [path]:
+            try:
+                loaded.append(Loaded(load_record(file), source, str(file.parent if path.is_dir() else file)))
+            except InputError as error:
+                faults.append(str(error))
+        if len(loaded) == before:
+            raise InputError(" ".join(faults[:3]) or f"{path} holds no record. Give a folder that `gpulab run` wrote.")
+        notes += [f"Skipped: {fault}" for fault in faults]
+    return loaded, notes
+
+
+def differences(loaded: Sequence[Loaded]) -> dict[str, dict[str, str]]:
+    """Each fact of the environment, and each parameter, that is not the same everywhere: its value in each run."""
+    facts: dict[str, dict[str, str]] = defaultdict(dict)
+    for record, _, label in loaded:
+        clocks = record.environment.get("clocks")
+        found = _factors(record, on_gpu=bool(record.environment.get("gpu")))
+        found |= {f"clocks {k}": str(v) for k, v in (clocks.items() if isinstance(clocks, dict) else ())}
+        found |= {f"{record.study} parameter {k}": str(v) for k, v in record.parameters.items() if k != "device"}
+        for name, value in found.items():
+            facts[name].setdefault(label, value)
+    return {name: values for name, values in facts.items() if len(set(values.values())) > 1}
+
+
+def from_records(loaded: Sequence[Loaded], paths: Sequence[Path], factors: Sequence[str]) -> list[Experiment]:
+    """`factors` names workload labels to treat as factors, beside those of the environment."""
+    subjects = defaultdict(list)
+    for each in loaded:
+        for timing in each.record.timings:
+            subjects[": ".join(filter(None, (each.record.study, timing.contender)))].append((each, timing))
+    known = {name for each in loaded for timing in each.record.timings for name in timing.workload}
+    known |= {name for each in loaded for name in _factors(each.record, on_gpu=True)}
+    if unknown := [name for name in factors if name not in known]:
+        raise InputError(
+            f"The records have no {unknown[0]!r}. Leave --factors out, or use: {', '.join(sorted(known))}."
+        )
+    return [_experiment(subject, timings, paths, factors) for subject, timings in subjects.items()]
+
+
+def _factors(record: Record, *, on_gpu: bool) -> dict[str, str]:
+    """The card and its driver are no cause of a time measured on the CPU."""
+    facts = {name: record.environment.get(name) for name in (_GPU_FACTORS if on_gpu else ()) + _HOST_FACTORS}
+    facts |= record.environment.get("libraries", {})
+    return {"gpu": NONE} | {name: str(value) for name, value in facts.items() if value not in (None, "")}
+
+
+def _experiment(
+    subject: str, timings: Sequence[tuple[Loaded, Timing]], paths: Sequence[Path], promoted: Sequence[str]
+) -> Experiment:
+    facts = [
+        _factors(each.record, on_gpu=timing.device != "cpu")
+        | {name: str(label) for name, label in timing.workload.items() if name in promoted}
+        for each, timing in timings
+    ]
+    # A library that one run never loaded has no version there, which is not a change of version.
+    names = [name for name in _distinct(n for f in facts for n in f) if len({f[name] for f in facts if name in f}) > 1]
+    settings = [tuple(f.get(name, NONE) for name in names) for f in facts]
+    runs = _run_levels(settings, [each.source for each, _ in timings], paths)
+    workloads = [_workload(timing, promoted) for _, timing in timings]
+    # GPU time cannot be set against wall time, and every timing has the latter.
+    on_wall = {workload for workload, (_, timing) in zip(workloads, timings, strict=True) if timing.by == "wall"}
+    readings = []
+    for (each, timing), setting, run, workload in zip(timings, settings, runs, workloads, strict=True):
+        samples = timing.samples.wall if workload in on_wall else timing.counted
+        seconds = [max(sample, _SHORTEST) for sample in samples]
+        readings.append(Reading((*setting, run), workload, seconds, each.source, timing.kernels))
+    levels = [_distinct(column) for column in zip(*(reading.setting for reading in readings), strict=True)]
+    return Experiment(subject, dict(zip([*names, RUN], levels, strict=True)), readings)
+
+
+def _workload(timing: Timing, promoted: Sequence[str]) -> Workload:
+    labels = {name: str(label) for name, label in timing.workload.items() if name not in promoted}
+    return tuple(sorted((labels if timing.cache == "warm" else {"cache": timing.cache} | labels).items()))
+
+
+def _run_levels(settings: Sequence[tuple[str, ...]], sources: Sequence[int], paths: Sequence[Path]) -> list[str]:
+    """Counts the paths that share a setting. The count is named after its path where only one path has it."""
+    turns: dict[tuple[str, ...], dict[int, int]] = defaultdict(dict)
+    counts = [turns[s].setdefault(source, len(turns[s])) for s, source in zip(settings, sources, strict=True)]
+    holders = defaultdict(set)
+    for count, source in zip(counts, sources, strict=True):
+        holders[count].add(source)
+    return [str(paths[min(holders[count])]) if len(holders[count]) == 1 else f"#{count + 1}" for count in counts]
+
+
+def _distinct(items: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(items))

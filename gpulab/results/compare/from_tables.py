@@ -1,0 +1,128 @@
+"""Turn CSV tables of timings or throughputs into an experiment."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpulab.errors import InputError
+from gpulab.inputs.numbers import is_missing, read_numbers
+from gpulab.inputs.tables import Table, fold, read_table
+from gpulab.results.compare.columns import is_measure, is_rate, workload_columns
+from gpulab.results.compare.experiment import Experiment, Reading
+
+FILE = "file"
+"""The factor that says which of several tables a row came from."""
+EMPTY = "-"
+
+_VERSION = re.compile(r"v?(\d+([.,]\d+)+.*|\d{1,6})")
+
+
+def from_tables(
+    paths: Sequence[Path], value: str | None, factors: list[str], workload: list[str] | None, higher: bool | None
+) -> tuple[Experiment, list[str]]:
+    """The experiment, and notes on how the tables were read."""
+    tables = [read_table(path, expect=[value or "", *factors, *(workload or [])]) for path in paths]
+    columns = _label_columns(tables)
+    factors = [_spelling(tables, name) for name in factors] or _default_factors(tables)
+    value = _spelling(tables, value) if value else _only_measure(tables[0], columns, factors)
+    rest = {name: cells for name, cells in columns.items() if name not in (value, *factors)}
+    sources = [source for source, table in enumerate(tables) for _ in table.rows]
+    columns.setdefault(FILE, [str(paths[source]) for source in sources])
+    settings = list(zip(*(columns[name] for name in factors), strict=True))
+    labels = workload_columns(rest, settings) if workload is None else [_spelling(tables, name) for name in workload]
+    if len({value, *factors, *labels}) <= len(factors) + len(labels):
+        raise InputError("A column is named twice among the value, the factors and the workload. Give each one role.")
+
+    values, unit, notes = _values(tables, value)
+    higher = is_rate(value) or is_rate(unit) if higher is None else higher
+    readings, blank = [], set()
+    for i, (number, setting) in enumerate(zip(values, settings, strict=True)):
+        if number is None:
+            blank.add(setting)
+        else:
+            readings.append(Reading(setting, tuple((n, columns[n][i]) for n in labels), [number], sources[i]))
+    if len({reading.setting for reading in readings}) < 2:
+        raise InputError(f"Rows with a {value} do not differ in {', '.join(factors)}. Name what varied in --factors.")
+
+    notes += [
+        f"{name} is empty in some rows, which count as one more level." for name in factors if EMPTY in columns[name]
+    ]
+    unused = [name for name in rest if name not in labels and len(set(rest[name])) > 1]
+    roles = f"Value: {value}, {'higher' if higher else 'lower'} is better. Workload: {', '.join(labels) or 'one'}."
+    notes.insert(0, roles + (f" Not used: {', '.join(unused)}." if unused else ""))
+    levels = {name: _in_order(columns[name], sources) for name in factors}
+    return Experiment("", levels, readings, higher, blank), notes
+
+
+def _label_columns(tables: Sequence[Table]) -> dict[str, list[str]]:
+    """The tables' columns end to end. Labels that differ only in letter case take their first spelling."""
+    columns = {}
+    for name in dict.fromkeys(_first_spelling(tables, name) for table in tables for name in table.columns):
+        cells: list[str] = []
+        for table in tables:
+            column = table.index(name) if table.has(name) else None
+            cells += ["" if column is None else row.cells[column] for row in table.rows]
+        spellings = {"": EMPTY}
+        columns[name] = [spellings.setdefault(cell.casefold(), cell) for cell in cells]
+    return columns
+
+
+def _first_spelling(tables: Sequence[Table], name: str) -> str:
+    table = next(table for table in tables if table.has(name))
+    return table.columns[table.index(name)]
+
+
+def _spelling(tables: Sequence[Table], name: str) -> str:
+    """The first table's spelling of a column that every table must have."""
+    if fold(name) == FILE and not tables[0].has(name):
+        return FILE
+    spellings = [table.columns[table.index(name)] for table in tables]
+    return spellings[0]
+
+
+def _default_factors(tables: Sequence[Table]) -> list[str]:
+    if len(tables) == 1 or any(table.has(FILE) for table in tables):
+        raise InputError(f"Name the columns that varied with --factors A,B, out of: {', '.join(tables[0].columns)}.")
+    return [FILE]
+
+
+def _only_measure(table: Table, columns: dict[str, list[str]], factors: list[str]) -> str:
+    measures = [name for name, cells in columns.items() if name not in factors and is_measure(name, cells)]
+    if len(measures) != 1:
+        raise InputError(f"Name the measure with --value COLUMN, out of: {', '.join(measures or table.columns)}.")
+    return measures[0]
+
+
+def _values(tables: Sequence[Table], name: str) -> tuple[list[float | None], str, list[str]]:
+    values: list[float | None] = []
+    units, notes = set(), []
+    for table in tables:
+        column = table.index(name)
+        numbers = read_numbers(table, column)
+        rows = list(zip(table.rows, numbers.values, strict=True))
+        for row, number in rows:
+            if number is not None and not 1e-30 < number < 1e30:
+                raise table.error(row, column, "which no run can measure. Leave the cell empty if the run failed.")
+        notes += [*table.notes, *numbers.notes]
+        if lines := [str(row.line) for row, number in rows if number is None]:
+            where = f"line{'s' * (len(lines) > 1)} {', '.join(lines[:10])}{' and more' * (len(lines) > 10)}"
+            notes.append(f"{table.path.name}, {where}: no {name}, left out.")
+        values += numbers.values
+        units.add(numbers.unit)
+    if len(units) > 1:
+        raise InputError(f"The tables give {name} in different units: {sorted(units)}. Use one unit in all.")
+    return values, units.pop(), notes
+
+
+def _in_order(cells: Sequence[str], sources: Sequence[int]) -> list[str]:
+    """Levels by the table they first come in. Within a table, versions and counts rise and names keep their order."""
+    first: dict[str, int] = {}
+    for cell, source in zip(cells, sources, strict=True):
+        first.setdefault(cell, source)
+    if not all(_VERSION.fullmatch(level) or is_missing(level) for level in first):
+        return list(first)
+    return sorted(first, key=lambda level: (first[level], _version(level)))
+
+
+def _version(level: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d{1,20}", level)]

@@ -1,0 +1,86 @@
+"""Effects and interactions as sentences and table rows."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from gpulab.results.compare.effects import Effect
+from gpulab.results.compare.experiment import joined, spell
+from gpulab.results.compare.interactions import Interaction
+from gpulab.timing.units import format_ratio
+
+_SHOWN = 6
+
+
+def verdict(effects: Sequence[Effect]) -> str:
+    if not effects:
+        return "No two runs differ in just one factor, so no effect can be told from the others."
+    clear = [effect for effect in effects if effect.speedup != 1 and not effect.estimate.within_noise()]
+    largest: dict[str, Effect] = {}
+    for effect in sorted(clear, key=lambda effect: -abs(effect.estimate.log)):
+        largest.setdefault(effect.factor, effect)
+    lead = "Largest effects: " if len(clear) > len(largest) else ""
+    return lead + " ".join(map(sentence, largest.values())) if clear else "No effect is beyond the noise."
+
+
+def sentence(effect: Effect) -> str:
+    return f"Changing {effect} gives {format_ratio(effect.speedup)} the speed."
+
+
+def slowdown(effect: Effect) -> str:
+    where = effect.held | (effect.pairs[0].workload if len(effect.pairs) == 1 else {})
+    scope = f" over {len(effect.pairs)} pairs" if len(effect.pairs) > 1 else ""
+    scope += f" at {spell(where)}" if where else ""
+    return f"Changing {effect} takes {1 / effect.speedup - 1:.0%} more time{scope} (speed {_span(effect.interval)})."
+
+
+def interaction(each: Interaction) -> str:
+    a, b = each.first.held, each.second.held
+    first, second = (
+        f"{format_ratio(part.speedup)} at {spell({name: held[name] for name in a if a[name] != b[name]})}"
+        for part, held in ((each.first, a), (each.second, b))
+    )
+    return f"Interaction: changing {each.first} gives {first}, but {second}."
+
+
+def difference(name: str, values: Mapping[str, str]) -> str:
+    runs = defaultdict(list)
+    for run, value in values.items():
+        runs[value].append(run)
+    return f"{name} differs: " + "; ".join(f"{value} ({', '.join(where)})" for value, where in runs.items())
+
+
+def kernel_changes(effects: Sequence[Effect]) -> Iterator[str]:
+    for effect in effects:
+        parts = [f"{kind} {', '.join(first_few(names))}" for kind, names in effect.kernels.items() if names]
+        if parts:
+            yield f"Kernels, on changing {effect}: {'; '.join(parts)}."
+
+
+def first_few(lines: Sequence[str]) -> list[str]:
+    return [*lines[:_SHOWN], f"{len(lines) - _SHOWN} more like these in --json."] if lines[_SHOWN:] else list(lines)
+
+
+def effect_table(effects: Sequence[Effect]) -> tuple[list[str], list[list[str]]]:
+    """A row for each effect, then one for each setting it was seen in. Columns that stay empty are left out."""
+    rows = []
+    for effect in effects:
+        parts = effect.split()
+        change = {"of": effect.subject, "factor": effect.factor, "from": joined(effect.before)}
+        change |= {"to": joined(effect.after), "with": "all below" if len(parts) > 1 else spell(effect.held)}
+        rows.append(change | _figures(effect))
+        rows += [{"with": spell(part.held)} | _figures(part) for part in parts if len(parts) > 1]
+    header = [column for column in (rows[0] if rows else ()) if any(row.get(column) for row in rows)]
+    return header, [[row.get(column, "") for column in header] for row in rows]
+
+
+def _figures(effect: Effect) -> dict[str, str]:
+    return {
+        "speed": format_ratio(effect.speedup),
+        "99% interval": _span(effect.interval),
+        "pairs": str(len(effect.pairs)),
+        "range of pairs": _span(effect.range) if len(effect.pairs) > 1 else "",
+    }
+
+
+def _span(ends: tuple[float, float] | None) -> str:
+    return " to ".join(map(format_ratio, ends)) if ends else ""

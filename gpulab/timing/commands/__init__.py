@@ -1,0 +1,1 @@
+"""Racing whole programs."""

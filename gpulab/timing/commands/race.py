@@ -1,0 +1,142 @@
+"""Racing commands: warm-ups, then interleaved rounds."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from tqdm import tqdm
+
+from gpulab.cuda.devices import Device, devices
+from gpulab.errors import InputError
+from gpulab.timing.commands import doubts
+from gpulab.timing.commands.gpu_usage import Usage, Watch, busy_already
+from gpulab.timing.commands.process import Run, run_once, split
+from gpulab.timing.commands.result import CommandRace
+from gpulab.timing.sampling import MOST_ROUNDS, sample_rounds
+from gpulab.timing.statistics import median
+from gpulab.timing.timing import Samples, Timing
+
+BUDGET = 20.0
+"""Seconds that a race without a count of runs may go on for, once it has LEAST_ROUNDS."""
+LEAST_ROUNDS = 5
+
+_LONGEST_TIMEOUT = 10**7
+_NVML_PERIOD = 1.0  # NVML averages utilization over as long as this.
+
+
+@dataclass
+class _Entrant:
+    name: str
+    words: list[str]
+    first_run: float | None = None
+    runs: list[Run] = field(default_factory=list)
+    usages: list[dict[Device, Usage]] = field(default_factory=list)
+
+
+def race_commands(
+    commands: Sequence[str], *, runs: int | None = None, warmup: int = 1, timeout: float = 1800, shell: bool = False
+) -> CommandRace:
+    """Time each command `runs` times, or until the result is precise. Ctrl-C keeps the rounds that are complete."""
+    if len(commands) < 2:
+        raise InputError('A race takes two or more commands, each in quotes: gpulab race "./old" "./new --fast".')
+    if not 0 < timeout <= _LONGEST_TIMEOUT:
+        raise InputError(f"--timeout is {timeout:g}. Give seconds, above 0 and up to {_LONGEST_TIMEOUT:,}.")
+    entrants = [_Entrant(n, split(c, shell=shell)) for n, c in zip(_names(commands), commands, strict=True)]
+    gpus = [device for device in devices() if device.is_gpu]
+    busy = busy_already(gpus)
+    try:
+        _run_rounds(entrants, gpus, runs, warmup, timeout)
+    except KeyboardInterrupt:
+        rounds = min(len(entrant.usages) for entrant in entrants)
+        if not rounds:
+            raise
+        for entrant in entrants:
+            del entrant.runs[rounds:], entrant.usages[rounds:]
+        return _result(entrants, gpus, busy, interrupted=True)
+    return _result(entrants, gpus, busy, interrupted=False)
+
+
+def _names(commands: Sequence[str]) -> list[str]:
+    """A command may race itself, which shows the noise."""
+    names: list[str] = []
+    for name in commands:
+        while name in names:
+            name += " (again)"
+        names.append(name)
+    return names
+
+
+def _run_rounds(entrants: list[_Entrant], gpus: list[Device], runs: int | None, warmup: int, timeout: float) -> None:
+    def sample(entrant: _Entrant) -> float:
+        watch = Watch(gpus)
+        entrant.runs.append(run_once(entrant.name, entrant.words, timeout=timeout, poll=watch.poll))
+        entrant.usages.append(watch.read())
+        if runs is None:  # The end is not known, so the bar shows where the budget would put it.
+            rounds = BUDGET / (time.monotonic() - started) * (bar.n + 1) / len(entrants)
+            bar.total = max(len(entrants) * min(max(int(rounds), LEAST_ROUNDS), MOST_ROUNDS), bar.n + 1)
+        bar.update()
+        return entrant.runs[-1].wall
+
+    for entrant in tqdm(entrants * warmup, desc="Warming up", unit="run", disable=None, leave=False):
+        run = run_once(entrant.name, entrant.words, timeout=timeout, poll=lambda: None)
+        entrant.first_run = entrant.first_run or run.wall
+    least, started = runs or LEAST_ROUNDS, time.monotonic()
+    with tqdm(total=least * len(entrants), desc="Racing", unit="run", disable=None, leave=False) as bar:
+        samplers = {entrant.name: partial(sample, entrant) for entrant in entrants}
+        sample_rounds(samplers, budget=math.inf if runs else BUDGET, least=least, most=runs or MOST_ROUNDS)
+
+
+def _result(entrants: list[_Entrant], gpus: list[Device], busy: set[Device], *, interrupted: bool) -> CommandRace:
+    # The same cards count for every command, so that their energy can be compared.
+    counted = [gpu for gpu in gpus if any(_uses(entrant, gpu) for entrant in entrants)] or gpus[:1]
+    outputs = list(doubts.output_differences({each.name: [run.stdout for run in each.runs] for each in entrants}))
+    timings = {
+        entrant.name: Timing(
+            contender=entrant.name,
+            samples=Samples(tuple(run.wall for run in entrant.runs)),
+            device=next((str(gpu) for gpu in counted if _uses(entrant, gpu)), "cpu"),
+            first_call=entrant.first_run,
+            metrics=_metrics(entrant, counted),
+            notes=(*_doubts(entrant), *(note for name, note in outputs if name == entrant.name)),
+        )
+        for entrant in entrants
+    }
+    notes = ["The race was interrupted. Only complete rounds count."] if interrupted else []
+    for gpu in counted:
+        if gpu in busy or any(usage[gpu].shared for entrant in entrants for usage in entrant.usages):
+            notes.append(f"Another process was on {gpu}. Its work slows these times, and is in the GPU figures.")
+    if not gpus:
+        notes.append("There are no GPU figures, since no GPU was found (`gpulab devices` says why).")
+    elif min(timing.seconds for timing in timings.values()) < _NVML_PERIOD:
+        notes.append("NVML updates slowly, so for runs under a second the GPU figures are rough, and mix the commands.")
+    return CommandRace(timings, tuple(notes), interrupted)
+
+
+def _uses(entrant: _Entrant, gpu: Device) -> bool:
+    return 2 * sum(usage[gpu].used for usage in entrant.usages) > len(entrant.usages)
+
+
+def _metrics(entrant: _Entrant, gpus: list[Device]) -> dict[str, float]:
+    """The median over runs. Memory and energy add up over the GPUs, and utilization is their mean."""
+    metrics = {
+        "cpu_seconds": median([run.cpu for run in entrant.runs]),
+        "peak_host_bytes": median([run.peak_bytes for run in entrant.runs]),
+    }
+    figures = {"peak_gpu_bytes": "peak_bytes", "gpu_utilization": "utilization", "gpu_joules": "joules"}
+    for name, figure in figures.items():
+        readings = [[getattr(usage[gpu], figure) for gpu in gpus] for usage in entrant.usages]
+        if totals := [sum(each) for each in readings if each and None not in each]:
+            metrics[name] = median(totals) / (len(gpus) if figure == "utilization" else 1)
+    return metrics
+
+
+def _doubts(entrant: _Entrant) -> Iterator[str]:
+    times = [run.wall for run in entrant.runs]
+    yield from doubts.outliers(times)
+    yield from doubts.drift(times)
+    if entrant.words[:2] != ["/bin/sh", "-c"]:
+        yield from doubts.shell_syntax(entrant.words)
+    if any(run.leftovers for run in entrant.runs):
+        yield "It left processes running. They were killed, and their work is not in its time."
