@@ -23,6 +23,6 @@ __device__ void multiply_add(int steps, float* sink) {
     sink[thread_index()] = total;
 }
 
-__global__ void fma_float32(int steps, float* sink) { multiply_add<float>(steps, sink); }
+__global__ void rate_float32(int steps, float* sink) { multiply_add<float>(steps, sink); }
 
-__global__ void fma_float64(int steps, float* sink) { multiply_add<double>(steps, sink); }
+__global__ void rate_float64(int steps, float* sink) { multiply_add<double>(steps, sink); }

@@ -16,7 +16,7 @@ _THREADS = 256
 _LOADS = 8
 _PIECE = _THREADS * _LOADS * 16  # The bytes that one block reads.
 _BLOCKS_PER_SM = 24  # Whole waves, however many blocks fit an SM: 1, 2, 3, 4, 6 or 8.
-_LAUNCH_SECONDS = 3e-3  # Long enough that launching is negligible.
+_LAUNCH_SECONDS = 5e-3  # Long enough that launching is negligible.
 
 FILL, READ = (
     Kernel(_HERE / "read.cu", name).specialized(THREADS=_THREADS, LOADS=_LOADS)
@@ -41,12 +41,12 @@ class Reader:
 def arithmetic_kernel(architecture: str, kind: str) -> Kernel | None:
     """The kernel for a kind of arithmetic. Each takes (steps, sink), and does FLOPS_PER_STEP per thread and step."""
     if kind in ("float32", "float64"):
-        return Kernel(_HERE / "fma.cu", f"fma_{kind}").specialized(FLOPS_PER_STEP=1024)
+        return Kernel(_HERE / "fma.cu", f"rate_{kind}").specialized(FLOPS_PER_STEP=1024)
     if int(re.sub(r"\D", "", architecture)) < 80:
         return None
     # On Hopper, mma.sync reaches only about 60% of the tensor cores' rate.
     instruction = "wgmma" if architecture.endswith("_90a") else "mma"
-    return Kernel(_HERE / f"{instruction}.cu", f"{instruction}_{kind}").specialized(FLOPS_PER_STEP=32768)
+    return Kernel(_HERE / f"{instruction}.cu", f"rate_{kind}").specialized(FLOPS_PER_STEP=32768)
 
 
 def rate(device: Device, architecture: str, kind: str) -> float | None:
