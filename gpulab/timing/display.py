@@ -56,7 +56,7 @@ class Displayed:
 
 
 def _cells(tag: str, cells: Sequence[str]) -> str:
-    return "".join(f'<{tag} style="text-align:left">{escape(cell)}</{tag}>' for cell in cells)
+    return "".join(f'<{tag} style="text-align:left;padding-right:1em">{escape(cell)}</{tag}>' for cell in cells)
 
 
 def _bar(length: float) -> str:

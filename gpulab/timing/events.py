@@ -104,9 +104,14 @@ class EventClock:
     def notes(self, seconds: float) -> list[str]:
         """What most samples include, given their median."""
         notes = [self._kinds.most_common(1)[0][0]]
-        overhead = self._stopwatch.idle.span
+        overhead, host = self._stopwatch.idle.span, self._contender.quickest_return
+        if notes == [QUEUED] and host > max(seconds, _SHORTEST_HOLD):
+            notes.append(
+                f"The host spends longer in the call ({format_seconds(host)}) than the GPU does. If it waits there "
+                "for a copy on a stream of its own, GPU time misses that copy."
+            )
         if overhead > 0.05 * seconds:
-            notes.append(f"The events themselves add {format_seconds(overhead)} or more to each call's GPU time.")
+            notes.append(f"GPU time includes the events' own cost, at least {format_seconds(overhead)} per call.")
         if not self._stopwatch.can_hold:
             notes.append("Launch time could not be hidden, because that takes a working nvcc.")
         return notes

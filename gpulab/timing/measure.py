@@ -36,15 +36,5 @@ def measure(
     """
     require_callable(fn, "The code to measure")
     name = str(name or getattr(fn, "__name__", type(fn).__name__).strip("<>"))
-    options = Options(
-        device=resolve(device),
-        setup=setup,
-        cache=cache,
-        flops=flops,
-        nbytes=nbytes,
-        budget=budget,
-        by=by,
-        calls=calls,
-        workload=plain_labels(workload),
-    )
+    options = Options(resolve(device), setup, cache, flops, nbytes, budget, by, calls, plain_labels(workload))
     return time_contenders({name: fn}, options)[name]

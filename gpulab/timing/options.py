@@ -14,7 +14,7 @@ from gpulab.timing.timing import ClockName, Label
 Work = Callable[[], object]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Options:
     device: Device
     setup: Work | None

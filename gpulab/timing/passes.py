@@ -49,7 +49,7 @@ def time_contenders(
         samples = Samples(*(tuple(each / options.calls for each in taken.get(name, ())) for taken in (wall, gpu)))
         notes = clock.notes(median(gpu[name])) if clock else []
         if median(wall[name]) < _TOO_SHORT and not clock:
-            notes.append("The timer adds about 0.3 µs to a call. Repeat the work in a loop, and say so with calls=.")
+            notes.append("The timer's own cost matters at this scale. Repeat the work in a loop, and pass calls=.")
         return Timing(
             contender=name,
             samples=samples,

@@ -40,17 +40,7 @@ def race(
         require_callable(work, f"The contender {name!r}")
     if tolerance is not None and tolerance != 0:
         require_positive(tolerance, "tolerance", "relative error")
-    options = Options(
-        device=resolve(device),
-        setup=setup,
-        cache=cache,
-        flops=flops,
-        nbytes=nbytes,
-        budget=budget,
-        by=by,
-        calls=calls,
-        workload=plain_labels(workload),
-    )
+    options = Options(resolve(device), setup, cache, flops, nbytes, budget, by, calls, plain_labels(workload))
     referee = Referee(tolerance)
     timings = time_contenders(contenders, options, referee.check if check else None)
     return Race({name: replace(each, notes=(*each.notes, *referee.notes(name))) for name, each in timings.items()})

@@ -26,8 +26,9 @@ class Race(Displayed):
 
     @property
     def ranking(self) -> list[str]:
-        """The contenders, from the shortest median time to the longest."""
-        return sorted(self.timings, key=lambda name: self.timings[name].seconds)
+        """The contenders, fastest first."""
+        quickest = min(self.timings, key=lambda name: self.timings[name].seconds)
+        return sorted(self.timings, key=lambda name: self.speedup(quickest, name))
 
     @property
     def winner(self) -> str | None:
@@ -55,7 +56,7 @@ class Race(Displayed):
         rows = [self._row(name, ranking[0]) for name in ranking]
         header = list(dict.fromkeys(column for row in rows for column in row))
         seconds = [self.timings[name].seconds for name in ranking]
-        bars = [each / (seconds[-1] or 1) for each in seconds]
+        bars = [each / (max(seconds) or 1) for each in seconds]
         return Summary(self.verdict, [[row.get(c, "") for c in header] for row in rows], header, self._notes(), bars)
 
     def _row(self, name: str, leader: str) -> dict[str, str]:

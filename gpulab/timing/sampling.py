@@ -2,8 +2,8 @@
 
 import math
 import random
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from time import perf_counter
 
 from gpulab.timing.statistics import SEQUENTIAL_FROM, half_width, median, median_interval, ratio, ratio_interval
 
@@ -21,7 +21,6 @@ def sample_rounds(
     budget: float,
     least: int = 2,
     most: int = MOST_ROUNDS,
-    now: Callable[[], float] = time.perf_counter,
     rng: random.Random | None = None,
 ) -> dict[str, list[float]]:
     """Run every sampler once per round, until the answer is precise or another round would overrun `budget` seconds.
@@ -29,12 +28,12 @@ def sample_rounds(
     There are always between `least` and `most` rounds. Set them equal, for a fixed count.
     """
     samples: dict[str, list[float]] = {name: [] for name in samplers}
-    orders = _mirrored_orders(list(samplers), rng or random.Random())
-    started, next_look = now(), max(least, SEQUENTIAL_FROM)
+    orders = _orders(list(samplers), rng or random.Random())
+    started, next_look = perf_counter(), max(least, SEQUENTIAL_FROM)
     for rounds in range(1, most + 1):
         for name in next(orders):
             samples[name].append(samplers[name]())
-        spent = now() - started
+        spent = perf_counter() - started
         if rounds >= least and spent + spent / rounds > budget:
             break
         if rounds >= next_look and spent >= min(budget / 4, _SETTLING):
@@ -56,9 +55,14 @@ def _wanted(speedup: float) -> float:
     return min(max(abs(math.log(speedup)) / 20, PRECISION), _LOOSEST)
 
 
-def _mirrored_orders(names: list[str], rng: random.Random) -> Iterator[list[str]]:
-    """A random order, then its reverse: no contender gains from its place, steady drift or a periodic load."""
+def _orders(names: list[str], rng: random.Random) -> Iterator[list[str]]:
+    """A fresh random order for each round, so that whatever else the machine does is as likely to hit any contender.
+
+    The second round reverses the first, or a short race could by chance keep one contender in the better place.
+    Reversing every other round would not do: a periodic load would then hit the same contender twice running.
+    """
+    first = rng.sample(names, len(names))
+    yield first
+    yield first[::-1]
     while True:
-        order = rng.sample(names, len(names))
-        yield order
-        yield order[::-1]
+        yield rng.sample(names, len(names))

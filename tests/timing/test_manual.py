@@ -1,0 +1,14 @@
+import re
+from pathlib import Path
+
+import pytest
+
+MANUAL = Path(__file__).parents[2] / "docs" / "timing.md"
+
+
+def test_the_examples_run():
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)), names)
+    assert names["r"].ranking == ["numpy", "python"]
+    assert list(names["p"].seconds) == ["make", "sort", "other"]
+    assert sum(names["p"].seconds.values()) == pytest.approx(names["p"].wall)

@@ -1,0 +1,115 @@
+"""The timers against a kernel of known length."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gpulab
+from gpulab.cuda import arrays, context, nvml
+from gpulab.cuda.graphs import Graph
+from gpulab.cuda.launch import Kernel
+from gpulab.cuda.streams import DEFAULT, new_stream
+from gpulab.errors import InputError
+from gpulab.timing import events
+from gpulab.timing.ceilings.gpu import Reader
+
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
+
+SPIN = Kernel(Path(__file__).with_name("spin.cu"), "spin")
+MS = 1e-3
+
+
+def spin(seconds):
+    return SPIN.bind(1, 1, round(seconds * 1e9))
+
+
+def measure(fn, **options):
+    return gpulab.measure(fn, by="gpu", budget=0.08, **options)
+
+
+def test_both_clocks_wait_for_the_kernel():
+    timing = measure(spin(MS))
+    assert timing.gpu == pytest.approx(MS, rel=0.02), timing
+    assert timing.wall > 0.99 * MS
+    assert (timing.method, timing.device, timing.notes[0]) == ("events", "cuda:0", events.QUEUED)
+
+
+def test_host_time_before_the_launch_is_left_out():
+    launch = spin(0.1 * MS)
+    timing = measure(lambda: (time.sleep(MS), launch()))
+    assert timing.gpu == pytest.approx(0.1 * MS, rel=0.15), timing
+    assert timing.wall > MS
+
+
+def test_a_call_that_synchronizes_does_not_deadlock():
+    launch = spin(MS)
+    timing = measure(lambda: (launch(), context.synchronize(), launch()))
+    assert timing.gpu == pytest.approx(2 * MS, rel=0.1), timing
+    assert timing.notes[0] == events.HOST_PACED
+
+
+@pytest.mark.parametrize("waits", [False, True])
+@pytest.mark.parametrize("also_default", [False, True])
+def test_work_on_a_non_blocking_stream_is_counted(waits, also_default):
+    stream, long, short = new_stream(), spin(MS), spin(0.005 * MS)
+
+    def work():
+        if also_default:
+            short(DEFAULT)
+        long(stream)
+        if waits:
+            stream.synchronize()
+
+    timing = measure(work)
+    assert timing.gpu == pytest.approx(MS, rel=0.15), timing
+    assert timing.notes[0] != events.QUEUED
+
+
+def test_a_call_without_gpu_work_says_so():
+    assert measure(lambda: time.sleep(0.2 * MS)).notes[0] == events.UNSEEN
+
+
+def test_graphs_three_percent_apart_are_told_apart():
+    def graph(seconds):
+        launch = spin(seconds)
+        return Graph(lambda stream: [launch(stream) for _ in range(4)])
+
+    result = gpulab.race({"slow": graph(0.2575 * MS).launch, "fast": graph(0.25 * MS).launch}, by="gpu", calls=4)
+    assert result.winner == "fast", result
+    assert result.speedup("fast", "slow") == pytest.approx(1.03, abs=0.01), result
+    assert result.timings["fast"].gpu == pytest.approx(0.25 * MS, rel=0.03), result
+
+
+def test_a_kernel_rarely_beats_itself():
+    launch = spin(0.1 * MS)
+    races = [gpulab.race({"a": launch, "b": launch}, by="gpu", budget=0.02) for _ in range(40)]
+    assert sum(race.winner is not None for race in races) <= 4
+
+
+def test_device_arrays_are_compared():
+    host = np.random.default_rng(0).random((30, 20), np.float32)
+    right, wrong = arrays.to_device(host.T), arrays.to_device(host.T + 1)
+    gpulab.race({"host": lambda: host.T, "device": lambda: right}, budget=0.01)
+    with pytest.raises(InputError, match="600 of 600"):
+        gpulab.race({"right": lambda: right, "wrong": lambda: wrong})
+
+
+def test_a_cold_cache_slows_a_read_that_fits_in_it(gpu):
+    reader = Reader(gpu.l2_bytes // 4)
+    warm, cold = measure(reader), measure(reader, cache="cold")
+    assert cold.gpu > 1.05 * warm.gpu, (warm, cold)
+
+
+def test_a_kernel_is_booked_to_the_phase_that_launched_it():
+    launch = spin(20 * MS)
+    with gpulab.phases() as split, split.phase("kernel"):
+        launch()
+    assert split.seconds["kernel"] > 19 * MS
+
+
+def test_nvml_knows_this_gpu(gpu):
+    clocks = measure(spin(MS)).clocks
+    assert 100 < clocks["sm_mhz"] <= clocks["max_sm_mhz"]
+    assert nvml.memory_used(gpu) > 0 and nvml.driver_version()[0].isdigit()
