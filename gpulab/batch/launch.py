@@ -22,8 +22,7 @@ from gpulab.batch.pages import render_notebook
 from gpulab.cuda.devices import Device, devices
 from gpulab.resources import checkout
 from gpulab.results.environment import environment
-from gpulab.results.recording import RECORD_VARIABLE
-from gpulab.results.records import Record, encode_record, load_record
+from gpulab.results.records import RECORD_VARIABLE, Record, encode_record, load_record
 
 INPUT, OUTPUT, PARAMETERS, PROGRESS = "input.ipynb", "output.ipynb", "parameters.json", "progress"
 _RECORD, _LOG = "record.json", "log"

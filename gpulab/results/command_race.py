@@ -43,7 +43,7 @@ def save_race(race: CommandRace, out: Path, parameters: dict[str, object]) -> Pa
         figure=Picture(png(_picture(race)), f"Each command's wall time, by run and as a median. {race.verdict}"),
         timings=list(race.timings.values()),
     )
-    folder = out / str(device).replace(":", "")
+    folder = out / str(device).replace(":", "-")
     path = next(path for number in count(1) if not (path := folder / f"race-{number}.json").exists())
     save_record(record, path)
     return path

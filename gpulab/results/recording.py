@@ -12,11 +12,9 @@ from matplotlib.figure import Figure
 from gpulab.cuda.devices import resolve
 from gpulab.errors import InputError
 from gpulab.results.environment import environment
-from gpulab.results.records import Picture, Record, load_record, save_record
+from gpulab.results.records import RECORD_VARIABLE, Picture, Record, load_record, save_record
 from gpulab.results.style import png
 from gpulab.timing.timing import Timing
-
-RECORD_VARIABLE = "GPULAB_RECORD"  # `gpulab run` sets this to the file that a notebook's record goes to.
 
 
 def record(

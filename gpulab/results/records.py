@@ -3,7 +3,7 @@
 import json
 import math
 from base64 import b64decode, b64encode
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, datetime
 from html import escape
 from pathlib import Path
@@ -19,6 +19,7 @@ from gpulab.timing.timing import Samples, Timing
 FORMAT = 1
 MAX_BYTES = 256 * 2**20
 HISTORY = "history"  # The subfolder of a run folder that keeps the results which later runs replaced.
+RECORD_VARIABLE = "GPULAB_RECORD"  # `gpulab run` sets this to the file that a notebook's record goes to.
 
 T = TypeVar("T")
 
@@ -159,12 +160,17 @@ def _decode_timing(content: dict[str, Any]) -> Timing:
     if not wall or not {"wall": wall, "gpu": gpu}.get(by) or not all(0 <= s < math.inf for s in wall + gpu):
         raise ValueError("a timing has no usable samples")
     # Unknown fields are dropped and absent ones take their default, so fields can be added within a format.
-    values = {each.name: content[each.name] for each in fields(Timing) if each.name in content}
-    values |= {key: tuple(value) for key, value in values.items() if isinstance(value, list)}
-    values |= {
-        "contender": _field(content, "contender", str),
-        "workload": _field(content, "workload", dict),
-        "samples": Samples(wall=wall, gpu=gpu),
-        "metrics": {k: math.nan if v is None else float(v) for k, v in _field(content, "metrics", dict).items()},
-    }
-    return Timing(**values)
+    blank = Timing(contender=_field(content, "contender", str), samples=Samples(wall, gpu))
+    known = {key: default for key, default in vars(blank).items() if key in content and key != "samples"}
+    values = {key: _like(default, content, key) for key, default in known.items()}
+    metrics = {name: math.nan if value is None else float(value) for name, value in values.pop("metrics", {}).items()}
+    return replace(blank, metrics=metrics, **values)
+
+
+def _like(default: object, content: dict[str, Any], key: str) -> Any:
+    """A timing's field, in the type of its default. Those that default to None are numbers."""
+    if default is None:
+        return None if content[key] is None else float(content[key])
+    if isinstance(default, tuple):
+        return tuple(map(str, _field(content, key, list)))
+    return _field(content, key, type(default))

@@ -4,6 +4,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from bs4 import BeautifulSoup
 
 from gpulab.results.records import load_record
 
@@ -45,8 +46,7 @@ def test_a_notebook_gives_a_record_a_page_and_an_index_with_its_text_as_text(not
         assert "&lt;script&gt;" in page
         assert "<script" not in page
         assert "://" not in page
-        assert page.count("<img") == 1
-        assert 'alt="A &#34;rising&#34; line"' in page
+        assert [picture["alt"] for picture in BeautifulSoup(page, "html.parser")("img")] == ['A "rising" line']
     assert page.count("<details>") == 3
 
 
