@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from typing import NamedTuple
 from gpulab.errors import InputError
 
 MAX_BYTES = 16_000_000
+MAX_LINES = 250_000
 SEPARATORS = ",;\t| "
 _HEAD_ROWS, _HEAD_CHARACTERS = 100, 100_000  # the header is looked for within these
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
@@ -58,6 +60,7 @@ class Table:
         return InputError(f"{self.path}, line {row.line}: {cell}, {problem}")
 
 
+@lru_cache(maxsize=4096)
 def fold(name: str) -> str:
     """A name without case or punctuation: "Total (ms)" and "total_ms" are the same column."""
     return re.sub(r"[\W_]+", "", name.casefold().replace("/", "per"))
@@ -95,8 +98,9 @@ def _read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB, the limit for a table. Keep fewer rows.")
+        if len(data) > MAX_BYTES or data.count(b"\n") > MAX_LINES:
+            limit = f"{MAX_BYTES // 10**6} MB and {MAX_LINES:,} lines"
+            raise InputError(f"{path} is over the limit for a table, {limit}. Keep fewer rows.")
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None

@@ -87,10 +87,11 @@ def test_an_unusable_file_is_refused_with_the_cause(tmp_path, content, message):
         read(tmp_path, content)
 
 
-def test_missing_and_oversized_files_are_refused(tmp_path, monkeypatch):
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_LINES"])
+def test_missing_and_oversized_files_are_refused(tmp_path, monkeypatch, limit):
     with pytest.raises(InputError, match="No such file"):
         read_table(tmp_path / "absent.csv")
-    monkeypatch.setattr(tables, "MAX_BYTES", 10)
+    monkeypatch.setattr(tables, limit, 2)
     with pytest.raises(InputError, match="the limit"):
         read(tmp_path, CLEAN)
 

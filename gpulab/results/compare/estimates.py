@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist, variance
+from statistics import NormalDist, fmean
 
 from scipy.special import stdtrit
 
@@ -28,8 +28,11 @@ class Estimate:
         if count >= SEQUENTIAL_FROM:
             # From the timers' own interval, which holds however their stopping rule chose the count.
             return Estimate(log, max((half_width(median_interval(values)) / _Z) ** 2, _LEAST_VARIANCE))
+        logs = [math.log(value) for value in values]
+        centre = fmean(logs)
+        variance = sum((each - centre) ** 2 for each in logs) / (count - 1)
         # The median of normal noise has up to pi/2 times the variance of the mean.
-        spread = max(math.pi / 2 * variance(map(math.log, values)) / count, _LEAST_VARIANCE)
+        spread = max(math.pi / 2 * variance / count, _LEAST_VARIANCE)
         return Estimate(log, spread, spread**2 / (count - 1))
 
     @staticmethod

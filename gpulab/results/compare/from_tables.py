@@ -1,6 +1,7 @@
 """Turn CSV tables of timings or throughputs into an experiment."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -47,6 +48,7 @@ def from_tables(
     notes += [
         f"{name} is empty in some rows, which count as one more level." for name in factors if EMPTY in columns[name]
     ]
+    notes += [f"{name} is the same in every row." for name in factors if len(set(columns[name])) == 1]
     unused = [name for name in rest if name not in labels and len(set(rest[name])) > 1]
     roles = f"Value: {value}, {'higher' if higher else 'lower'} is better. Workload: {', '.join(labels) or 'one'}."
     notes.insert(0, roles + (f" Not used: {', '.join(unused)}." if unused else ""))
@@ -55,7 +57,7 @@ def from_tables(
 
 
 def _label_columns(tables: Sequence[Table]) -> dict[str, list[str]]:
-    """The tables' columns end to end. Labels that differ only in letter case take their first spelling."""
+    """The tables' columns end to end. A label that is spelt in several ways takes its first spelling."""
     columns = {}
     for name in dict.fromkeys(_first_spelling(tables, name) for table in tables for name in table.columns):
         cells: list[str] = []
@@ -63,8 +65,15 @@ def _label_columns(tables: Sequence[Table]) -> dict[str, list[str]]:
             column = table.index(name) if table.has(name) else None
             cells += ["" if column is None else row.cells[column] for row in table.rows]
         spellings = {"": EMPTY}
-        columns[name] = [spellings.setdefault(cell.casefold(), cell) for cell in cells]
+        label = {cell: spellings.setdefault(_label_key(cell), cell) for cell in dict.fromkeys(cells)}
+        columns[name] = [label[cell] for cell in cells]
     return columns
+
+
+def _label_key(cell: str) -> str:
+    """Without case, spaces or a final stop. Spreadsheets also turn 4.0 into 4, and 7.5 into 7,5."""
+    key = unicodedata.normalize("NFKC", cell).casefold().replace(" ", "").replace(",", ".").rstrip(".")
+    return re.sub(r"^(\d+)\.0$", r"\1", key)
 
 
 def _first_spelling(tables: Sequence[Table], name: str) -> str:

@@ -1,0 +1,133 @@
+import json
+import math
+import random
+
+import pytest
+from typer.testing import CliRunner
+
+import gpulab
+from gpulab.cli import app
+from gpulab.errors import InputError
+from gpulab.results.records import Record, save_record
+from gpulab.timing.timing import Samples, Timing
+
+
+def timing(seconds, *, size=1, contender="mine", device="cuda:0", noise=0.01, seed=0, **more):
+    rng = random.Random(f"{seconds} {size} {seed}")
+    samples = tuple(seconds * math.exp(rng.gauss(0, noise)) for _ in range(30))
+    on_gpu = device != "cpu"
+    clocks = Samples(wall=tuple(s + 1 for s in samples), gpu=samples) if on_gpu else Samples(samples)
+    more = {"workload": {"size": size}, "by": "gpu" if on_gpu else "wall"} | more
+    return Timing(contender=contender, samples=clocks, device=device, **more)
+
+
+def run(folder, timings, *, gpu="H100", cublas="12.0", place="cuda-0", **libraries):
+    environment = {"gpu": gpu, "cpu": "Xeon", "threads": 16, "libraries": {"cublas": cublas, **libraries}}
+    save_record(Record(study="gemm", environment=environment, timings=timings), folder / place / "gemm.json")
+    return folder
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, ["compare", *map(str, arguments)])
+
+
+def test_records_separate_card_from_library_without_options(tmp_path):
+    result = gpulab.compare(
+        run(tmp_path / "a", [timing(1.0, kernels=("tile_64", "copy"))]),
+        run(tmp_path / "b", [timing(1.25, kernels=("tile_128", "copy"))], cublas="13.1"),
+        run(tmp_path / "c", [timing(0.625)], cublas="13.1", gpu="H200") / "cuda-0" / "gemm.json",
+    )
+    card, library = result.effect("gpu"), result.effect("cublas")
+    assert card.interval[0] < 2 < card.interval[1] < 2.1
+    assert library.interval[0] < 0.8 < library.interval[1] < 0.85
+    assert library.kernels == {"removed": ["tile_64"], "added": ["tile_128"]}
+    assert list(result.differences) == ["gpu", "cublas"]
+    assert [gap.run for gap in result.gaps] == [{"gpu": "H200", "cublas": "12.0"}]
+    for shown in ("measured on H100", "measured on H200", "cublas differs: 12.0", "added tile_128"):
+        assert shown in str(result)
+
+
+def test_two_runs_that_differ_twice_name_the_third(tmp_path):
+    result = gpulab.compare(
+        run(tmp_path / "a", [timing(1)]), run(tmp_path / "b", [timing(2)], gpu="H200", cublas="13.1", numba="0.6")
+    )
+    assert [effect.factor for effect in result.effects] == ["gpu + cublas"]
+    assert [gap.run for gap in result.gaps] == [{"gpu": "H200", "cublas": "12.0"}]
+
+
+def test_the_card_gets_no_credit_for_cpu_timings(tmp_path):
+    a = run(tmp_path / "a", [timing(2), timing(9, contender="NumPy", device="cpu")])
+    b = run(tmp_path / "b", [timing(1), timing(3, contender="NumPy", device="cpu")], gpu="H200")
+    assert {e.subject: e.factor for e in gpulab.compare(a, b).effects} == {"gemm: mine": "gpu", "gemm: NumPy": "run"}
+
+
+def test_cpu_against_gpu_uses_wall_time_and_is_no_regression(tmp_path):
+    for name in "ab":
+        run(tmp_path / name, [timing(1, device="cpu")], gpu=None, place="cpu")
+        run(tmp_path / name, [timing(1)])
+    assert gpulab.compare(tmp_path / "a").effect("gpu", "none", "H100").speedup == pytest.approx(0.5, rel=0.02)
+    assert command(tmp_path / "a", tmp_path / "b", "--fail-slower", "10%").exit_code == 0
+
+
+def test_a_workload_label_can_be_a_factor(tmp_path):
+    folder = run(tmp_path, [timing(4, workload={"dtype": "float32"}), timing(1, workload={"dtype": "float16"})])
+    assert gpulab.compare(folder, factors="dtype").effect("dtype").speedup == pytest.approx(4, rel=0.02)
+    with pytest.raises(InputError, match="no 'dytpe'"):
+        gpulab.compare(folder, factors="dytpe")
+
+
+def test_a_damaged_record_is_named_and_skipped(tmp_path):
+    a, b = run(tmp_path / "a", [timing(2)]), run(tmp_path / "b", [timing(1)])
+    (a / "cuda-0" / "broken.json").write_text("{")
+    result = gpulab.compare(a, b)
+    assert result.effect("run").speedup == pytest.approx(2, rel=0.02)
+    assert "broken.json is damaged" in str(result)
+    with pytest.raises(InputError, match="is damaged"):
+        gpulab.compare(a / "cuda-0" / "broken.json", b)
+
+
+def test_inputs_that_cannot_be_compared_say_why(tmp_path):
+    a, b = run(tmp_path / "a", [timing(1)]), run(tmp_path / "b", [timing(1, size=2)])
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "t.csv").write_text("gpu,ms\na,1\n")
+    for paths, message in [
+        ((), "Give each"),
+        ((a, b), "No workload was measured in two"),
+        ((a, a), "given twice"),
+        ((a, tmp_path / "absent"), "does not exist"),
+        ((a, tmp_path / "empty"), "holds no record"),
+        ((a, tmp_path / "t.csv"), "only tables"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            gpulab.compare(*paths)
+
+
+@pytest.mark.parametrize(
+    ("slower", "noise", "status"), [(1.3, 0.01, 1), (1.05, 0.01, 0), (0.5, 0.01, 0), (1.3, 0.8, 0)]
+)
+def test_fail_slower_needs_a_large_slowdown_beyond_the_noise(tmp_path, slower, noise, status):
+    a, b = run(tmp_path / "a", [timing(1, noise=noise)]), run(tmp_path / "b", [timing(slower, noise=noise)])
+    done = command(a, b, "--fail-slower", "10%", "--json")
+    (effect,) = json.loads(done.stdout)["effects"]
+    assert done.exit_code == status
+    assert effect["interval"][0] < 1 / slower < effect["interval"][1]
+
+
+def test_fail_slower_finds_one_slow_workload_among_many_noisy_ones(tmp_path):
+    def noisy(seed):
+        return [timing(1, size=size, noise=0.3, seed=seed) for size in range(200)]
+
+    a = run(tmp_path / "a", [*noisy(1), timing(1, size=999)])
+    assert command(a, run(tmp_path / "b", noisy(2)), "--fail-slower", "10%").exit_code == 0
+    done = command(a, run(tmp_path / "c", [*noisy(2), timing(1.3, size=999)]), "--fail-slower", "10%")
+    assert done.exit_code == 1
+    assert "size=999" in done.stderr
+
+
+def test_fail_slower_does_not_guess(tmp_path):
+    path = tmp_path / "t.csv"
+    path.write_text("commit,ms\nold,10\nnew,15\n")
+    assert "measured once" in str(command(path, "--factors", "commit", "--fail-slower", "10%").exception)
+    assert "with its sign" in str(command(path, "--factors", "commit", "--fail-slower", "0.1").exception)
+    path.write_text("commit,ms\nold,10\nold,10.1\nold,9.9\nnew,15\nnew,15.2\nnew,14.9\n")
+    assert "takes 50% more time" in command(path, "--factors", "commit", "--fail-slower", "10%").stderr
