@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that `gpulab --help` is quick."""
 
+import io
 import json
 import shlex
 import signal
@@ -99,6 +100,12 @@ def report(
     write_index(folders, out or folders[0], announce=True)
 
 
+def _show(result: Any, as_json: bool) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal that lacks a character must not cost the result.
+        sys.stdout.reconfigure(errors="replace")
+    print(json.dumps(result.to_dict(), indent=1) if as_json else result, flush=True)
+
+
 @app.command()
 def compare(
     paths: Annotated[
@@ -123,7 +130,7 @@ def compare(
 
     limit = None if fail_slower is None else regression.parse_limit(fail_slower)
     result = compare(*paths, value=value, factors=factors, workload=workload, higher_is_better=higher)
-    print(json.dumps(result.to_dict(), indent=1) if as_json else result, flush=True)
+    _show(result, as_json)
     if limit is not None and (slowdowns := regression.find_slowdowns(result.effects, limit)):
         print(f"Slower by more than {fail_slower}:", *map(wording.slowdown, slowdowns), sep="\n  ", file=sys.stderr)
         raise typer.Exit(FAILED)
@@ -153,7 +160,7 @@ def race(
     except CommandError as error:
         print(f"Error: {error}", file=sys.stderr)
         raise typer.Exit(FAILED) from None
-    print(json.dumps(result.to_dict(), indent=1) if as_json else result, flush=True)
+    _show(result, as_json)
     path = save_race(result, out, {"runs": result.runs, "warmup": warmup, "shell": shell})
     print(f"Saved {path}. For a page: gpulab report {shlex.quote(str(out))}", file=sys.stderr)
     raise typer.Exit(INTERRUPTED if result.interrupted else 0)

@@ -131,3 +131,10 @@ def test_fail_slower_does_not_guess(tmp_path):
     assert "with its sign" in str(command(path, "--factors", "commit", "--fail-slower", "0.1").exception)
     path.write_text("commit,ms\nold,10\nold,10.1\nold,9.9\nnew,15\nnew,15.2\nnew,14.9\n")
     assert "takes 50% more time" in command(path, "--factors", "commit", "--fail-slower", "10%").stderr
+
+
+def test_a_terminal_without_a_labels_letters_still_gets_the_result(tmp_path):
+    path = tmp_path / "t.csv"
+    path.write_text("gpu,ms\n旧,2\nnew,1\n", encoding="utf-8")
+    done = CliRunner(charset="ascii").invoke(app, ["compare", str(path), "--factors", "gpu"])
+    assert "from ? to new gives 2.00x" in done.stdout
