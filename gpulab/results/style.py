@@ -12,7 +12,7 @@ from matplotlib.rcsetup import cycler
 
 # Okabe and Ito's palette, whose colours stay distinct under the common kinds of colour blindness.
 _BLUE, _VERMILION, _GREEN, _ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
-_PINK, _SKY, _BLACK, _GREY = "#CC79A7", "#56B4E9", "#000000", "#777777"
+_PINK, _SKY, _BLACK, _GREY = "#CC79A7", "#56B4E9", "#333333", "#777777"
 _PALETTE = (_BLUE, _VERMILION, _GREEN, _ORANGE, _PINK, _SKY, _BLACK)
 
 # Contenders share a colour only if no study races them against each other.

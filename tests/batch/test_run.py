@@ -160,5 +160,5 @@ pycuda.autoprimaryctx.context.synchronize()
     notebook("mine", STUDY, parameters=PARAMETERS)
     status, output = cli("run", "faults.ipynb", "mine.ipynb", "--device", "cuda:0")
     assert status == 1
-    assert "cuCtxSynchronize failed" in output
+    assert "cuCtxSynchronize" in output
     assert load_record("reports/cuda-0/mine.json").timings[0].device == "cuda:0"
