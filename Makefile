@@ -29,6 +29,9 @@ lab: env
 env: $(ENV)/.installed
 
 $(ENV)/.created: environment.yml
+ifneq ($(and $(CONDA),$(word 2,$(CURDIR))),)
+	$(error conda's compilers fail under a path with a space. Move the checkout, or use a venv with `make CONDA=`)
+endif
 	rm -rf $(ENV)
 ifneq ($(CONDA),)
 	CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env create --prefix "$$PWD/$(ENV)" --file environment.yml
@@ -40,7 +43,7 @@ endif
 
 # pip builds PyCUDA from source, which is possible only with nvcc and useful only with a driver.
 $(ENV)/.installed: $(ENV)/.created pyproject.toml
-	if [ -d $(ENV)/conda-meta ]; then options="--no-deps --editable ."; \
+	@if [ -d $(ENV)/conda-meta ]; then options="--no-deps --editable ."; \
 	elif command -v nvcc && command -v nvidia-smi; then options="--editable .[dev,cuda]"; \
 	else options="--editable .[dev]"; fi; \
 	set -f; $(ENV)/bin/python -m pip install --quiet $$options
