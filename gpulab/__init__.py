@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpulab.cuda.devices import devices as devices
+    from gpulab.kernels.gemm.matmul import matmul as matmul
     from gpulab.results.compare.compare import compare as compare
     from gpulab.results.recording import record as record
     from gpulab.timing.measure import measure as measure
@@ -23,6 +24,7 @@ _HOMES = {
     "phases": "gpulab.timing.phases",
     "record": "gpulab.results.recording",
     "compare": "gpulab.results.compare.compare",
+    "matmul": "gpulab.kernels.gemm.matmul",
     "GpulabError": "gpulab.errors",
 }
 

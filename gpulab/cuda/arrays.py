@@ -84,6 +84,13 @@ def describe(array: Any) -> DeviceArray | None:
     return DeviceArray(int(pointer or 0), shape, strides, dtype, bool(readonly))
 
 
+def layout_of(array: Any) -> DeviceArray:
+    """The layout of an array that is known to be on a GPU."""
+    layout = array if isinstance(array, DeviceArray) else describe(array)
+    assert layout is not None
+    return layout
+
+
 def _dense_strides(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, ...]:
     return tuple(dtype.itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -130,3 +137,8 @@ def to_host(array: DeviceArray) -> NDArray[Any]:
     raw = np.empty(high - low, np.uint8)
     driver.pycuda().memcpy_dtoh(raw, low)
     return np.ndarray(array.shape, array.dtype, raw, array.pointer - low, array.strides)
+
+
+def fill_bytes(pointer: int, count: int, value: int) -> None:
+    """Set `count` bytes, on the default stream."""
+    driver.pycuda().memset_d8(pointer, value, count)

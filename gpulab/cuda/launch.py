@@ -123,11 +123,10 @@ class Launch:
         self._function, self._grid, self._block, self._shared = function, grid, block, shared
         self._packed = function.pack(args)
         self._plain = function.pycuda if cluster == 1 and not dependent else None
-        self._config = _config(grid, block, shared, cluster, dependent)
         self._buffer = ctypes.create_string_buffer(self._packed)
         start = ctypes.addressof(self._buffer)
         self._pointers = (ctypes.c_void_p * len(args))(*(start + offset for offset, _ in function.layout))
-        self._configs = {0: self._config}
+        self._configs: dict[int, Any] = {}
         self._shape = (grid, block, shared, cluster, dependent)
 
     def __call__(self, stream: Stream = DEFAULT) -> None:
@@ -144,7 +143,7 @@ class Launch:
         if config is None:
             config = _config(*self._shape)
             config.hStream = stream.handle
-            self._configs = {0: self._config, stream.handle: config}
+            self._configs = {**dict(list(self._configs.items())[-3:]), stream.handle: config}
         address = ctypes.addressof(self._pointers)
         (status,) = driver.bindings().cuLaunchKernelEx(config, self._function.handle, address, 0)
         if status:

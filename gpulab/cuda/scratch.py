@@ -13,14 +13,14 @@ from gpulab.cuda.devices import attribute, gpus
 from gpulab.cuda.streams import Stream
 
 
-def with_scratch(index: int, size: int, stream: Stream, work: Callable[[int], None]) -> None:
-    """Call `work(address)` with `size` bytes on GPU `index` that its launches on `stream` have to themselves."""
+def with_scratch(index: int, size: int, stream: Stream, work: Callable[[int, Stream], None]) -> None:
+    """Call `work(address, stream)` with `size` bytes on GPU `index` that its launches on `stream` have to themselves."""
     cuda = driver.bindings()
     # The default stream cannot be captured, which spares the commonest call a question.
     if stream.handle:
         capturing, number, graph = driver.call("cuStreamGetCaptureInfo", stream.handle)[:3]
         if capturing:
-            work(_graph_memory((int(number), stream.handle), graph, size))
+            work(_graph_memory((int(number), stream.handle), graph, size), stream)
             return
     pool = _pool(index)
     if pool is None:
@@ -28,7 +28,7 @@ def with_scratch(index: int, size: int, stream: Stream, work: Callable[[int], No
     else:
         address = driver.call("cuMemAllocFromPoolAsync", size, pool, stream.handle)
     try:
-        work(int(address))
+        work(int(address), stream)
     finally:
         if pool is None:
             cuda.cuStreamSynchronize(stream.handle)

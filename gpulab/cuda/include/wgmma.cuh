@@ -59,7 +59,7 @@ __device__ inline void wgmma_wait() {
 // Keeps the compiler from moving a use of `d` across the wait, or a write to it across the fence.
 __device__ inline void wgmma_pin(WgmmaTile& d) {
 #pragma unroll
-    for (float& value : d) asm volatile("" : "+f"(value)::"memory");
+    for (int i = 0; i < WGMMA_N / 2; ++i) asm volatile("" : "+f"(d[i])::"memory");
 }
 
 // Moves registers between the warpgroups of a block. Every warp of a warpgroup must call it.

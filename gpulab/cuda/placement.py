@@ -1,0 +1,18 @@
+"""Which GPU a kernel runs on."""
+
+from collections.abc import Iterable
+
+from gpulab.cuda.arrays import DeviceArray, gpu_index
+from gpulab.cuda.devices import Device, gpus, resolve
+from gpulab.errors import InputError
+
+
+def device_for(arrays: Iterable[object], device: "str | Device") -> Device:
+    """The GPU that holds the DeviceArrays among `arrays`, else the one that `device` names."""
+    named = None if device == "auto" else resolve(device)
+    if named is not None and not named.is_gpu:
+        raise InputError("gpulab's kernels run on a GPU only. Pass device='cuda:N', or use NumPy on the CPU.")
+    homes = sorted({gpu_index(array.pointer) for array in arrays if isinstance(array, DeviceArray) and array.size})
+    if len(homes) > 1:
+        raise InputError(f"The arrays are on different GPUs (cuda:{homes[0]} and cuda:{homes[1]}). Move them to one.")
+    return gpus()[homes[0]] if homes else named or gpus()[0]

@@ -1,0 +1,1 @@
+"""Kernels, each .cu file beside the Python that launches it."""

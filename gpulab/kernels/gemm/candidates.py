@@ -1,0 +1,99 @@
+"""The plans worth considering for a problem."""
+
+from collections.abc import Iterator
+from itertools import product
+
+from gpulab.kernels.gemm.chip import Chip
+from gpulab.kernels.gemm.plan import MAX_CLUSTER, MAX_STAGES, Feed, Plan
+from gpulab.kernels.gemm.problem import Problem, Side, ceil_div
+
+_FMA_TILES = ((128, 128), (64, 64), (64, 16))
+_MMA_TILES = {2: ((128, 128), (64, 64), (64, 32)), 4: ((128, 64), (64, 32))}
+_SPLIT_K_WIDTHS = (8, 16, 32, 48, 64, 96, 128)
+_PERSISTENT_WIDTHS = {2: (16, 32, 64, 96, *range(128, 257, 16)), 4: tuple(range(16, 129, 16))}
+_RESERVED_PER_BLOCK = 1024  # shared memory that the driver takes
+
+
+def candidates(problem: Problem, chip: Chip, path: str) -> Iterator[Plan]:
+    """Each is valid for the problem, and there is at least one."""
+    for swap in (False, True):
+        if path != "wgmma":
+            yield from _before_hopper(problem, chip, path, swap)
+            continue
+        yield from _persistent(problem, chip, swap)
+        yield from _split_k(problem, chip, swap)
+
+
+def half_an_sm(chip: Chip) -> int:
+    """The most shared memory with which two blocks share an SM."""
+    return (chip.shared_per_block - _RESERVED_PER_BLOCK) // 2
+
+
+def _before_hopper(problem: Problem, chip: Chip, path: str, swap: bool) -> Iterator[Plan]:
+    x, y = problem.sides(swap)
+    for tile_x, tile_y in _FMA_TILES if path == "portable" else _MMA_TILES[problem.itemsize]:
+        plan = Plan("fma", swap, tile_x, tile_y)
+        if path == "mma":
+            plan = Plan("mma", swap, tile_x, tile_y, _aligned_feed(x), _aligned_feed(y), stages=3)
+        tiles_x, tiles_y = plan.tiles(problem)
+        fills = (blocks * chip.sm_count // (tiles_x * tiles_y) for blocks in (0, 1, 2, 4))
+        for slices in sorted({max(1, min(fill, problem.steps)) for fill in fills}):
+            yield plan._replace(slices=slices)
+
+
+def _aligned_feed(side: Side) -> Feed:
+    return "direct" if side.aligned else "packed"
+
+
+def _widths(widths: tuple[int, ...], rows: int) -> list[int]:
+    """Those from a quarter of the widest useful one up to it."""
+    widest = next((width for width in widths if width >= rows), widths[-1])
+    return [width for width in widths if widest <= 4 * width <= 4 * widest]
+
+
+def _persistent(problem: Problem, chip: Chip, swap: bool) -> Iterator[Plan]:
+    x, y = problem.sides(swap)
+    y_feed = "packed" if problem.float32 else _aligned_feed(y)
+    for width in _widths(_PERSISTENT_WIDTHS[problem.itemsize], y.rows):
+        plan = Plan("persistent", swap, 128, width, _aligned_feed(x), y_feed)
+        yield plan._replace(stages=_most_stages(plan, problem, chip.shared_per_block))
+
+
+def _split_k(problem: Problem, chip: Chip, swap: bool) -> Iterator[Plan]:
+    x, y = problem.sides(swap)
+    if y.rows > max(4 * x.rows, 128):
+        return  # the other way round, the long side fills the tile's long side
+    indirect: tuple[Feed, ...] = ("threads", "packed")
+    x_feeds = ("direct",) if x.aligned else indirect
+    y_feeds = ("direct",) if y.aligned and not problem.float32 else indirect
+    heights = (64, 128) if x.rows > 64 else (64,)
+    for height, width, x_feed, y_feed in product(heights, _widths(_SPLIT_K_WIDTHS, y.rows), x_feeds, y_feeds):
+        whole = Plan("split_k", swap, height, width, x_feed, y_feed)  # type: ignore[arg-type]
+        if whole.by_threads and problem.float32 and width > 64:
+            continue  # the sums and the loader warps do not both fit in the registers
+        for plan in _cuts_of_k(whole, problem, chip):
+            steps = ceil_div(problem.steps, plan.cluster * plan.slices)
+            budgets = {chip.shared_per_block, half_an_sm(chip) if plan.registers_fit_twice(problem) else 0}
+            for stages in {min(_most_stages(plan, problem, budget), steps) for budget in budgets}:
+                if stages >= min(steps, 2):
+                    yield plan._replace(stages=stages)
+
+
+def _cuts_of_k(plan: Plan, problem: Problem, chip: Chip) -> Iterator[Plan]:
+    tiles_x, tiles_y = plan.tiles(problem)
+    tiles = tiles_x * tiles_y
+    yield plan
+    for cluster in range(2, min(MAX_CLUSTER, problem.steps) + 1):
+        at_once = chip.clusters[cluster - 1]
+        if 0 < tiles <= 3 * at_once:
+            yield plan._replace(cluster=cluster)
+        slices = min(at_once // tiles, problem.steps // (2 * cluster))
+        if cluster in (2, 4) and cluster * slices > MAX_CLUSTER:
+            yield plan._replace(cluster=cluster, slices=slices)
+
+
+def _most_stages(plan: Plan, problem: Problem, budget: int) -> int:
+    # Without a cluster, split-K stages its output where the operands were.
+    single = plan._replace(stages=MAX_STAGES)
+    stage = sum(plan.tile_bytes(problem))
+    return min(MAX_STAGES, MAX_STAGES + (budget - single.shared_bytes(problem)) // stage)

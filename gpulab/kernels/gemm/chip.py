@@ -1,0 +1,53 @@
+"""What the planner knows about a GPU."""
+
+import re
+from functools import cache
+from typing import NamedTuple
+
+from gpulab.cuda.devices import Device, attribute
+from gpulab.errors import InputError
+from gpulab.kernels.gemm.plan import MAX_CLUSTER, SOURCES
+
+PATHS = ("portable", "mma", "wgmma")
+
+
+class Chip(NamedTuple):
+    """`clusters[n - 1]` is how many clusters of n blocks run at once with an SM for each block."""
+
+    architecture: str
+    sm_count: int
+    shared_per_block: int
+    bandwidth: float
+    clusters: tuple[int, ...] = ()
+
+    @property
+    def generation(self) -> int:
+        """50 for Maxwell, 90 for Hopper and so on."""
+        return int(re.sub(r"\D", "", self.architecture))
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return PATHS[: 1 + (self.generation >= 80) + self.architecture.endswith("_90a")]
+
+    def choose_path(self, path: str, float32: bool) -> str:
+        if path == "auto":
+            # Gaming cards run TF32 no faster than plain float32, so three products of it would be a loss.
+            slow_tf32 = self.generation not in (80, 90, 100, 103)
+            return "portable" if float32 and slow_tf32 else self.paths[-1]
+        if path not in self.paths:
+            raise InputError(f"path={path!r} is not available on {self.architecture}. Use 'auto' or one of {self.paths}.")
+        return path
+
+
+@cache
+def chip_of(device: Device, architecture: str) -> Chip:
+    """Describe the current GPU, for kernels built for `architecture`."""
+    assert device.index is not None
+    bandwidth = 2e3 * attribute(device.index, "MEMORY_CLOCK_RATE") * attribute(device.index, "GLOBAL_MEMORY_BUS_WIDTH") / 8
+    chip = Chip(architecture, device.sm_count, device.shared_per_block, bandwidth)
+    if "wgmma" not in chip.paths:
+        return chip
+    # SMs come in groups whose sizes differ from card to card, and a cluster cannot straddle two.
+    probe = SOURCES["reduce"].specialized(FLOAT32=0)
+    counts = (probe.resident_clusters(size, 128, device.shared_per_block) for size in range(2, MAX_CLUSTER + 1))
+    return chip._replace(clusters=(device.sm_count, *counts))

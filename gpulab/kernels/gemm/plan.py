@@ -1,0 +1,129 @@
+"""One way to run a product, and the launch geometry that follows from it. It mirrors the kernels' constants."""
+
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from gpulab.cuda.launch import Kernel
+from gpulab.cuda.tensor_map import LINE_BYTES
+from gpulab.kernels.gemm.problem import Problem, ceil_div, round_up
+
+Schedule = Literal["fma", "mma", "persistent", "split_k"]
+# How an operand reaches shared memory: as it lies, through a block's own loader warps, or by way of an aligned copy.
+Feed = Literal["direct", "threads", "packed"]
+
+MAX_CLUSTER = 8
+MAX_STAGES = 24
+BARRIER_BYTES = 1024
+_PIECE_BYTES = 512
+
+_HERE = Path(__file__).parent
+SOURCES = {
+    "fma": Kernel(_HERE / "sm50_fma.cu", "gemm"),
+    "mma": Kernel(_HERE / "sm80_mma.cu", "gemm"),
+    "persistent": Kernel(_HERE / "sm90_persistent.cu", "gemm"),
+    "split_k": Kernel(_HERE / "sm90_split_k.cu", "gemm"),
+    "pack": Kernel(_HERE / "pack.cu", "pack"),
+    "reduce": Kernel(_HERE / "reduce.cu", "reduce"),
+}
+EXTRA: dict[str, int] = {}
+
+
+class Plan(NamedTuple):
+    """With `swap`, B plays X and A plays Y. K is cut into `slices` along the grid, and again within a `cluster`."""
+
+    schedule: Schedule
+    swap: bool
+    tile_x: int
+    tile_y: int
+    x_feed: Feed = "direct"
+    y_feed: Feed = "direct"
+    cluster: int = 1
+    slices: int = 1
+    stages: int = 2
+    early: bool = True
+    """Whether Hopper's launches are dependent ones. Only the study turns that off, to show what it buys."""
+
+    def __str__(self) -> str:
+        feeds = dict(zip("BA" if self.swap else "AB", (self.x_feed, self.y_feed), strict=True))
+        tile = (self.tile_y, self.tile_x) if self.swap else (self.tile_x, self.tile_y)
+        words = ["{} {}x{}".format(self.schedule, *tile), *(f"{n} {f}" for n, f in feeds.items() if f != "direct")]
+        parts = self.cluster * self.slices
+        return ", ".join([*words, f"K in {parts}"] if parts > 1 else words)
+
+    @property
+    def on_hopper(self) -> bool:
+        return self.schedule in ("persistent", "split_k")
+
+    @property
+    def dependent(self) -> bool:
+        return self.on_hopper and self.early
+
+    @property
+    def by_threads(self) -> bool:
+        return "threads" in (self.x_feed, self.y_feed)
+
+    @property
+    def launches(self) -> int:
+        return 1 + (self.x_feed == "packed") + (self.y_feed == "packed") + (self.slices > 1)
+
+    def splits_y(self, problem: Problem) -> bool:
+        """Whether Y lies in shared memory as two K-major planes of TF32."""
+        return self.on_hopper and problem.float32
+
+    def majors(self, problem: Problem) -> tuple[bool, bool]:
+        """Whether X and Y are MN-major in shared memory."""
+        x, y = problem.sides(self.swap)
+        return x.mn_major, y.mn_major and not self.splits_y(problem)
+
+    def tiles(self, problem: Problem) -> tuple[int, int]:
+        x, y = problem.sides(self.swap)
+        return ceil_div(x.rows, self.tile_x), ceil_div(y.rows, self.tile_y)
+
+    def tile_bytes(self, problem: Problem) -> tuple[int, int]:
+        """X's and Y's share of a stage."""
+        x_mn, y_mn = self.majors(problem)
+        x_lines = round_up(self.tile_x, problem.step) if x_mn else self.tile_x
+        y_lines = round_up(self.tile_y, problem.step) if y_mn else self.tile_y
+        return x_lines * LINE_BYTES, y_lines * LINE_BYTES * (1 + self.splits_y(problem))
+
+    def staging_bytes(self, problem: Problem) -> int:
+        """A finished tile with its padding, whichever way the output lies."""
+        padding = max(self.tile_x * 8 * problem.itemsize, self.tile_y * 16)
+        return self.tile_x * self.tile_y * problem.itemsize + padding
+
+    def shared_bytes(self, problem: Problem) -> int:
+        ring = self.stages * sum(self.tile_bytes(problem))
+        if not self.on_hopper:
+            return ring if self.schedule == "mma" else 0
+        if self.schedule == "persistent":
+            return BARRIER_BYTES + ring + self.staging_bytes(problem)
+        if self.cluster == 1:
+            return BARRIER_BYTES + max(ring, self.staging_bytes(problem))
+        return BARRIER_BYTES + ring + round_up(self.tile_x // 16 * self.tile_y // 8, self.cluster) * _PIECE_BYTES
+
+    def threads(self, problem: Problem) -> int:
+        if self.schedule != "split_k":
+            return {"fma": 256, "mma": 128, "persistent": 384}[self.schedule]
+        borrows = problem.float32 and self.tile_x == 128 and self.tile_y > 64
+        return 2 * self.tile_x + (128 if borrows else 256 if self.by_threads else 32)
+
+    def registers_fit_twice(self, problem: Problem) -> bool:
+        """Whether two split-K blocks can share an SM's registers."""
+        held = self.tile_y + 32 if problem.float32 else self.tile_y // 2
+        return not self.by_threads and held * self.tile_x <= 8192
+
+    def kernel(self, problem: Problem) -> Kernel:
+        defines = {"FLOAT32": problem.float32, "TILE_X": self.tile_x, "TILE_Y": self.tile_y}
+        if self.schedule != "fma":
+            defines["X_MN_MAJOR"], defines["Y_MN_MAJOR"] = self.majors(problem)
+        if self.schedule == "mma":
+            defines["STAGES"] = self.stages
+        if self.schedule == "split_k":
+            defines["X_BY_THREADS"], defines["Y_BY_THREADS"] = self.x_feed == "threads", self.y_feed == "threads"
+            defines["BLOCKS_PER_SM"] = 1 + self.registers_fit_twice(problem)
+        return SOURCES[self.schedule].specialized(**defines, **EXTRA)
+
+    def kernels(self, problem: Problem) -> list[Kernel]:
+        """Everything that it launches."""
+        helpers = ["pack"] * ("packed" in (self.x_feed, self.y_feed)) + ["reduce"] * (self.slices > 1)
+        return [self.kernel(problem), *(SOURCES[name].specialized(FLOAT32=problem.float32) for name in helpers)]

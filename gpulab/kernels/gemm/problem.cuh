@@ -1,0 +1,65 @@
+// Every GEMM kernel computes out[x][y] = alpha * sum over k of X[x][k] Y[y][k] + beta * out[x][y].
+// The host chooses which of A and B plays X. FLOAT32 picks the element type.
+#pragma once
+#include <cuda_fp16.h>
+
+#if FLOAT32
+using Element = float;
+#else
+using Element = __half;
+#endif
+
+// Strides count elements.
+struct Operand {
+    const Element* data;
+    long long row_stride, k_stride;
+    int rows, depth;
+};
+
+struct Output {
+    Element* data;
+    float* partials;  // where K is cut into slices: one float32 matrix per slice, for reduce.cu to add up
+    long long x_stride, y_stride;
+    int xs, ys;
+    float alpha, beta;
+    int along_y;  // whether y is the index that runs along memory
+
+    __device__ Element* at(int x, int y) const { return data + x * x_stride + y * y_stride; }
+
+    __device__ bool holds(int x, int y) const { return x < xs && y < ys; }
+
+    // With beta = 0 the old value is not read, so a NaN there does no harm.
+    __device__ float blend(int x, int y, float sum) const {
+        return beta != 0 && holds(x, y) ? fmaf(alpha, sum, beta * float(*at(x, y))) : alpha * sum;
+    }
+
+    __device__ void store(int x, int y, float sum, int slice) const {
+        if (!holds(x, y)) return;
+        if (partials)
+            partials[slice * (long long)xs * ys + (along_y ? (long long)x * ys + y : (long long)y * xs + x)] = sum;
+        else
+            *at(x, y) = Element(blend(x, y, sum));
+    }
+
+    // One lane's share of the 16 x 8 tensor-core outputs that start at (x, y).
+    __device__ void store_fragment(int x, int y, float4 sums, int slice) const {
+        const int lane = threadIdx.x % 32;
+        x += lane / 4, y += lane % 4 * 2;
+        store(x, y, sums.x, slice);
+        store(x, y + 1, sums.y, slice);
+        store(x + 8, y, sums.z, slice);
+        store(x + 8, y + 1, sums.w, slice);
+    }
+};
+
+__host__ __device__ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+
+// The steps that part `part` of `parts` takes, out of `steps`.
+struct Share {
+    int first, count;
+    __device__ Share(int steps, int part, int parts) {
+        const int each = steps / parts, extra = steps % parts;
+        first = part * each + min(part, extra);
+        count = each + (part < extra);
+    }
+};

@@ -1,0 +1,24 @@
+// One thread adds up one output's slices of K. The order is fixed, so the bits are too, which atomics would not give.
+// With no slices (K = 0) this only scales the output by beta.
+#include "dependent_launch.cuh"
+#include "problem.cuh"
+
+constexpr int THREADS = 128, BATCH = 16;
+
+__global__ void __launch_bounds__(THREADS) reduce(Output out, int slices) {
+    const long long size = (long long)out.xs * out.ys, index = (long long)blockIdx.x * THREADS + threadIdx.x;
+    const int length = out.along_y ? out.ys : out.xs, line = index / length, position = index % length;
+    const int x = out.along_y ? line : position, y = out.along_y ? position : line;
+    await_previous_kernel();
+    if (index >= size) return;
+    float sum = 0;
+    for (int first = 0; first < slices; first += BATCH) {
+        float values[BATCH], batch = 0;
+#pragma unroll
+        for (int i = 0; i < BATCH; ++i) values[i] = first + i < slices ? out.partials[(first + i) * size + index] : 0;
+#pragma unroll
+        for (float value : values) batch += value;
+        sum += batch;
+    }
+    *out.at(x, y) = Element(out.blend(x, y, sum));
+}

@@ -1,0 +1,41 @@
+// Fills stages with ordinary loads, for operands that the copy engine cannot serve: unaligned or strided ones, and a
+// float32 Y, which is split on the way. That spares a packing pass, which would triple a skinny product's traffic.
+#pragma once
+#include "lines.cuh"
+#include "sm90_pipeline.cuh"
+
+constexpr int LOADER_WARPS = X_BY_THREADS || Y_BY_THREADS ? 7 : 0;
+constexpr int X_GROUPS = X_BY_THREADS ? X_LINES / GROUP_LINES : 0;
+constexpr int GROUPS = X_GROUPS + (Y_BY_THREADS ? ceil_div(Y_LINES, GROUP_LINES) : 0);
+
+template <int LINES, bool MN_MAJOR, bool SPLIT>
+__device__ inline void load_group(unsigned tile, const Operand& operand, int row0, int k0, int group) {
+    const int first = group * GROUP_LINES;
+    const int line0 = MN_MAJOR ? k0 + first % STEP : row0 + first, position0 = MN_MAJOR ? row0 + first / STEP * STEP : k0;
+    const int lines = LINES % GROUP_LINES ? min(LINES - first, GROUP_LINES) : GROUP_LINES;
+    read_group(Lines(operand, MN_MAJOR), line0, position0, lines, [&](int line, int chunk, uint4 value) {
+        const unsigned address = chunk_address(tile + first * LINE_BYTES, line, chunk);
+        if constexpr (SPLIT) split(value, value, shared_at<uint4>(address + Y_PLANE_BYTES));
+        shared_at<uint4>(address) = value;
+    });
+}
+
+// The loader warps take groups of lines in turn, across steps, so that as many loads as possible are in flight.
+__device__ inline void load_by_threads(Ring ring, const Operand& x, const Operand& y, int x0, int y0, Share steps,
+                                       int loader) {
+    // A warp that jumped a whole turn of the ring could mistake an old phase of the barrier for the one it waits for.
+    const int loaders = min(LOADER_WARPS, ring.stages * GROUPS);
+    if (loader >= loaders) return;
+    for (int step = 0, group = loader;; group += loaders) {
+        for (; group >= GROUPS; group -= GROUPS) ++step, ring.advance();
+        if (step >= steps.count) return;
+        const int k0 = (steps.first + step) * STEP;
+        ring.await_empty();
+        if (X_BY_THREADS && group < X_GROUPS)
+            load_group<X_LINES, X_MN_MAJOR, false>(ring.x(), x, x0, k0, group);
+        else if (Y_BY_THREADS)
+            load_group<Y_LINES, Y_MN_MAJOR, FLOAT32>(ring.y(), y, y0, k0, group - X_GROUPS);
+        fence_for_async_reads();
+        mbarrier_arrive(ring.full());
+    }
+}

@@ -1,0 +1,74 @@
+"""Autotuning: times the cost model's favourites on the user's operands, and remembers the winner on disk."""
+
+import hashlib
+import json
+import re
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from gpulab.cuda import arrays, context
+from gpulab.cuda.compiler import cache_folder
+from gpulab.cuda.devices import Device
+from gpulab.cuda.graphs import Graph
+from gpulab.cuda.streams import Stream
+from gpulab.kernels.gemm.candidates import candidates
+from gpulab.kernels.gemm.chip import Chip
+from gpulab.kernels.gemm.cost import cost
+from gpulab.kernels.gemm.launches import Call
+from gpulab.kernels.gemm.plan import Plan
+from gpulab.kernels.gemm.problem import Problem, Product
+
+_FINALISTS = 8
+_GRAPH_MICROSECONDS = 300
+_SECONDS_EACH = 0.03
+
+
+def tuned_plan(product: Product, chip: Chip, path: str, device: Device) -> Plan:
+    problem = product.problem
+    plans = sorted(candidates(problem, chip, path), key=lambda plan: cost(plan, problem, chip))
+    name = hashlib.sha256(repr((problem, chip, path)).encode()).hexdigest()[:24]
+    entry = cache_folder() / "gemm" / re.sub(r"\W+", "-", device.name) / f"{name}.json"
+    with suppress(OSError, ValueError, TypeError):
+        # A damaged entry, or one that this version would not propose, is tuned again.
+        return plans[plans.index(Plan(*json.loads(entry.read_text())))]
+    finalists = plans[:_FINALISTS]
+    build_all([(plan, problem) for plan in finalists], chip.architecture)
+    # The trials read the operands, which any stream may still be writing, and must leave the user's output alone.
+    context.synchronize()
+    spare = arrays.empty(product.out.shape, product.out.dtype)
+    trial = product._replace(out=arrays.layout_of(spare), beta=0.0)
+    winner = min(finalists, key=lambda plan: _seconds(trial, plan, chip, device))
+    _remember(entry, winner)
+    return winner
+
+
+def build_all(jobs: list[tuple[Plan, Problem]], architecture: str) -> None:
+    """Fill the compile cache for these plans, on all cores."""
+    kernels = {kernel for plan, problem in jobs for kernel in plan.kernels(problem)}
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda kernel: kernel.build(architecture), kernels))
+
+
+def _seconds(product: Product, plan: Plan, chip: Chip, device: Device) -> float:
+    from gpulab.timing.measure import measure  # brings in SciPy, which a plain matmul has no use for
+
+    assert device.index is not None
+    calls = 1 + int(_GRAPH_MICROSECONDS / cost(plan, product.problem, chip))
+    graph = Graph(partial(_repeat, Call(product, plan, chip, device.index), calls))
+    timing = measure(graph.launch, device=device, calls=calls, budget=_SECONDS_EACH)
+    return timing.gpu or timing.wall
+
+
+def _repeat(call: Call, times: int, stream: Stream) -> None:
+    for _ in range(times):
+        call(stream)
+
+
+def _remember(entry: Path, plan: Plan) -> None:
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=entry.parent, delete=False) as draft:
+        json.dump(plan, draft)
+    Path(draft.name).replace(entry)

@@ -1,0 +1,100 @@
+"""cuBLASLt, at its best: every algorithm that its heuristic offers, with a 32 MB workspace."""
+
+import ctypes
+import weakref
+from collections.abc import Callable
+from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from functools import cache, partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from gpulab.cuda import arrays, context
+from gpulab.cuda.arrays import DeviceArray
+from gpulab.cuda.streams import Stream
+from gpulab.errors import CudaError
+
+WORKSPACE_BYTES = 32 * 2**20
+_MOST_ALGORITHMS = 16
+_COMPUTE_32F = 68  # float32 accumulation, and no TF32
+_TYPES = {np.dtype("float32"): 0, np.dtype("float16"): 2}
+_TRANSPOSE_FIRST, _TRANSPOSE_SECOND, _MAX_WORKSPACE = 3, 4, 1
+
+Algorithm = Callable[[DeviceArray, DeviceArray, DeviceArray, Stream], None]
+
+
+class _Heuristic(ctypes.Structure):
+    _fields_ = (("algorithm", c_uint64 * 8), ("workspace", c_size_t), ("state", c_int), ("rest", c_int * 5))
+
+
+@cache
+def _library() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL(import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cublasLt").abs_path)
+    except (ImportError, RuntimeError, OSError):
+        return None
+
+
+def version() -> str | None:
+    """None where cuBLAS is not installed."""
+    library = _library()
+    if library is None:
+        return None
+    number = library.cublasLtGetVersion()
+    return f"{number // 10000}.{number // 100 % 100}.{number % 100}"
+
+
+def _call(name: str, *args: Any) -> None:
+    library = _library()
+    if library is None:
+        raise CudaError("cuBLAS was not found. Install libcublas (environment.yml has it), or the CUDA toolkit.")
+    if status := getattr(library, f"cublasLt{name}")(*args):
+        raise CudaError(f"cublasLt{name} failed with status {status}. Check that cuBLAS supports this GPU and driver.")
+
+
+@cache
+def _session(context_id: int | None) -> tuple[c_void_p, Any]:
+    handle = c_void_p()
+    _call("Create", byref(handle))
+    return handle, arrays.empty(WORKSPACE_BYTES, np.uint8)
+
+
+class Gemm:
+    """out = a b in the current context, for 256-byte aligned matrices laid out like these. `out` is row-major."""
+
+    def __init__(self, a: DeviceArray, b: DeviceArray, out: DeviceArray) -> None:
+        self._handle, workspace = _session(context.current_id())
+        self._workspace = c_void_p(workspace.ptr)
+        self._operation = self._create("MatmulDesc", _COMPUTE_32F, _TYPES[np.dtype("float32")])
+        # cuBLAS is column-major, so it computes the transposed product, with b first.
+        self._layouts = [self._layout(b, _TRANSPOSE_FIRST), self._layout(a, _TRANSPOSE_SECOND), self._layout(out, 0)]
+
+    def algorithms(self) -> list[Algorithm]:
+        """In the heuristic's order. Each takes (a, b, out, stream)."""
+        preference = self._create("MatmulPreference")
+        _call("MatmulPreferenceSetAttribute", preference, _MAX_WORKSPACE, byref(c_uint64(WORKSPACE_BYTES)), c_size_t(8))
+        found, count = (_Heuristic * _MOST_ALGORITHMS)(), c_int()
+        layouts = (*self._layouts, self._layouts[2])
+        _call("MatmulAlgoGetHeuristic", self._handle, self._operation, *layouts, preference, len(found), found, byref(count))
+        return [partial(self._run, choice) for choice in found[: count.value] if choice.state == 0]
+
+    def _run(self, choice: _Heuristic, a: DeviceArray, b: DeviceArray, out: DeviceArray, stream: Stream) -> None:
+        first, second, result = zip((c_void_p(x.pointer) for x in (b, a, out)), self._layouts, strict=True)
+        operands = (byref(c_float(1)), *first, *second, byref(c_float(0)), *result, *result)
+        workspace = (self._workspace, c_size_t(WORKSPACE_BYTES))
+        _call("Matmul", self._handle, self._operation, *operands, byref(choice), *workspace, c_void_p(stream.handle))
+
+    def _layout(self, array: DeviceArray, transpose_attribute: int) -> c_void_p:
+        if array.strides[1] != array.dtype.itemsize:
+            array = array.T
+            _call("MatmulDescSetAttribute", self._operation, transpose_attribute, byref(c_int(1)), c_size_t(4))
+        rows, columns = array.shape
+        pitch = max(array.strides[0] // array.dtype.itemsize, columns)
+        return self._create("MatrixLayout", _TYPES[array.dtype], c_uint64(columns), c_uint64(rows), c_int64(pitch))
+
+    def _create(self, kind: str, *args: Any) -> c_void_p:
+        made = c_void_p()
+        _call(f"{kind}Create", byref(made), *args)
+        weakref.finalize(self, _call, f"{kind}Destroy", made)
+        return made

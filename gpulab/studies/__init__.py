@@ -1,0 +1,1 @@
+"""One package or module for each notebook: its contenders, sweeps and figures."""

@@ -1,0 +1,170 @@
+"""`gpulab.matmul` as a user calls it."""
+
+import gc
+import threading
+
+import numpy as np
+import pytest
+
+import gpulab
+from gpulab.cuda import arrays, context, scratch
+from gpulab.cuda.arrays import DeviceArray
+from gpulab.cuda.graphs import Graph
+from gpulab.cuda.streams import new_stream
+from gpulab.kernels.gemm import tuning
+from gpulab.kernels.gemm.chip import PATHS
+from gpulab.studies.gemm.operands import fill_uniform, worst_row_error
+
+pytestmark = pytest.mark.gpu
+both_types = pytest.mark.parametrize("dtype", ["float16", "float32"])
+LIMIT = {"float16": 4e-4, "float32": 1e-6}
+
+
+def uniform(*shape, dtype="float32", seed=0):
+    return np.random.default_rng([seed, *shape]).uniform(-1, 1, shape).astype(dtype)
+
+
+def assert_product(result, a, b):
+    assert result.dtype == a.dtype
+    assert worst_row_error(result, a.astype(float) @ b.astype(float)) < LIMIT[a.dtype.name]
+
+
+@both_types
+@pytest.mark.parametrize("path", ["auto", *PATHS])
+def test_numpy_in_gives_numpy_out(dtype, path):
+    a, b = uniform(150, 301, dtype=dtype), uniform(77, 301, dtype=dtype).T
+    assert_product(gpulab.matmul(a, b, path=path), a, b)
+
+
+def test_numpy_out_with_alpha_and_beta():
+    a, b, old = uniform(40, 50), uniform(50, 60), uniform(40, 120)
+    out = old.copy()
+    gpulab.matmul(a[::-1], b, out[:, ::2], alpha=2, beta=-1)
+    np.testing.assert_allclose(out[:, ::2], 2 * a[::-1] @ b - old[:, ::2], atol=1e-4)
+    np.testing.assert_array_equal(out[:, 1::2], old[:, 1::2])
+
+
+def test_device_arrays_give_a_gpuarray_that_does_arithmetic(gpu):
+    a, b = uniform(33, 64), uniform(64, 48)
+    assert_product(gpulab.matmul(arrays.to_device(a), b).get(), a, b)
+    result = gpulab.matmul(arrays.to_device(a), arrays.to_device(b))
+    assert_product((result + result).get() / 2, a, b)
+
+
+@pytest.mark.parametrize("shape", [(0, 4, 5), (4, 0, 5), (4, 5, 0), (0, 0, 0)])
+def test_empty_sizes(shape):
+    m, n, k = shape
+    a, b = np.ones((m, k), "float32"), np.ones((k, n), "float32")
+    np.testing.assert_array_equal(gpulab.matmul(a, b), a @ b, strict=True)
+    np.testing.assert_array_equal(gpulab.matmul(a, b, np.ones((m, n), "float32"), beta=3), np.full((m, n), 3))
+
+
+@both_types
+@pytest.mark.parametrize("path", PATHS)
+def test_reversed_and_broadcast_cupy_views(dtype, path):
+    cupy = pytest.importorskip("cupy")
+    a, b = uniform(70, 90, dtype=dtype), uniform(1, 50, dtype=dtype)
+    out = cupy.empty((70, 50), dtype)
+    gpulab.matmul(cupy.asarray(a)[::-1, ::-1], cupy.broadcast_to(cupy.asarray(b), (90, 50)), out[::-1], path=path)
+    np.testing.assert_allclose(out.get()[::-1], a[::-1, ::-1].astype(float) @ np.broadcast_to(b, (90, 50)), 1e-3, 1e-5)
+
+
+def test_pytorch_stream_and_graph():
+    torch = pytest.importorskip("torch")
+    a, b = uniform(300, 515), uniform(515, 1200)
+    left, right, out = torch.zeros(300, 515).cuda(), torch.tensor(b).cuda(), torch.zeros(300, 1200).cuda()
+    source = torch.tensor(a).cuda()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        gpulab.matmul(left, right, out)
+        torch.cuda._sleep(50_000_000)  # on any other stream, the product would overtake the copy
+        left.copy_(source)
+        assert gpulab.matmul(left, right, out) is out
+        assert_product(out.cpu().numpy(), a, b)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        gpulab.matmul(left, right, out)
+    left.mul_(2)
+    graph.replay()
+    assert_product(out.cpu().numpy(), 2 * a, b)
+    with pytest.raises(ValueError, match="detach"):
+        gpulab.matmul(left.requires_grad_(), right)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_graph_sees_new_data_and_frees_its_scratch(gpu, path):
+    a, b = uniform(31, 40_001), uniform(40_001, 45)
+    left, right, out = arrays.to_device(0 * a), arrays.to_device(b), arrays.empty((31, 45), "float32")
+    graph = Graph(lambda stream: gpulab.matmul(left, right, out, stream=stream, path=path))
+    memory = scratch._held[-1]
+    left.set(a)
+    graph.launch()
+    assert_product(out.get(), a, b)
+    del graph
+    gc.collect()
+    for _ in range(1000):
+        gpulab.matmul(left, right, out, path=path)
+        context.synchronize()
+        if memory not in scratch._held:
+            break
+    assert memory not in scratch._held
+
+
+@both_types
+def test_each_call_reads_what_the_one_before_wrote(gpu, dtype):
+    start, shift = uniform(32, 1024, dtype=dtype), np.roll(np.eye(1024, dtype=dtype), 1, axis=1)
+    here, there, weights = arrays.to_device(start), arrays.empty(start.shape, dtype), arrays.to_device(shift)
+
+    def chain(stream):
+        for _ in range(50):
+            gpulab.matmul(here, weights, there, stream=stream)
+            gpulab.matmul(there, weights, here, stream=stream)
+
+    graph = Graph(chain)
+    graph.launch()
+    np.testing.assert_allclose(here.get(), np.roll(start, 100, axis=1), rtol=1e-6)
+
+
+@both_types
+@pytest.mark.parametrize("shape", [(35, 47, 60_001), (1500, 1301, 515), (16, 2048, 2048)])
+def test_same_bits_on_every_run_and_beside_another_stream(gpu, dtype, shape):
+    m, n, k = shape
+    jobs = [[arrays.to_device(uniform(*size, dtype=dtype, seed=seed)) for size in ((m, k), (k, n))] for seed in (1, 2)]
+    alone = [gpulab.matmul(*job).get() for job in jobs]
+    outs, streams = [[arrays.empty((m, n), dtype) for _ in range(10)] for _ in jobs], [new_stream() for _ in jobs]
+
+    def repeat(side):
+        for out in 3 * outs[side]:
+            gpulab.matmul(*jobs[side], out, stream=streams[side].pycuda)
+
+    threads = [threading.Thread(target=repeat, args=(side,)) for side in (0, 1)]
+    for step in (threading.Thread.start, threading.Thread.join):
+        list(map(step, threads))
+    context.synchronize()
+    for side in (0, 1):
+        for out in outs[side]:
+            np.testing.assert_array_equal(out.get(), alone[side])
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("op", ["NN", "TN"])
+def test_an_operand_of_more_than_2_to_the_31_elements(gpu, path, op):
+    m, n, k = 2**21 + 2051, 8, 1024
+    storage, b = arrays.empty(m * k, "float16"), uniform(k, n, dtype="float16")
+    fill_uniform(storage.ptr, storage.size, storage.dtype)
+    a = DeviceArray(storage.ptr, (m, k), (2 * k, 2) if op == "NN" else (2, 2 * m), storage.dtype)
+    result = gpulab.matmul(a, b, path=path).get()
+    for row in (0, m // 2, m - 1):
+        places = (a.pointer + row * a.strides[0] + i * a.strides[1] for i in range(k))
+        values = np.array([arrays.to_host(DeviceArray(place, (), (), a.dtype)) for place in places])
+        np.testing.assert_allclose(result[row], values.astype(float) @ b, rtol=1e-3, atol=1e-3)
+
+
+def test_tuning_is_remembered_and_leaves_the_output_right(gpu, tmp_path, monkeypatch):
+    monkeypatch.setattr(tuning, "cache_folder", lambda: tmp_path)
+    a, b, old = uniform(24, 512, dtype="float16"), uniform(512, 640, dtype="float16"), uniform(24, 640, dtype="float16")
+    first = gpulab.matmul(a, b, old.copy(), beta=1, tune=True)
+    assert worst_row_error(first, a.astype(float) @ b + old) < LIMIT["float16"]
+    assert len(list(tmp_path.rglob("*.json"))) == 1
+    monkeypatch.setattr(tuning, "_seconds", None)
+    np.testing.assert_array_equal(gpulab.matmul(a, b, old.copy(), beta=1, tune=True), first)

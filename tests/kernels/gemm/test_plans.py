@@ -1,0 +1,94 @@
+"""Launch plans and builds, without a GPU."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpulab.cuda.arrays import DeviceArray
+from gpulab.errors import InputError
+from gpulab.kernels.gemm.candidates import candidates
+from gpulab.kernels.gemm.cost import best_plan, cost
+from gpulab.kernels.gemm.launches import scratch_parts
+from gpulab.kernels.gemm.plan import MAX_CLUSTER, MAX_STAGES, SOURCES, Plan
+from gpulab.kernels.gemm.problem import Operand, Problem, Side
+
+sizes = st.integers(0, 20).flatmap(lambda bits: st.integers(1, 2**bits))
+sides = st.builds(Side, sizes, st.booleans(), st.booleans())
+problems = st.builds(Problem, st.sampled_from([2, 4]), sizes, sides, sides)
+
+
+def product(m, n, k, itemsize=2, aligned=True):
+    return Problem(itemsize, k, Side(m, False, aligned), Side(n, True, aligned))
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(problems)
+def test_every_candidate_can_launch(chips, problem):
+    for chip in chips.values():
+        for path in chip.paths:
+            plans = list(candidates(problem, chip, path))
+            assert plans
+            for plan in plans:
+                parts = plan.cluster * plan.slices
+                assert 0 < cost(plan, problem, chip) < np.inf
+                assert plan.shared_bytes(problem) <= chip.shared_per_block
+                assert plan.cluster <= MAX_CLUSTER and plan.slices < 2**16 and parts <= problem.steps
+                # A stage is released only once the next has arrived, so one alone would deadlock.
+                assert min(2, -(-problem.steps // parts)) <= plan.stages <= MAX_STAGES
+                assert plan.schedule != "split_k" or plan.slices == 1 or plan.cluster > 1
+                assert all(size % 128 == 0 for size in scratch_parts(plan, problem)[:3])
+                for side, feed in zip(problem.sides(plan.swap), (plan.x_feed, plan.y_feed), strict=True):
+                    assert side.aligned or feed != "direct" or plan.schedule == "fma"
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.integers(1, 3), st.integers(1, 3), st.integers(-20, 20), st.integers(-20, 20))
+def test_an_operands_lines_cover_the_arrays_elements(rows, depth, down, across):
+    operand = Operand.of(DeviceArray(0, (rows, depth), (2 * down, 2 * across), np.dtype("float16")))
+    count, length, pitch, step = operand.lines()
+    lines = np.add.outer(np.arange(count) * pitch, np.arange(length) * step)
+    wanted = np.add.outer(np.arange(rows) * down, np.arange(depth) * across)
+    np.testing.assert_array_equal(lines.T if operand.mn_major else lines, wanted)
+
+
+def test_the_cost_model_fills_the_gpu_and_spares_large_operands_a_copy(chips):
+    def plan(*args, **options):
+        return best_plan(product(*args, **options), chips["Hopper"], "wgmma")
+
+    assert plan(8192, 8192, 8192).schedule == "persistent"
+    assert plan(8191, 8191, 8191, aligned=False).launches == 3
+    assert plan(4, 1536, 8192).swap and plan(4, 1536, 8192).cluster > 1
+    assert plan(1, 8191, 8191, aligned=False).x_feed == "threads"
+    assert plan(32, 32, 500_000).slices > 1
+
+
+def test_paths_follow_the_architecture(chips):
+    chosen = {name: [chip.choose_path("auto", float32) for float32 in (False, True)] for name, chip in chips.items()}
+    assert chosen == {"Maxwell": ["portable"] * 2, "Ampere": ["mma", "portable"], "Hopper": ["wgmma"] * 2}
+    with pytest.raises(InputError, match="not available on sm_86"):
+        chips["Ampere"].choose_path("wgmma", False)
+
+
+@pytest.mark.parametrize("architecture", ["sm_50", "sm_61", "sm_70", "sm_75", "sm_80", "sm_89", "sm_100", "sm_120"])
+def test_every_kernel_builds_for_other_gpus(architecture, build_for):
+    for itemsize in (2, 4):
+        problem = product(100, 100, 100, itemsize)
+        kernels = Plan("fma", False, 64, 16, slices=2).kernels(problem)
+        if int(architecture[3:]) >= 80:
+            kernels += Plan("mma", False, 64, 32, "packed").kernels(problem)
+        build_for(architecture, kernels)
+
+
+@pytest.mark.parametrize("itemsize", [2, 4])
+def test_every_kernel_builds_for_hopper(itemsize, build_for):
+    plans = [
+        Plan("fma", False, 128, 128, slices=2),
+        Plan("mma", True, 128, 256 // itemsize, "packed"),
+        Plan("persistent", False, 128, 512 // itemsize),
+        Plan("split_k", True, 128, 128),
+        Plan("split_k", False, 64, 8, "threads", "threads"),
+    ]
+    kernels = [kernel for plan in plans for kernel in plan.kernels(product(100, 100, 100, itemsize))]
+    assert {kernel.source for kernel in kernels} == {kernel.source for kernel in SOURCES.values()}
+    build_for("sm_90a", kernels)
