@@ -1,8 +1,11 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
+from gpulab.cuda.compiler import find_nvcc
 from gpulab.cuda.context import activate
 from gpulab.cuda.devices import gpu_required, gpus
-from gpulab.errors import NoGpuError
+from gpulab.errors import CompileError, NoGpuError
 
 
 def pytest_runtest_setup(item):
@@ -29,3 +32,27 @@ def gpu():
     """The first GPU, current for the whole test."""
     with activate(gpus()[0]):
         yield gpus()[0]
+
+
+@pytest.fixture(scope="session")
+def nvcc():
+    try:
+        return find_nvcc()
+    except CompileError:
+        pytest.skip("not run: needs nvcc")
+
+
+@pytest.fixture
+def build_for(nvcc):
+    """Compiles kernels for an architecture and returns their images, or skips where this nvcc does not know it."""
+
+    def build(architecture, kernels):
+        try:
+            with ThreadPoolExecutor(4) as pool:
+                return list(pool.map(lambda kernel: kernel.build(architecture), kernels))
+        except CompileError as error:
+            if "cannot build for" in str(error):
+                pytest.skip(f"not run: this nvcc cannot build for {architecture}")
+            raise
+
+    return build

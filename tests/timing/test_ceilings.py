@@ -3,7 +3,7 @@ import pytest
 from gpulab.cuda import nvml
 from gpulab.cuda.devices import cpu
 from gpulab.cuda.signature import read_signature
-from gpulab.errors import CompileError, InputError
+from gpulab.errors import InputError
 from gpulab.timing.ceilings import ARITHMETIC, ceiling, ceilings
 from gpulab.timing.ceilings.gpu import FILL, READ, arithmetic_kernel
 from gpulab.timing.cold_cache import evictor
@@ -11,16 +11,10 @@ from gpulab.timing.events import HOLD
 
 
 @pytest.mark.parametrize("architecture", ["sm_50", "sm_75", "sm_80", "sm_90a", "sm_120"])
-def test_every_kernel_compiles_with_the_parameters_it_is_launched_with(architecture):
+def test_every_kernel_compiles_with_the_parameters_it_is_launched_with(architecture, build_for):
     expected = {HOLD: ("long long",), FILL: ("unsigned int*",), READ: ("uint4*", "unsigned int*")}
     expected |= {kernel: ("int", "float*") for kind in ARITHMETIC if (kernel := arithmetic_kernel(architecture, kind))}
-    for kernel, types in expected.items():
-        try:
-            image = kernel.build(architecture)
-        except CompileError as error:
-            if "could not compile" in str(error):
-                raise
-            pytest.skip(str(error))
+    for (kernel, types), image in zip(expected.items(), build_for(architecture, expected), strict=True):
         assert read_signature(image, kernel.name).types == types
 
 
