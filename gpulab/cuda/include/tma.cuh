@@ -14,6 +14,11 @@ __device__ inline void tma_load(unsigned destination, const TensorMap& map, int 
                  ::"r"(destination), "l"(&map), "r"(position), "r"(line), "r"(barrier) : "memory");
 }
 
+__device__ inline void tma_load_once(unsigned destination, const TensorMap& map, int position, int line, unsigned barrier) {
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5;"
+                 ::"r"(destination), "l"(&map), "r"(position), "r"(line), "r"(barrier), "l"(0x12F0000000000000ull) : "memory");
+}
+
 // One read, delivered to the same place and barrier in both blocks of a two-block cluster.
 __device__ inline void tma_load_to_pair(unsigned destination, const TensorMap& map, int position, int line,
                                         unsigned barrier) {

@@ -8,9 +8,12 @@ constexpr int WRITER_THREADS = 96, THREADS = MATH_THREADS + 32 + WRITER_THREADS,
 constexpr int STAGED = 1, DRAINED = 2;  // named barriers
 static_assert(TILE_X == 128 && TILE_Y % 16 == 0);
 
+#ifndef BANDS
+#define BANDS 8
+#endif
 // A pair's tiles. They go down bands of X, so that the tiles in progress form a square and share operands in L2.
 struct Walk {
-    static constexpr int BAND = 8;
+    static constexpr int BAND = BANDS;
     int pairs_x, tiles_y, index = blockIdx.x / 2, x0, y0;
 
     __device__ explicit Walk(const Output& out)

@@ -14,6 +14,9 @@ static_assert(TILE_X == 64 || TILE_X == 128);
 static_assert(TILE_Y % 8 == 0 && TILE_Y <= (FLOAT32 ? 128 : 256));
 static_assert(!(FLOAT32 && Y_MN_MAJOR), "TF32 wgmma reads shared memory K-major only");
 
+#ifndef HINT
+#define HINT 0
+#endif
 struct Maps {
     TensorMap x, y, y_low;
 };
@@ -50,7 +53,7 @@ struct Ring {
 };
 
 // Asks for one operand's tile. With PAIRED, this block asks for its half, and both blocks receive both halves.
-template <int ROWS, bool MN_MAJOR, bool PAIRED>
+template <int ROWS, bool MN_MAJOR, bool PAIRED, bool ONCE = false>
 __device__ inline void request_tile(unsigned tile, const TensorMap& map, int row0, int k0, unsigned full, int rank) {
     const int skipped = PAIRED ? rank * (MN_MAJOR ? STEP : ROWS) / 2 : 0;
 #pragma unroll
@@ -59,6 +62,8 @@ __device__ inline void request_tile(unsigned tile, const TensorMap& map, int row
         const int position = MN_MAJOR ? row0 + panel : k0, line = (MN_MAJOR ? k0 : row0) + skipped;
         if constexpr (PAIRED)
             tma_load_to_pair(destination, map, position, line, full);
+        else if constexpr (ONCE)
+            tma_load_once(destination, map, position, line, full);
         else
             tma_load(destination, map, position, line, full);
     }
@@ -69,7 +74,7 @@ template <bool WITH_X, bool WITH_Y, bool PAIRED>
 __device__ inline void request_stage(Ring& ring, const Maps& maps, int x0, int y0, int k0, int rank) {
     ring.await_empty();
     mbarrier_expect(ring.full(), WITH_X * X_BYTES + WITH_Y * Y_BYTES);
-    if constexpr (WITH_X) request_tile<TILE_X, X_MN_MAJOR, false>(ring.x(), maps.x, x0, k0, ring.full(), rank);
+    if constexpr (WITH_X) request_tile<TILE_X, X_MN_MAJOR, false, HINT>(ring.x(), maps.x, x0, k0, ring.full(), rank);
     if constexpr (WITH_Y) request_tile<TILE_Y, Y_MN_MAJOR, PAIRED>(ring.y(), maps.y, y0, k0, ring.full(), rank);
     if constexpr (WITH_Y && FLOAT32)
         request_tile<TILE_Y, false, PAIRED>(ring.y() + Y_PLANE_BYTES, maps.y_low, y0, k0, ring.full(), rank);

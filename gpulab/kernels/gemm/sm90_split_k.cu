@@ -67,6 +67,9 @@ gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out, int st
             __syncwarp();
             if (lane == 0) mbarrier_arrive(empty);
         });
+#if LATE
+        asm volatile("griddepcontrol.launch_dependents;");
+#endif
         if (cluster > 1) {
             exchange(sums, ring, out, x0, y0, warp, rank, cluster);
         } else {

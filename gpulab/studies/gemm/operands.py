@@ -57,10 +57,10 @@ def fill_uniform(pointer: int, count: int, dtype: np.dtype[Any]) -> None:
 class Referee:
     """Holds evenly spaced rows of one product in float64, the first and last among them."""
 
-    def __init__(self, product: Product) -> None:
+    def __init__(self, product: Product, rows: int = SAMPLED_ROWS) -> None:
         self._out = product.out
         (m, k), n, itemsize = product.a.shape, product.b.shape[1], product.a.dtype.itemsize
-        count = min(m, SAMPLED_ROWS)
+        count = min(m, rows)
         self._rows = [index * (m - 1) // max(count - 1, 1) for index in range(count)]
         exact = arrays.empty((count, n), np.float64)
         inputs = [value for x in (product.a, product.b) for value in (x, *(step // itemsize for step in x.strides))]
