@@ -5,7 +5,6 @@ import ctypes
 from gpulab.cuda import driver
 
 LINE_BYTES = 128
-PROMO = None
 
 
 class TensorMap(ctypes.Structure):
@@ -30,7 +29,7 @@ def tile_map(pointer: int, itemsize: int, lines: int, length: int, pitch: int, b
         [cuda.cuuint32_t(1), cuda.cuuint32_t(1)],
         cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         cuda.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
-        cuda.CUtensorMapL2promotion(2 if PROMO is None else PROMO),
+        cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
     return TensorMap.from_buffer_copy(ctypes.string_at(encoded.getPtr(), ctypes.sizeof(TensorMap)))

@@ -5,8 +5,6 @@
 __device__ inline void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
-#if !LATE
     asm volatile("griddepcontrol.launch_dependents;");
-#endif
 #endif
 }

@@ -1,6 +1,7 @@
 // Warp-level matrix instructions, from Ampere on. A warp computes 16 x 8 outputs; lane l holds rows l/4 and l/4 + 8,
 // columns 2(l%4) and 2(l%4) + 1.
 #pragma once
+#include <cuda_fp16.h>
 
 // d += a b over 16 values of k.
 __device__ inline void mma_f16(float (&d)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
@@ -42,7 +43,14 @@ __device__ inline void load_matrices(unsigned (&r)[4], unsigned address) {
                      : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(address) : "memory");
 }
 
-// The reverse, for two matrices. Needs Hopper.
+// Transposes an 8 x 8 matrix of which lane l holds row l/4, columns 2(l%4) and 2(l%4) + 1.
+__device__ inline unsigned transpose_matrix(__half2 pair) {
+    unsigned moved;
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(moved) : "r"(reinterpret_cast<unsigned&>(pair)));
+    return moved;
+}
+
+// `load_matrices` in reverse, for two matrices. Needs Hopper.
 template <bool TRANSPOSE>
 __device__ inline void store_matrices(unsigned address, unsigned r0, unsigned r1) {
     if constexpr (TRANSPOSE)

@@ -13,6 +13,11 @@ __device__ inline void copy_async(unsigned destination, const void* source, int 
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(source), "r"(bytes) : "memory");
 }
 
+// The same for 4 bytes, which need only that alignment.
+__device__ inline void copy_async_word(unsigned destination, const void* source, int bytes) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(destination), "l"(source), "r"(bytes) : "memory");
+}
+
 __device__ inline void copy_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int STILL_RUNNING>

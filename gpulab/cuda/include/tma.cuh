@@ -9,22 +9,30 @@ __device__ inline void tma_prefetch_map(const TensorMap& map) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-__device__ inline void tma_load(unsigned destination, const TensorMap& map, int position, int line, unsigned barrier) {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];"
-                 ::"r"(destination), "l"(&map), "r"(position), "r"(line), "r"(barrier) : "memory");
+// An L2 policy. Lines that are read only once should be the first to go.
+template <bool ONCE>
+__device__ inline unsigned long long l2_policy() {
+    unsigned long long policy;
+    if constexpr (ONCE)
+        asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    else
+        asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+    return policy;
 }
 
-__device__ inline void tma_load_once(unsigned destination, const TensorMap& map, int position, int line, unsigned barrier) {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5;"
-                 ::"r"(destination), "l"(&map), "r"(position), "r"(line), "r"(barrier), "l"(0x12F0000000000000ull) : "memory");
+__device__ inline void tma_load(unsigned destination, const TensorMap& map, int position, int line, unsigned barrier,
+                                unsigned long long policy) {
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+                 "[%0], [%1, {%2, %3}], [%4], %5;"
+                 ::"r"(destination), "l"(&map), "r"(position), "r"(line), "r"(barrier), "l"(policy) : "memory");
 }
 
-// One read, delivered to the same place and barrier in both blocks of a two-block cluster.
-__device__ inline void tma_load_to_pair(unsigned destination, const TensorMap& map, int position, int line,
-                                        unsigned barrier) {
+// One read, delivered to the same place and barrier in each block of the cluster that `mask` names.
+__device__ inline void tma_multicast(unsigned destination, const TensorMap& map, int position, int line,
+                                     unsigned barrier, unsigned short mask) {
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
                  "[%0], [%1, {%2, %3}], [%4], %5;"
-                 ::"r"(destination), "l"(&map), "r"(position), "r"(line), "r"(barrier), "h"(short(3)) : "memory");
+                 ::"r"(destination), "l"(&map), "r"(position), "r"(line), "r"(barrier), "h"(mask) : "memory");
 }
 
 // Makes this thread's ordinary shared-memory stores visible to wgmma and the copy engine.

@@ -11,6 +11,7 @@ _FMA_TILES = ((128, 128), (64, 64), (64, 16))
 _MMA_TILES = {2: ((128, 128), (64, 64), (64, 32)), 4: ((128, 64), (64, 32))}
 _SPLIT_K_WIDTHS = (8, 16, 32, 48, 64, 96, 128)
 _PERSISTENT_WIDTHS = {2: (16, 32, 64, 96, *range(128, 257, 16)), 4: tuple(range(16, 129, 16))}
+_TEAMS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4))
 _RESERVED_PER_BLOCK = 1024  # shared memory that the driver takes
 
 
@@ -56,7 +57,16 @@ def _persistent(problem: Problem, chip: Chip, swap: bool) -> Iterator[Plan]:
     y_feed = "packed" if problem.float32 else _aligned_feed(y)
     for width in _widths(_PERSISTENT_WIDTHS[problem.itemsize], y.rows):
         plan = Plan("persistent", swap, 128, width, _aligned_feed(x), y_feed)
-        yield plan._replace(stages=_most_stages(plan, problem, chip.shared_per_block))
+        yield from _teams(plan._replace(stages=_most_stages(plan, problem, chip.shared_per_block)), problem, chip)
+
+
+def _teams(plan: Plan, problem: Problem, chip: Chip) -> Iterator[Plan]:
+    tiles_x, tiles_y = plan.tiles(problem)
+    for xs, ys in _TEAMS[:1] if plan.by_threads else _TEAMS:
+        # Each block asks for whole groups of eight lines, which is where the swizzle repeats.
+        divides = plan.majors(problem)[1] or plan.tile_y % (8 * xs) == 0
+        if divides and xs <= tiles_x and ys <= tiles_y and chip.clusters[xs * ys - 1]:
+            yield plan._replace(team_x=xs, team_y=ys)
 
 
 def _split_k(problem: Problem, chip: Chip, swap: bool) -> Iterator[Plan]:
@@ -65,15 +75,19 @@ def _split_k(problem: Problem, chip: Chip, swap: bool) -> Iterator[Plan]:
         return  # the other way round, the long side fills the tile's long side
     indirect: tuple[Feed, ...] = ("threads", "packed")
     x_feeds = ("direct",) if x.aligned else indirect
-    y_feeds = ("direct",) if y.aligned and not problem.float32 else indirect
+    y_feeds = ("direct",) if y.aligned else indirect
+    if problem.float32:
+        y_feeds = ("direct", *indirect) if y.aligned and not y.mn_major else indirect
     heights = (64, 128) if x.rows > 64 else (64,)
     for height, width, x_feed, y_feed in product(heights, _widths(_SPLIT_K_WIDTHS, y.rows), x_feeds, y_feeds):
         whole = Plan("split_k", swap, height, width, x_feed, y_feed)  # type: ignore[arg-type]
         if whole.by_threads and problem.float32 and width > 64:
             continue  # the sums and the loader warps do not both fit in the registers
+        if whole.by_threads and whole.has_splitters(problem):
+            continue  # the spare warps either load or split
         for plan in _cuts_of_k(whole, problem, chip):
             steps = ceil_div(problem.steps, plan.cluster * plan.slices)
-            budgets = {chip.shared_per_block, half_an_sm(chip) if plan.registers_fit_twice(problem) else 0}
+            budgets = {chip.shared_per_block, half_an_sm(chip) if plan.registers_fit_twice(problem) or plan.by_threads else 0}
             for stages in {min(_most_stages(plan, problem, budget), steps) for budget in budgets}:
                 if stages >= min(steps, 2):
                     yield plan._replace(stages=stages)
@@ -82,7 +96,7 @@ def _split_k(problem: Problem, chip: Chip, swap: bool) -> Iterator[Plan]:
 def _cuts_of_k(plan: Plan, problem: Problem, chip: Chip) -> Iterator[Plan]:
     tiles_x, tiles_y = plan.tiles(problem)
     tiles = tiles_x * tiles_y
-    yield plan
+    yield from _teams(plan, problem, chip)
     for cluster in range(2, min(MAX_CLUSTER, problem.steps) + 1):
         at_once = chip.clusters[cluster - 1]
         if 0 < tiles <= 3 * at_once:

@@ -21,12 +21,12 @@ def cost(plan: Plan, problem: Problem, chip: Chip) -> float:
     xb, yb = plan.tile_bytes(problem)
     math = plan.tile_x * max(plan.tile_y, 32) / (128 * 256) * 0.66 * (3 if problem.float32 else 1)
     if plan.schedule == "persistent":
-        rounds = ceil_div(ceil_div(tiles_x, 2) * tiles_y, chip.clusters[1])
-        step, end = max(math, (xb + yb / 2) / 60e3), 0.5
+        rounds = ceil_div(plan.clusters(problem), chip.clusters[plan.team - 1])
+        step, end = max(math, (xb + yb) / 90e3), 0.5
     elif plan.schedule == "split_k":
-        rounds = ceil_div(tiles_x * tiles_y * plan.slices, chip.clusters[plan.cluster - 1])
+        rounds = ceil_div(plan.clusters(problem) * plan.slices, chip.clusters[plan.cluster * plan.team - 1])
         threads = (plan.x_feed == "threads") * xb + (plan.y_feed == "threads") * yb / (1 + problem.float32)
-        step = max(math + 0.15 * (problem.float32 and plan.tile_x == 64), (xb + yb) / 60e3, threads / 25e3)
+        step = max(math + 0.15 * (problem.float32 and plan.tile_x == 64), (xb + yb) / 90e3, threads / 35e3)
         end = 0.3 + plan.tile_x * plan.tile_y * 4 / (40e3 if plan.cluster > 1 else 100e3)
     else:
         rounds = ceil_div(tiles_x * tiles_y * plan.slices, chip.sm_count)

@@ -9,7 +9,7 @@ from gpulab.cuda.streams import Stream
 from gpulab.cuda.tensor_map import TensorMap, tile_map
 from gpulab.kernels.gemm.chip import Chip
 from gpulab.kernels.gemm.plan import SOURCES, Plan
-from gpulab.kernels.gemm.problem import Operand, Output, Problem, Product, ceil_div, round_up
+from gpulab.kernels.gemm.problem import Operand, Output, Problem, Product, Team, ceil_div, round_up
 
 _HELPER_THREADS = 128
 _GROUP_LINES = 32
@@ -76,15 +76,15 @@ def _bind(product: Product, plan: Plan, chip: Chip, scratch: int) -> Iterator[La
     out = Output.of(product.out.T if plan.swap else product.out, product.alpha, product.beta, partials)
 
     kernel, threads, shared = plan.kernel(problem), plan.threads(problem), plan.shared_bytes(problem)
-    tiles_x, tiles_y = plan.tiles(problem)
-    grid = (tiles_x * tiles_y * plan.cluster, plan.slices)
-    if plan.schedule == "persistent":
-        pairs = min(ceil_div(tiles_x, 2) * tiles_y, chip.clusters[1])
-        arguments = (_maps(x, y, low_bytes, plan, problem), out, problem.depth, plan.stages)
-        yield kernel.bind(2 * pairs, threads, *arguments, shared=shared, cluster=2, dependent=plan.dependent)
-    elif plan.schedule == "split_k":
-        split = (_maps(x, y, low_bytes, plan, problem), x, y, out, plan.stages, plan.cluster)
-        yield kernel.bind(grid, threads, *split, shared=shared, cluster=plan.cluster, dependent=plan.dependent)
+    team, together = Team(plan.team_x, plan.team_y), plan.cluster * plan.team
+    grid = (plan.clusters(problem) * together, plan.slices)
+    if plan.on_hopper:
+        maps = _maps(x, y, low_bytes, plan, problem)
+        arguments: tuple[object, ...] = (maps, x, y, out, plan.stages, plan.cluster, team)
+        if plan.schedule == "persistent":
+            grid = (min(grid[0], chip.clusters[together - 1] * together), 1)
+            arguments = (maps, out, problem.depth, plan.stages, team)
+        yield kernel.bind(grid, threads, *arguments, shared=shared, cluster=together, dependent=plan.dependent)
     else:
         yield kernel.bind(grid, threads, x, y, out, shared=shared)
     if partials:
@@ -114,11 +114,11 @@ def _maps(x: Operand, y: Operand, low_offset: int, plan: Plan, problem: Problem)
         box = (problem.step if operand.mn_major else tile) // sharers
         return tile_map(operand.data + offset, problem.itemsize, lines, length, pitch * problem.itemsize, box)
 
-    maps, sharers = Maps(), 2 if plan.schedule == "persistent" else 1
+    maps = Maps()
     if plan.x_feed != "threads":
-        maps.x = encode(x, plan.tile_x, 1)
+        maps.x = encode(x, plan.tile_x, plan.team_y)
     if plan.y_feed != "threads":
-        maps.y = encode(y, plan.tile_y, sharers)
+        maps.y = encode(y, plan.tile_y, plan.team_x)
     if low_offset:
-        maps.y_low = encode(y, plan.tile_y, sharers, low_offset)
+        maps.y_low = encode(y, plan.tile_y, plan.team_x, low_offset)
     return maps

@@ -9,6 +9,7 @@ from gpulab.kernels.gemm.problem import Problem, ceil_div, round_up
 
 Schedule = Literal["fma", "mma", "persistent", "split_k"]
 # How an operand reaches shared memory: as it lies, through a block's own loader warps, or by way of an aligned copy.
+# A float32 Y that comes as it lies is split after it has landed.
 Feed = Literal["direct", "threads", "packed"]
 
 MAX_CLUSTER = 8
@@ -29,7 +30,10 @@ EXTRA: dict[str, int] = {}
 
 
 class Plan(NamedTuple):
-    """With `swap`, B plays X and A plays Y. K is cut into `slices` along the grid, and again within a `cluster`."""
+    """With `swap`, B plays X and A plays Y. K is cut into `slices` along the grid, and again within a `cluster`.
+
+    A team of `team_x` by `team_y` blocks shares operands by multicast.
+    """
 
     schedule: Schedule
     swap: bool
@@ -40,6 +44,8 @@ class Plan(NamedTuple):
     cluster: int = 1
     slices: int = 1
     stages: int = 2
+    team_x: int = 1
+    team_y: int = 1
     early: bool = True
     """Whether Hopper's launches are dependent ones. Only the study turns that off, to show what it buys."""
 
@@ -47,8 +53,8 @@ class Plan(NamedTuple):
         feeds = dict(zip("BA" if self.swap else "AB", (self.x_feed, self.y_feed), strict=True))
         tile = (self.tile_y, self.tile_x) if self.swap else (self.tile_x, self.tile_y)
         words = ["{} {}x{}".format(self.schedule, *tile), *(f"{n} {f}" for n, f in feeds.items() if f != "direct")]
-        parts = self.cluster * self.slices
-        return ", ".join([*words, f"K in {parts}"] if parts > 1 else words)
+        counts = {"K in": self.cluster * self.slices, "teams of": self.team}
+        return ", ".join([*words, *(f"{name} {count}" for name, count in counts.items() if count > 1)])
 
     @property
     def on_hopper(self) -> bool:
@@ -63,12 +69,19 @@ class Plan(NamedTuple):
         return "threads" in (self.x_feed, self.y_feed)
 
     @property
+    def team(self) -> int:
+        return self.team_x * self.team_y
+
+    @property
     def launches(self) -> int:
         return 1 + (self.x_feed == "packed") + (self.y_feed == "packed") + (self.slices > 1)
 
     def splits_y(self, problem: Problem) -> bool:
         """Whether Y lies in shared memory as two K-major planes of TF32."""
         return self.on_hopper and problem.float32
+
+    def has_splitters(self, problem: Problem) -> bool:
+        return self.splits_y(problem) and self.y_feed == "direct"
 
     def majors(self, problem: Problem) -> tuple[bool, bool]:
         """Whether X and Y are MN-major in shared memory."""
@@ -78,6 +91,11 @@ class Plan(NamedTuple):
     def tiles(self, problem: Problem) -> tuple[int, int]:
         x, y = problem.sides(self.swap)
         return ceil_div(x.rows, self.tile_x), ceil_div(y.rows, self.tile_y)
+
+    def clusters(self, problem: Problem) -> int:
+        """How many clusters (or teams, or lone blocks) it takes to give each tile its own."""
+        tiles_x, tiles_y = self.tiles(problem)
+        return ceil_div(tiles_x, self.team_x) * ceil_div(tiles_y, self.team_y)
 
     def tile_bytes(self, problem: Problem) -> tuple[int, int]:
         """X's and Y's share of a stage."""
@@ -104,13 +122,19 @@ class Plan(NamedTuple):
     def threads(self, problem: Problem) -> int:
         if self.schedule != "split_k":
             return {"fma": 256, "mma": 128, "persistent": 384}[self.schedule]
+        if self.by_threads:  # as many loader warps as the registers allow
+            return 640 if self._registers_held(problem) <= 64 else 512
         borrows = problem.float32 and self.tile_x == 128 and self.tile_y > 64
-        return 2 * self.tile_x + (128 if borrows else 256 if self.by_threads else 32)
+        return 2 * self.tile_x + (128 if borrows or self.has_splitters(problem) else 32)
 
     def registers_fit_twice(self, problem: Problem) -> bool:
         """Whether two split-K blocks can share an SM's registers."""
-        held = self.tile_y + 32 if problem.float32 else self.tile_y // 2
-        return not self.by_threads and held * self.tile_x <= 8192
+        warps_per_scheduler = ceil_div(self.threads(problem), 64)
+        return not self.by_threads and (self._registers_held(problem) + 32) * warps_per_scheduler <= 512
+
+    def _registers_held(self, problem: Problem) -> int:
+        """A multiplying thread's sums and operands."""
+        return self.tile_y + 32 if problem.float32 else self.tile_y // 2
 
     def kernel(self, problem: Problem) -> Kernel:
         defines = {"FLOAT32": problem.float32, "TILE_X": self.tile_x, "TILE_Y": self.tile_y}
@@ -120,6 +144,7 @@ class Plan(NamedTuple):
             defines["STAGES"] = self.stages
         if self.schedule == "split_k":
             defines["X_BY_THREADS"], defines["Y_BY_THREADS"] = self.x_feed == "threads", self.y_feed == "threads"
+            defines["Y_SPLIT_HERE"], defines["THREADS"] = self.has_splitters(problem), self.threads(problem)
             defines["BLOCKS_PER_SM"] = 1 + self.registers_fit_twice(problem)
         return SOURCES[self.schedule].specialized(**defines, **EXTRA)
 

@@ -26,6 +26,10 @@ struct Output {
 
     __device__ Element* at(int x, int y) const { return data + x * x_stride + y * y_stride; }
 
+    __device__ float* partial(int x, int y, int slice) const {
+        return partials + slice * (long long)xs * ys + (along_y ? (long long)x * ys + y : (long long)y * xs + x);
+    }
+
     __device__ bool holds(int x, int y) const { return x < xs && y < ys; }
 
     // With beta = 0 the old value is not read, so a NaN there does no harm.
@@ -36,7 +40,7 @@ struct Output {
     __device__ void store(int x, int y, float sum, int slice) const {
         if (!holds(x, y)) return;
         if (partials)
-            partials[slice * (long long)xs * ys + (along_y ? (long long)x * ys + y : (long long)y * xs + x)] = sum;
+            *partial(x, y, slice) = sum;
         else
             *at(x, y) = Element(blend(x, y, sum));
     }
@@ -45,10 +49,20 @@ struct Output {
     __device__ void store_fragment(int x, int y, float4 sums, int slice) const {
         const int lane = threadIdx.x % 32;
         x += lane / 4, y += lane % 4 * 2;
-        store(x, y, sums.x, slice);
-        store(x, y + 1, sums.y, slice);
-        store(x + 8, y, sums.z, slice);
-        store(x + 8, y + 1, sums.w, slice);
+        if (partials) return put(partial(x, y, slice), along_y ? ys : 1, along_y ? 1 : xs, x, y, sums);
+        if (beta == 0)
+            sums = {alpha * sums.x, alpha * sums.y, alpha * sums.z, alpha * sums.w};
+        else
+            sums = {blend(x, y, sums.x), blend(x, y + 1, sums.y), blend(x + 8, y, sums.z), blend(x + 8, y + 1, sums.w)};
+        put(at(x, y), x_stride, y_stride, x, y, sums);
+    }
+
+    template <class T>
+    __device__ void put(T* first, long long down, long long across, int x, int y, float4 values) const {
+        if (holds(x, y)) first[0] = T(values.x);
+        if (holds(x, y + 1)) first[across] = T(values.y);
+        if (holds(x + 8, y)) first[8 * down] = T(values.z);
+        if (holds(x + 8, y + 1)) first[8 * down + across] = T(values.w);
     }
 };
 

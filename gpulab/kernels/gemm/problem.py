@@ -103,6 +103,10 @@ class Output(ctypes.Structure):
         return cls(array.pointer, partials, x_stride, y_stride, xs, ys, alpha, beta, along_y)
 
 
+class Team(ctypes.Structure):
+    _fields_ = (("xs", ctypes.c_int), ("ys", ctypes.c_int))
+
+
 class Product(NamedTuple):
     """out = alpha a b + beta out, on checked device arrays."""
 

@@ -9,14 +9,14 @@ constexpr int SIDE = 16, THREADS = SIDE * SIDE, STEP = TILE_X == 128 && TILE_Y =
 template <int ROWS>
 struct Feed {
     static_assert(ROWS == 16 || ROWS == 32 || ROWS == 64 || ROWS == 128);
-    static constexpr int EACH = ROWS / SIDE, RUN = EACH < 4 ? EACH : 4;
+    static constexpr int EACH = ROWS / SIDE, RUN = EACH < 4 ? EACH : 4, FETCHED = ROWS * STEP / THREADS;
     struct alignas(4 * RUN) Run { float values[RUN]; };
     using Tile = float[STEP][ROWS + 4];  // the padding spreads transposing stores over the banks
 
     const Element* next;
     long long jump, advance;
     int row, k, row_jump, k_jump, rows_left;
-    Element held[EACH];
+    Element held[FETCHED];
 
     __device__ Feed(const Operand& from, int row0, int k0) : advance(STEP * from.k_stride), rows_left(from.rows - row0) {
         const bool along_k = llabs(from.k_stride) <= llabs(from.row_stride);
@@ -28,14 +28,14 @@ struct Feed {
 
     __device__ void fetch(int k_left) {
 #pragma unroll
-        for (int i = 0; i < EACH; ++i)
+        for (int i = 0; i < FETCHED; ++i)
             held[i] = row + i * row_jump < rows_left && k + i * k_jump < k_left ? next[i * jump] : Element(0.f);
         next += advance;
     }
 
     __device__ void deposit(Tile& tile) const {
 #pragma unroll
-        for (int i = 0; i < EACH; ++i) tile[k + i * k_jump][row + i * row_jump] = float(held[i]);
+        for (int i = 0; i < FETCHED; ++i) tile[k + i * k_jump][row + i * row_jump] = float(held[i]);
     }
 
     // The i-th of the rows that the thread in position `place` of a side multiplies.

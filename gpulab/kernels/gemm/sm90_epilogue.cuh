@@ -69,7 +69,7 @@ struct Staging {
     __device__ static void drain(unsigned base, const Output& out, int x0, int y0, int worker, int workers) {
         const long long pitch = ALONG_Y ? out.x_stride : out.y_stride, step = ALONG_Y ? out.y_stride : out.x_stride;
         const int xs = min(out.xs - x0, TILE_X), ys = min(out.ys - y0, TILE_Y);
-        if (xs <= 0) return;
+        if (xs <= 0 || ys <= 0) return;
         const int lines = ALONG_Y ? xs : ys, length = ALONG_Y ? ys : xs;
         Element* corner = out.at(x0, y0);
         const size_t misalignment = step == 1 ? size_t(corner) | pitch * sizeof(Element) : 1;

@@ -1,5 +1,4 @@
 // A warpgroup's main loop: 64 x TILE_Y sums over `steps` stages of the ring (one at least).
-// release(barrier) hands a stage back to the loaders.
 #pragma once
 #define WGMMA_N TILE_Y
 #include "sm90_pipeline.cuh"
@@ -8,27 +7,27 @@
 #if !FLOAT32
 
 // One step's instructions are queued before the last step's have finished, so the tensor cores never drain.
-template <class Release>
-__device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp, Release release) {
+__device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp, Team team) {
     constexpr int X_SUBSTEP = X_MN_MAJOR ? 16 * LINE_BYTES : 32, Y_SUBSTEP = Y_MN_MAJOR ? 16 * LINE_BYTES : 32;
     unsigned previous = 0;
     wgmma_pin(sums);
     for (int step = 0; step < steps; ++step) {
         const auto x = wgmma_descriptor(ring.x() + warp / 4 * 64 * LINE_BYTES), y = wgmma_descriptor(ring.y());
-        ring.await_full();
+        ring.await_ready();
+        if constexpr (X_BY_THREADS || Y_BY_THREADS) fence_for_async_reads();  // `copy_async` cannot do that itself
         wgmma_begin();
 #pragma unroll
         for (int i = 0; i < SUBSTEPS; ++i)
             wgmma_f16<X_MN_MAJOR, Y_MN_MAJOR>(sums, x + i * X_SUBSTEP / 16, y + i * Y_SUBSTEP / 16, step > 0 || i > 0);
         wgmma_commit();
         wgmma_wait<1>();
-        if (step > 0) release(previous);
+        if (step > 0) team.release(previous);
         previous = ring.empty();
         ring.advance();
     }
     wgmma_wait<0>();
     wgmma_pin(sums);
-    release(previous);
+    team.release(previous);
 }
 
 #else
@@ -36,18 +35,14 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
 // x y is about x_high y_high + x_high y_low + x_low y_high (Ootomo and Yokota, arXiv 2203.03341). X is split in
 // registers, which also transposes it for free. Tensor cores round toward zero, so each step starts from zero, takes
 // the small products first, and is added to the total outside them.
-template <class Release>
-__device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp, Release release) {
+__device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp, Team team) {
     WgmmaTile product;
 #pragma unroll
     for (int i = 0; i < TILE_Y / 2; ++i) sums[i] = 0;
-#if TURNS
-    if (warp >= 4) named_arrive(4, 256);
-#endif
     for (int step = 0; step < steps; ++step) {
         const auto y_high = wgmma_descriptor(ring.y()), y_low = y_high + Y_PLANE_BYTES / 16;
         unsigned high[SUBSTEPS][4], low[SUBSTEPS][4];
-        ring.await_full();
+        ring.await_ready();
 #pragma unroll
         for (int i = 0; i < SUBSTEPS; ++i) {
             unsigned x[4];
@@ -56,9 +51,6 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
 #pragma unroll
             for (int j = 0; j < 4; ++j) asm volatile("" : "+r"(high[i][j]), "+r"(low[i][j]));
         }
-#if TURNS
-        named_sync(4 + warp / 4, 256);
-#endif
         wgmma_pin(product);
         wgmma_begin();
 #pragma unroll
@@ -66,15 +58,13 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
             wgmma_tf32(product, low[i], y_high + 2 * i, i > 0);
             wgmma_tf32(product, high[i], y_low + 2 * i, true);
         }
-#if TURNS
-        if (warp < 4 || step + 1 < steps) named_arrive(5 - warp / 4, 256);
-#endif
 #pragma unroll
         for (int i = 0; i < SUBSTEPS; ++i) wgmma_tf32(product, high[i], y_high + 2 * i, true);
         wgmma_commit();
         wgmma_wait<0>();
         wgmma_pin(product);
-        release(ring.empty());
+        __syncwarp();
+        team.release(ring.empty());
         ring.advance();
 #pragma unroll
         for (int i = 0; i < TILE_Y / 2; ++i) sums[i] += product[i];

@@ -1,6 +1,9 @@
 // For large products. One block per SM works through 128 x TILE_Y tiles, with three jobs running at once: one thread
 // asks the copy engine for operands, two warpgroups multiply, and three warps write the tile before to global memory.
-// Blocks come in pairs that share each Y tile by multicast, which takes a third off the traffic from L2.
+// Blocks come in teams that share operands by multicast: a pair takes a third off the traffic from L2.
+#define X_BY_THREADS 0
+#define Y_BY_THREADS 0
+#define Y_SPLIT_HERE 0
 #include "dependent_launch.cuh"
 #include "sm90_epilogue.cuh"
 
@@ -8,40 +11,39 @@ constexpr int WRITER_THREADS = 96, THREADS = MATH_THREADS + 32 + WRITER_THREADS,
 constexpr int STAGED = 1, DRAINED = 2;  // named barriers
 static_assert(TILE_X == 128 && TILE_Y % 16 == 0);
 
-#ifndef BANDS
-#define BANDS 8
-#endif
-// A pair's tiles. They go down bands of X, so that the tiles in progress form a square and share operands in L2.
+// A team's tiles. They go down bands of X, so that the tiles in progress form a square and share operands in L2.
 struct Walk {
-    static constexpr int BAND = BANDS;
-    int pairs_x, tiles_y, index = blockIdx.x / 2, x0, y0;
+    Team team;
+    int down, across, index = blockIdx.x / team.size(), teams = gridDim.x / team.size(), x0, y0;
 
-    __device__ explicit Walk(const Output& out)
-        : pairs_x(ceil_div(out.xs, 2 * TILE_X)), tiles_y(ceil_div(out.ys, TILE_Y)) { locate(); }
+    __device__ Walk(const Output& out, Team team)
+        : team(team), down(ceil_div(out.xs, team.xs * TILE_X)), across(ceil_div(out.ys, team.ys * TILE_Y)) { locate(); }
 
-    __device__ bool last() const { return index + int(gridDim.x / 2) >= pairs_x * tiles_y; }
+    __device__ bool last() const { return index + teams >= down * across; }
 
     __device__ bool next() {
         if (last()) return false;
-        index += gridDim.x / 2;
+        index += teams;
         locate();
         return true;
     }
 
     __device__ void locate() {
-        const unsigned band = unsigned(index) / (BAND * tiles_y), inside = index - band * BAND * tiles_y;
-        const unsigned height = min(BAND, pairs_x - int(band) * BAND);
-        x0 = ((band * BAND + inside % height) * 2 + blockIdx.x % 2) * TILE_X;
-        y0 = inside / height * TILE_Y;
+        const unsigned tallest = 16 >> team.xs / 2, band = index / (tallest * across);
+        const unsigned inside = index - band * tallest * across, height = min(tallest, down - band * tallest);
+        x0 = ((band * tallest + inside % height) * team.xs + team.x()) * TILE_X;
+        y0 = (inside / height * team.ys + team.y()) * TILE_Y;
     }
 };
 
-__global__ void __launch_bounds__(THREADS, 1) gemm(const __grid_constant__ Maps maps, Output out, int depth, int stages) {
+__global__ void __launch_bounds__(THREADS, 1)
+gemm(const __grid_constant__ Maps maps, Output out, int depth, int stages, Team team) {
     const int warp = warp_index(), lane = threadIdx.x % 32, steps = ceil_div(depth, STEP);
     Ring ring(stages);
-    Walk walk(out);
-    if (warp == 0) ring.init(1, 2 * MATH_WARPS), mbarrier_publish();
-    if (threadIdx.x == MATH_THREADS) prefetch_maps<true, true>(maps);
+    Walk walk(out, team);
+    const Requests<true, true, false> requests(maps, team);
+    if (warp == 0) ring.init(1, team.size() * MATH_WARPS), mbarrier_publish();
+    if (threadIdx.x == MATH_THREADS) requests.prefetch_maps();
     __syncthreads();
     cluster_arrive(), cluster_wait();
     await_previous_kernel();
@@ -50,10 +52,7 @@ __global__ void __launch_bounds__(THREADS, 1) gemm(const __grid_constant__ Maps 
         claim_registers<224>();
         WgmmaTile sums;
         do {
-            // The partner's copies land in this block's stage too, so both must hear that it is free.
-            multiply(sums, ring, steps, warp, [&](unsigned empty) {
-                if (lane < 2) mbarrier_arrive_remote(in_block(empty, lane));
-            });
+            multiply(sums, ring, steps, warp, team);
             named_sync(DRAINED, HANDOVER);
             stage_tile(ring.end(), sums, out, walk.x0, walk.y0, warp);
             if (!walk.last()) named_arrive(STAGED, HANDOVER);
@@ -72,11 +71,9 @@ __global__ void __launch_bounds__(THREADS, 1) gemm(const __grid_constant__ Maps 
             } while (walk.next());
         } else if (lane == 0) {
             do {
-                for (int step = 0; step < steps; ++step)
-                    request_stage<true, true, true>(ring, maps, walk.x0, walk.y0, step * STEP, blockIdx.x % 2);
+                for (int step = 0; step < steps; ++step) requests.fill(ring, walk.x0, walk.y0, step * STEP);
             } while (walk.next());
-            // A block must outlive its partner's last signal to it.
-            for (int stage = 0; stage < stages; ++stage) ring.await_empty(), ring.advance();
+            ring.await_all_empty();
         }
     }
 }

@@ -1,0 +1,36 @@
+// A team is a cluster of xs x ys blocks on neighbouring tiles. Blocks in one row need the same X, and blocks in one
+// column the same Y, so each asks the copy engine for a part and has it delivered to them all.
+#pragma once
+#include "barriers.cuh"
+
+// This block is number `index` of the `count` blocks, named by `mask`, that need the same operand tile.
+struct Sharers {
+    int index, count;
+    unsigned short mask;
+};
+
+// Each side is 1, 2 or 4.
+struct Team {
+    int xs, ys;
+
+    __device__ int size() const { return xs * ys; }
+    __device__ int x() const { return blockIdx.x & xs - 1; }
+    __device__ int y() const { return (blockIdx.x & size() - 1) >> xs / 2; }
+
+    __device__ Sharers of_x() const {
+        const int every_row = ((1 << size()) - 1) / ((1 << xs) - 1);
+        return {y(), ys, static_cast<unsigned short>(every_row << x())};
+    }
+
+    __device__ Sharers of_y() const { return {x(), xs, static_cast<unsigned short>((1 << xs) - 1 << y() * xs)}; }
+
+    // The others' copies land in this block's stage too, so all must hear that it is free. Call with a whole warp.
+    __device__ void release(unsigned empty) const {
+        const int lane = threadIdx.x % 32;
+        if (size() == 1) {
+            if (lane == 0) mbarrier_arrive(empty);
+        } else if (lane < size()) {
+            mbarrier_arrive_remote(in_block(empty, lane));
+        }
+    }
+};
