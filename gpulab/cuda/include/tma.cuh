@@ -9,15 +9,20 @@ __device__ inline void tma_prefetch_map(const TensorMap& map) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-// An L2 policy. Lines that are read only once should be the first to go.
-template <bool ONCE>
-__device__ inline unsigned long long l2_policy() {
-    unsigned long long policy;
-    if constexpr (ONCE)
-        asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-    else
-        asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
-    return policy;
+// True in one lane of the warp. Under this test the compiler issues a copy directly; under `lane == 0` it wraps each in
+// a loop over the lanes, and a stage then takes longer to ask for than to arrive.
+__device__ inline bool elected() {
+    int chosen;
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }" : "=r"(chosen));
+    return chosen;
+}
+
+// An L2 policy. Lines that are read only `once` should be the first to go.
+__device__ inline unsigned long long l2_policy(bool once) {
+    unsigned long long first, normal;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+    return once ? first : normal;
 }
 
 __device__ inline void tma_load(unsigned destination, const TensorMap& map, int position, int line, unsigned barrier,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from gpulab.kernels.gemm.chip import Chip
-from gpulab.kernels.gemm.plan import MAX_CLUSTER, MAX_STAGES, Feed, Plan
+from gpulab.kernels.gemm.plan import HALF_AN_SM, MAX_CLUSTER, MAX_STAGES, Feed, Plan
 from gpulab.kernels.gemm.problem import Problem, Side, ceil_div
 
 _FMA_TILES = ((128, 128), (64, 64), (64, 16))
@@ -12,7 +12,6 @@ _MMA_TILES = {2: ((128, 128), (64, 64), (64, 32)), 4: ((128, 64), (64, 32))}
 _SPLIT_K_WIDTHS = (8, 16, 32, 48, 64, 96, 128)
 _PERSISTENT_WIDTHS = {2: (16, 32, 64, 96, *range(128, 257, 16)), 4: tuple(range(16, 129, 16))}
 _TEAMS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4))
-_RESERVED_PER_BLOCK = 1024  # shared memory that the driver takes
 
 
 def candidates(problem: Problem, chip: Chip, path: str) -> Iterator[Plan]:
@@ -23,11 +22,6 @@ def candidates(problem: Problem, chip: Chip, path: str) -> Iterator[Plan]:
             continue
         yield from _persistent(problem, chip, swap)
         yield from _split_k(problem, chip, swap)
-
-
-def half_an_sm(chip: Chip) -> int:
-    """The most shared memory with which two blocks share an SM."""
-    return (chip.shared_per_block - _RESERVED_PER_BLOCK) // 2
 
 
 def _before_hopper(problem: Problem, chip: Chip, path: str, swap: bool) -> Iterator[Plan]:
@@ -77,17 +71,17 @@ def _split_k(problem: Problem, chip: Chip, swap: bool) -> Iterator[Plan]:
     x_feeds = ("direct",) if x.aligned else indirect
     y_feeds = ("direct",) if y.aligned else indirect
     if problem.float32:
-        y_feeds = ("direct", *indirect) if y.aligned and not y.mn_major else indirect
+        y_feeds = ("direct", "packed") if x.aligned and y.aligned and not y.mn_major else indirect
     heights = (64, 128) if x.rows > 64 else (64,)
     for height, width, x_feed, y_feed in product(heights, _widths(_SPLIT_K_WIDTHS, y.rows), x_feeds, y_feeds):
         whole = Plan("split_k", swap, height, width, x_feed, y_feed)  # type: ignore[arg-type]
         if whole.by_threads and problem.float32 and width > 64:
             continue  # the sums and the loader warps do not both fit in the registers
-        if whole.by_threads and whole.has_splitters(problem):
-            continue  # the spare warps either load or split
         for plan in _cuts_of_k(whole, problem, chip):
             steps = ceil_div(problem.steps, plan.cluster * plan.slices)
-            budgets = {chip.shared_per_block, half_an_sm(chip) if plan.registers_fit_twice(problem) or plan.by_threads else 0}
+            # Loader warps' reads pass through the L1 cache, which has only what shared memory leaves.
+            budgets = {HALF_AN_SM if plan.by_threads else chip.shared_per_block}
+            budgets |= {HALF_AN_SM} if plan.registers_fit_twice(problem) else set()
             for stages in {min(_most_stages(plan, problem, budget), steps) for budget in budgets}:
                 if stages >= min(steps, 2):
                     yield plan._replace(stages=stages)
@@ -99,7 +93,7 @@ def _cuts_of_k(plan: Plan, problem: Problem, chip: Chip) -> Iterator[Plan]:
     yield from _teams(plan, problem, chip)
     for cluster in range(2, min(MAX_CLUSTER, problem.steps) + 1):
         at_once = chip.clusters[cluster - 1]
-        if 0 < tiles <= 3 * at_once:
+        if 0 < tiles <= 6 * at_once:
             yield plan._replace(cluster=cluster)
         slices = min(at_once // tiles, problem.steps // (2 * cluster))
         if cluster in (2, 4) and cluster * slices > MAX_CLUSTER:

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from gpulab.kernels.gemm.candidates import candidates, half_an_sm
+from gpulab.kernels.gemm.candidates import candidates
 from gpulab.kernels.gemm.chip import Chip
 from gpulab.kernels.gemm.plan import Plan
 from gpulab.kernels.gemm.problem import Problem, ceil_div

@@ -15,6 +15,7 @@ Feed = Literal["direct", "threads", "packed"]
 MAX_CLUSTER = 8
 MAX_STAGES = 24
 BARRIER_BYTES = 1024
+HALF_AN_SM = 113 * 1024  # of shared memory on Hopper, where the driver takes 1 KB of each block's share
 _PIECE_BYTES = 512
 
 _HERE = Path(__file__).parent
@@ -129,8 +130,22 @@ class Plan(NamedTuple):
 
     def registers_fit_twice(self, problem: Problem) -> bool:
         """Whether two split-K blocks can share an SM's registers."""
-        warps_per_scheduler = ceil_div(self.threads(problem), 64)
-        return not self.by_threads and (self._registers_held(problem) + 32) * warps_per_scheduler <= 512
+        return not self.by_threads and self._registers_held(problem) + 32 <= self._registers(problem, 2)
+
+    def looks_ahead(self, problem: Problem) -> bool:
+        """Whether there are registers to split the next step's X early."""
+        if self.schedule == "persistent" or (self.tile_x == 128 and self.tile_y > 64):
+            return problem.float32  # these borrow registers from the warps that do not multiply
+        limit = self._registers(problem, 1 + self.shares_sm(problem))
+        return problem.float32 and self._registers_held(problem) + 64 <= limit
+
+    def shares_sm(self, problem: Problem) -> bool:
+        """Whether a second block fits beside this one: another of its own, or the next launch's."""
+        return self.schedule == "split_k" and self.registers_fit_twice(problem) and self.shared_bytes(problem) <= HALF_AN_SM
+
+    def _registers(self, problem: Problem, blocks: int) -> int:
+        """What each thread can have. Each of an SM's four schedulers holds 512 for a lane."""
+        return 512 // ceil_div(blocks * self.threads(problem), 128) // 8 * 8
 
     def _registers_held(self, problem: Problem) -> int:
         """A multiplying thread's sums and operands."""
@@ -142,11 +157,13 @@ class Plan(NamedTuple):
             defines["X_MN_MAJOR"], defines["Y_MN_MAJOR"] = self.majors(problem)
         if self.schedule == "mma":
             defines["STAGES"] = self.stages
+        if self.splits_y(problem):
+            defines["LOOK_AHEAD"] = self.looks_ahead(problem)
         if self.schedule == "split_k":
             defines["X_BY_THREADS"], defines["Y_BY_THREADS"] = self.x_feed == "threads", self.y_feed == "threads"
             defines["Y_SPLIT_HERE"], defines["THREADS"] = self.has_splitters(problem), self.threads(problem)
-            defines["BLOCKS_PER_SM"] = 1 + self.registers_fit_twice(problem)
-        return SOURCES[self.schedule].specialized(**defines, **EXTRA)
+            defines["BLOCKS_PER_SM"] = 1 + self.shares_sm(problem)
+        return SOURCES[self.schedule].specialized(**defines | EXTRA)
 
     def kernels(self, problem: Problem) -> list[Kernel]:
         """Everything that it launches."""

@@ -1,6 +1,7 @@
 """A product as the kernels see it (problem.cuh), and as the planner does: sizes and layouts, without addresses."""
 
 import ctypes
+import math
 from typing import NamedTuple
 
 from gpulab.cuda.arrays import DeviceArray
@@ -16,11 +17,19 @@ def round_up(a: int, b: int) -> int:
 
 
 class Side(NamedTuple):
-    """One operand. It is MN-major where rows, not k, run along memory; `aligned` means that a copy engine can read it."""
+    """One operand. It is MN-major where rows, not k, run along memory.
+
+    Each of its lines starts on a multiple of `alignment` bytes, which is at most LINE_BYTES, and 0 for a strided line.
+    """
 
     rows: int
     mn_major: bool
-    aligned: bool
+    alignment: int
+
+    @property
+    def aligned(self) -> bool:
+        """Whether a copy engine can read it."""
+        return self.alignment >= 16
 
 
 class Problem(NamedTuple):
@@ -79,7 +88,8 @@ class Operand(ctypes.Structure):
 
     def side(self, itemsize: int) -> Side:
         _, length, pitch, step = self.lines()
-        return Side(self.rows, self.mn_major, step == 1 and pitch >= length and (self.data | pitch * itemsize) % 16 == 0)
+        alignment = math.gcd(self.data, pitch * itemsize, LINE_BYTES)
+        return Side(self.rows, self.mn_major, alignment if step == 1 and pitch >= length else 0)
 
 
 class Output(ctypes.Structure):

@@ -1,28 +1,13 @@
 // How a cluster adds up its blocks' sums for one tile. The tile is dealt out in pieces of 16 x 8 sums, one float4 a
 // lane. Each piece goes straight into its owner's shared memory, where it is added in a fixed order and written out.
 #pragma once
+#include "fragment_writer.cuh"
 #include "sm90_multiply.cuh"
 
 constexpr int COLUMNS = TILE_Y / 8, PIECES = MATH_WARPS * COLUMNS, PIECE_BYTES = 32 * sizeof(float4);
 
 __device__ inline int bytes_to_receive(int rank, int cluster) {
     return ceil_div(PIECES - rank, cluster) * (cluster - 1) * PIECE_BYTES;
-}
-
-// Whether this warp's float16 pieces can go out as whole 32-byte sectors, though x runs along memory.
-__device__ inline bool can_transpose(const Output& out, int x) {
-    const bool aligned = out.x_stride == 1 && (size_t(out.data) | out.y_stride * sizeof(Element)) % 8 == 0;
-    return !FLOAT32 && aligned && !out.partials && out.beta == 0 && x + 16 <= out.xs;
-}
-
-__device__ inline void store_transposed(const Output& out, int x, int y, float4 sums) {
-    const int lane = threadIdx.x % 32, odd = lane % 2;
-    const unsigned upper = transpose_matrix(__floats2half2_rn(out.alpha * sums.x, out.alpha * sums.y));
-    const unsigned lower = transpose_matrix(__floats2half2_rn(out.alpha * sums.z, out.alpha * sums.w));
-    const unsigned traded = __shfl_xor_sync(~0u, odd ? upper : lower, 1);
-    y += lane / 4, x += 8 * odd + 2 * (lane & 2);
-    if (y < out.ys)
-        *reinterpret_cast<uint2*>(out.data + y * out.y_stride + x) = odd ? uint2{traded, lower} : uint2{upper, traded};
 }
 
 // A warp adds up those of its own pieces that its block owns, so the block's own share never leaves the SM.
@@ -48,9 +33,8 @@ public:
         }
     }
 
-    // `x` is this warp's first row.
-    __device__ void receive(const Output& out, int x, int y0) const {
-        const bool transposed = can_transpose(out, x), wraps = rank < first_owner;
+    __device__ void receive(const FragmentWriter& write, int y0) const {
+        const bool wraps = rank < first_owner;
         unsigned slot = inbox + (first_slot + wraps) * cluster * PIECE_BYTES;
         mbarrier_wait<true>(barrier, 0);
 #pragma unroll 1
@@ -62,10 +46,7 @@ public:
                 const float4 v = sender < cluster ? shared_at<float4>(slot + sender * PIECE_BYTES) : float4{};
                 total.x += v.x, total.y += v.y, total.z += v.z, total.w += v.w;
             }
-            if (transposed)
-                store_transposed(out, x, y0 + 8 * column, total);
-            else
-                out.store_fragment(x, y0 + 8 * column, total, blockIdx.y);
+            write(y0 + 8 * column, total);
             slot += cluster * PIECE_BYTES;
         }
     }

@@ -1,10 +1,9 @@
-// For large products. One block per SM works through 128 x TILE_Y tiles, with three jobs running at once: one thread
+// For large products. One block per SM works through 128 x TILE_Y tiles, with three jobs running at once: one warp
 // asks the copy engine for operands, two warpgroups multiply, and three warps write the tile before to global memory.
 // Blocks come in teams that share operands by multicast: a pair takes a third off the traffic from L2.
 #define X_BY_THREADS 0
 #define Y_BY_THREADS 0
 #define Y_SPLIT_HERE 0
-#include "dependent_launch.cuh"
 #include "sm90_epilogue.cuh"
 
 constexpr int WRITER_THREADS = 96, THREADS = MATH_THREADS + 32 + WRITER_THREADS, HANDOVER = MATH_THREADS + WRITER_THREADS;
@@ -38,10 +37,10 @@ struct Walk {
 
 __global__ void __launch_bounds__(THREADS, 1)
 gemm(const __grid_constant__ Maps maps, Output out, int depth, int stages, Team team) {
-    const int warp = warp_index(), lane = threadIdx.x % 32, steps = ceil_div(depth, STEP);
+    const int warp = warp_index(), steps = ceil_div(depth, STEP);
     Ring ring(stages);
     Walk walk(out, team);
-    const Requests<true, true, false> requests(maps, team);
+    const Requests<true, true> requests(maps, team, out.ys <= TILE_Y);
     if (warp == 0) ring.init(1, team.size() * MATH_WARPS), mbarrier_publish();
     if (threadIdx.x == MATH_THREADS) requests.prefetch_maps();
     __syncthreads();
@@ -69,9 +68,9 @@ gemm(const __grid_constant__ Maps maps, Output out, int depth, int stages, Team 
                 const int workers = walk.last() ? HANDOVER : WRITER_THREADS;
                 drain_tile(ring.end(), out, walk.x0, walk.y0, threadIdx.x - MATH_THREADS - 32, workers);
             } while (walk.next());
-        } else if (lane == 0) {
+        } else {
             do {
-                for (int step = 0; step < steps; ++step) requests.fill(ring, walk.x0, walk.y0, step * STEP);
+                requests.fill(ring, walk.x0, walk.y0, Share(steps, 0, 1));
             } while (walk.next());
             ring.await_all_empty();
         }

@@ -1,6 +1,7 @@
 // The ring of shared-memory stages between a block's loading warps and its multiplying warpgroups.
 // A stage holds one step of X, then one of Y; in float32, Y comes as two K-major planes, high and low.
 #pragma once
+#include "dependent_launch.cuh"
 #include "sm90_team.cuh"
 #include "tile.cuh"
 #include "tma.cuh"
@@ -60,8 +61,9 @@ struct Ring {
 };
 
 // Asks for this block's part of one operand's tile.
-template <int ROWS, bool MN_MAJOR, bool ONCE>
-__device__ inline void request_tile(unsigned tile, const TensorMap& map, int row0, int k0, unsigned full, Sharers sharers) {
+template <int ROWS, bool MN_MAJOR>
+__device__ inline void request_tile(unsigned tile, const TensorMap& map, int row0, int k0, unsigned full, Sharers sharers,
+                                    bool once = false) {
     const int skipped = sharers.index * (MN_MAJOR ? STEP : ROWS) >> sharers.count / 2;
 #pragma unroll
     for (int panel = 0; panel < (MN_MAJOR ? ROWS : 1); panel += STEP) {
@@ -70,18 +72,20 @@ __device__ inline void request_tile(unsigned tile, const TensorMap& map, int row
         if (sharers.count > 1)
             tma_multicast(destination, map, position, line, full, sharers.mask);
         else
-            tma_load(destination, map, position, line, full, l2_policy<ONCE>());
+            tma_load(destination, map, position, line, full, l2_policy(once));
     }
 }
 
-// Serves those operands that come through the copy engine. X_ONCE says that no later tile will want this X.
-template <bool WITH_X, bool WITH_Y, bool X_ONCE>
+// Serves those operands that come through the copy engine. `x_once` says that no other tile wants this X.
+template <bool WITH_X, bool WITH_Y>
 struct Requests {
     static constexpr bool WITH_LOW = WITH_Y && FLOAT32 && !SPLITTER_THREADS;
     const Maps& maps;
     Sharers of_x, of_y;
+    bool x_once;
 
-    __device__ Requests(const Maps& maps, Team team) : maps(maps), of_x(team.of_x()), of_y(team.of_y()) {}
+    __device__ Requests(const Maps& maps, Team team, bool x_once)
+        : maps(maps), of_x(team.of_x()), of_y(team.of_y()), x_once(x_once) {}
 
     __device__ void prefetch_maps() const {
         if constexpr (WITH_X) tma_prefetch_map(maps.x);
@@ -89,15 +93,20 @@ struct Requests {
         if constexpr (WITH_LOW) tma_prefetch_map(maps.y_low);
     }
 
-    // Fills the next stage. Call with one thread.
-    __device__ void fill(Ring& ring, int x0, int y0, int k0) const {
-        ring.await_empty();
-        mbarrier_expect(ring.full(), WITH_X * X_BYTES + (WITH_Y + WITH_LOW) * Y_PLANE_BYTES);
-        if constexpr (WITH_X) request_tile<TILE_X, X_MN_MAJOR, X_ONCE>(ring.x(), maps.x, x0, k0, ring.full(), of_x);
-        if constexpr (WITH_Y) request_tile<TILE_Y, Y_MN_MAJOR, false>(ring.y(), maps.y, y0, k0, ring.full(), of_y);
-        if constexpr (WITH_LOW)
-            request_tile<TILE_Y, false, false>(ring.y() + Y_PLANE_BYTES, maps.y_low, y0, k0, ring.full(), of_y);
-        ring.advance();
+    // Fills stages with these steps of one tile. Call with all of one warp.
+    __device__ void fill(Ring& ring, int x0, int y0, Share steps) const {
+#pragma unroll 1
+        for (int step = 0; step < steps.count; ++step, ring.advance()) {
+            const int k0 = (steps.first + step) * STEP;
+            ring.await_empty();
+            if (step == 0) await_previous_kernel();  // as late as can be, so that all the set-up is done by then
+            if (!elected()) continue;
+            mbarrier_expect(ring.full(), WITH_X * X_BYTES + (WITH_Y + WITH_LOW) * Y_PLANE_BYTES);
+            if constexpr (WITH_X) request_tile<TILE_X, X_MN_MAJOR>(ring.x(), maps.x, x0, k0, ring.full(), of_x, x_once);
+            if constexpr (WITH_Y) request_tile<TILE_Y, Y_MN_MAJOR>(ring.y(), maps.y, y0, k0, ring.full(), of_y);
+            if constexpr (WITH_LOW)
+                request_tile<TILE_Y, false>(ring.y() + Y_PLANE_BYTES, maps.y_low, y0, k0, ring.full(), of_y);
+        }
     }
 };
 

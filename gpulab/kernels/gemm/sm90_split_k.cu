@@ -1,12 +1,14 @@
 // For products with few tiles. One block computes one TILE_X x TILE_Y tile. Where the tiles cannot fill the GPU, a
 // cluster shares one and each of its blocks takes a part of K, so that every SM pulls on memory. A very deep K is also
 // cut into slices along the grid's y. A cluster either shares out K or is a team, never both.
-#include "dependent_launch.cuh"
 #include "sm90_epilogue.cuh"
 #include "sm90_exchange.cuh"
 #include "sm90_splitter.cuh"
 #include "sm90_thread_loader.cuh"
 
+#ifndef DIRECT
+#define DIRECT 32
+#endif
 // Only the widest tiles need more registers than an even share, and borrowing them takes a whole warpgroup to give.
 constexpr bool BORROW = FLOAT32 && WARPGROUPS == 2 && TILE_Y > 64;
 constexpr bool BY_ENGINE = !X_BY_THREADS || !Y_BY_THREADS;
@@ -21,7 +23,7 @@ gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out, int st
     const Share steps(ceil_div(x.depth, STEP), blockIdx.y * cluster + rank, gridDim.y * cluster);
     Ring ring(stages);
     const Exchange exchange(ring, warp, rank, cluster);
-    const Requests<!X_BY_THREADS, !Y_BY_THREADS, true> requests(maps, team);
+    const Requests<!X_BY_THREADS, !Y_BY_THREADS> requests(maps, team, out.ys <= TILE_Y);
     if (warp == 0) {
         ring.init(BY_ENGINE + 32 * GROUPS, MATH_WARPS * team.size());
         if (lane == 0) {
@@ -34,7 +36,7 @@ gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out, int st
     __syncthreads();
     if (cluster * team.size() > 1) cluster_arrive();
     if (team.size() > 1) cluster_wait();
-    await_previous_kernel();
+    if (!BY_ENGINE || warp != MATH_WARPS) await_previous_kernel();
 
     if (warp < MATH_WARPS) {
         if constexpr (BORROW) claim_registers<232>();
@@ -43,7 +45,11 @@ gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out, int st
         multiply(sums, ring, steps.count, warp, team);
         if (cluster > 1) {
             exchange.send(sums);
-            exchange.receive(out, x0 + 16 * warp, y0);
+            exchange.receive(FragmentWriter(out, x0 + 16 * warp), y0);
+        } else if constexpr (TILE_Y <= DIRECT) {  // too few stores to be worth staging
+            const FragmentWriter write(out, x0 + 16 * warp);
+#pragma unroll
+            for (int i = 0; i < TILE_Y / 2; i += 4) write(y0 + 2 * i, {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]});
         } else {
             named_sync(1, MATH_THREADS);  // the tile is staged where the operands were
             stage_tile(ring.tiles, sums, out, x0, y0, warp);
@@ -52,8 +58,8 @@ gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out, int st
         }
     } else {
         if constexpr (BORROW) release_registers<40>();
-        if (BY_ENGINE && threadIdx.x == MATH_THREADS) {
-            for (int step = steps.first; step < steps.first + steps.count; ++step) requests.fill(ring, x0, y0, step * STEP);
+        if (BY_ENGINE && warp == MATH_WARPS) {
+            requests.fill(ring, x0, y0, steps);
             if (team.size() > 1) ring.await_all_empty();
         }
         if (warp > MATH_WARPS) {

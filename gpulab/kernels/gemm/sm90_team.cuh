@@ -18,7 +18,7 @@ struct Team {
     __device__ int y() const { return (blockIdx.x & size() - 1) >> xs / 2; }
 
     __device__ Sharers of_x() const {
-        const int every_row = ((1 << size()) - 1) / ((1 << xs) - 1);
+        const int every_row = (xs == 1 ? 0xffff : xs == 2 ? 0x5555 : 0x1111) & (1 << size()) - 1;
         return {y(), ys, static_cast<unsigned short>(every_row << x())};
     }
 
@@ -27,10 +27,7 @@ struct Team {
     // The others' copies land in this block's stage too, so all must hear that it is free. Call with a whole warp.
     __device__ void release(unsigned empty) const {
         const int lane = threadIdx.x % 32;
-        if (size() == 1) {
-            if (lane == 0) mbarrier_arrive(empty);
-        } else if (lane < size()) {
-            mbarrier_arrive_remote(in_block(empty, lane));
-        }
+        if (lane == 0 && size() == 1) mbarrier_arrive(empty);
+        if (lane < size() && size() > 1) mbarrier_arrive_remote(in_block(empty, lane));
     }
 };

@@ -28,12 +28,10 @@ __device__ inline void load_group(unsigned tile, const Operand& operand, int row
     const int lines = LINES % GROUP_LINES ? min(LINES - first, GROUP_LINES) : GROUP_LINES;
     const Lines from(operand, MN_MAJOR);
     tile += first * LINE_BYTES;
-#if !NOCP
     if (!SPLIT && (FLOAT32 || (from.step == 1 && (size_t(from.data) / 2 | from.pitch) % 2 == 0))) {
         copy_words(tile, from, line0, position0, lines);
         return mbarrier_arrive_after_copies(full);
     }
-#endif
     read_group(from, line0, position0, lines, [&](int line, int chunk, uint4 value) {
         const unsigned address = chunk_address(tile, line, chunk);
         if constexpr (SPLIT) split(value, value, shared_at<uint4>(address + Y_PLANE_BYTES));

@@ -14,12 +14,13 @@ from gpulab.kernels.gemm.plan import MAX_CLUSTER, MAX_STAGES, SOURCES, Plan
 from gpulab.kernels.gemm.problem import Operand, Problem, Side
 
 sizes = st.integers(0, 20).flatmap(lambda bits: st.integers(1, 2**bits))
-sides = st.builds(Side, sizes, st.booleans(), st.booleans())
+sides = st.builds(Side, sizes, st.booleans(), st.sampled_from([0, 4, 16, 128]))
 problems = st.builds(Problem, st.sampled_from([2, 4]), sizes, sides, sides)
 
 
 def product(m, n, k, itemsize=2, aligned=True):
-    return Problem(itemsize, k, Side(m, False, aligned), Side(n, True, aligned))
+    alignment = 128 if aligned else itemsize
+    return Problem(itemsize, k, Side(m, False, alignment), Side(n, True, alignment))
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)
@@ -33,6 +34,7 @@ def test_every_candidate_can_launch(chips, problem):
                 parts = plan.cluster * plan.slices
                 assert 0 < cost(plan, problem, chip) < np.inf
                 assert plan.shared_bytes(problem) <= chip.shared_per_block
+                assert plan.team == 1 or (plan.cluster == 1 and not plan.by_threads)
                 assert plan.cluster <= MAX_CLUSTER and plan.slices < 2**16 and parts <= problem.steps
                 # A stage is released only once the next has arrived, so one alone would deadlock.
                 assert min(2, -(-problem.steps // parts)) <= plan.stages <= MAX_STAGES
