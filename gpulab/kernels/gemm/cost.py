@@ -1,11 +1,19 @@
-"""Predicts a plan's time in microseconds, with operands in DRAM."""
+"""Predicts a plan's time in microseconds, with operands in DRAM, and picks the quickest."""
 
 from functools import lru_cache
 
 from gpulab.kernels.gemm.candidates import candidates
 from gpulab.kernels.gemm.chip import Chip
+from gpulab.kernels.gemm.hopper_cost import Rates, demands, predict
 from gpulab.kernels.gemm.plan import Plan
 from gpulab.kernels.gemm.problem import Problem, ceil_div
+
+_LAUNCH = 2.0
+# What an SM does in a microsecond, roughly: multiply-adds by schedule and item size, and bytes fetched from L2.
+_MULTIPLY_ADDS = {("fma", 2): 130e3, ("fma", 4): 130e3, ("mma", 2): 1200e3, ("mma", 4): 180e3}
+_FETCHED_BYTES = 30e3
+_STEP_LATENCY = 0.4
+_RESIDENT_BLOCKS = 2
 
 
 @lru_cache(maxsize=4096)
@@ -14,25 +22,20 @@ def best_plan(problem: Problem, chip: Chip, path: str) -> Plan:
 
 
 def cost(plan: Plan, problem: Problem, chip: Chip) -> float:
+    if plan.on_hopper:
+        return float(predict(demands(plan, problem, chip), Rates()))
+    return _before_hopper(plan, problem, chip)
+
+
+def _before_hopper(plan: Plan, problem: Problem, chip: Chip) -> float:
+    """A plain roofline by waves of blocks. It serves many kinds of card, so it is fitted to none."""
     x, y = problem.sides(plan.swap)
     dram = 0.9e-6 * chip.bandwidth
-    tiles_x, tiles_y = plan.tiles(problem)
-    steps = ceil_div(problem.steps, plan.cluster * plan.slices)
-    xb, yb = plan.tile_bytes(problem)
-    math = plan.tile_x * max(plan.tile_y, 32) / (128 * 256) * 0.66 * (3 if problem.float32 else 1)
-    if plan.schedule == "persistent":
-        rounds = ceil_div(plan.clusters(problem), chip.clusters[plan.team - 1])
-        step, end = max(math, (xb + yb) / 90e3), 0.5
-    elif plan.schedule == "split_k":
-        rounds = ceil_div(plan.clusters(problem) * plan.slices, chip.clusters[plan.cluster * plan.team - 1])
-        threads = (plan.x_feed == "threads") * xb + (plan.y_feed == "threads") * yb / (1 + problem.float32)
-        step = max(math + 0.15 * (problem.float32 and plan.tile_x == 64), (xb + yb) / 90e3, threads / 35e3)
-        end = 0.3 + plan.tile_x * plan.tile_y * 4 / (40e3 if plan.cluster > 1 else 100e3)
-    else:
-        rounds = ceil_div(tiles_x * tiles_y * plan.slices, chip.sm_count)
-        step, end = math * 3, 1
-    total = 2 + max((x.rows + y.rows) * problem.depth * problem.itemsize / dram, rounds * steps * step) + rounds * end
-    for side, feed, planes in ((x, plan.x_feed, 1), (y, plan.y_feed, 1 + plan.splits_y(problem))):
-        if feed == "packed":
-            total += 1.3 + side.rows * problem.depth * problem.itemsize * (1 + planes) / dram
-    return total + (plan.slices > 1) * (1.5 + plan.slices * x.rows * y.rows * 8 / dram)
+    per_sm = ceil_div(plan.clusters(problem) * plan.slices, chip.sm_count)
+    step = plan.tile_x * plan.tile_y * problem.step / _MULTIPLY_ADDS[plan.schedule, problem.itemsize]
+    step += (plan.tile_x + plan.tile_y) * problem.step * problem.itemsize / _FETCHED_BYTES
+    busy = ceil_div(problem.steps, plan.slices) * (per_sm * step + ceil_div(per_sm, _RESIDENT_BLOCKS) * _STEP_LATENCY)
+    moved = [side.rows * problem.depth * problem.itemsize / dram for side in (x, y)]
+    packing = sum(2 * time for time, feed in zip(moved, (plan.x_feed, plan.y_feed), strict=True) if feed == "packed")
+    partial_sums = (plan.slices > 1) * plan.slices * x.rows * y.rows * 8 / dram
+    return plan.launches * _LAUNCH + packing + max(busy, sum(moved)) + partial_sums
