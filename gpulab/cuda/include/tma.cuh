@@ -17,16 +17,17 @@ __device__ inline bool elected() {
     return chosen;
 }
 
-// An L2 policy. Lines that are read only `once` should be the first to go.
-__device__ inline unsigned long long l2_policy(bool once) {
-    unsigned long long first, normal;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
-    return once ? first : normal;
+__device__ inline void tma_load(unsigned destination, const TensorMap& map, int position, int line, unsigned barrier) {
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1, {%2, %3}], [%4];"
+                 ::"r"(destination), "l"(&map), "r"(position), "r"(line), "r"(barrier) : "memory");
 }
 
-__device__ inline void tma_load(unsigned destination, const TensorMap& map, int position, int line, unsigned barrier,
-                                unsigned long long policy) {
+// The same for data that nothing else will read, which should be the first to leave the L2 cache.
+__device__ inline void tma_load_once(unsigned destination, const TensorMap& map, int position, int line,
+                                     unsigned barrier) {
+    unsigned long long policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
                  "[%0], [%1, {%2, %3}], [%4], %5;"
                  ::"r"(destination), "l"(&map), "r"(position), "r"(line), "r"(barrier), "l"(policy) : "memory");

@@ -13,53 +13,52 @@ _SECTOR_BYTES = 32
 class Rates(NamedTuple):
     """Microseconds for one of each, or a plain factor. `python -m tools.fit_gemm_costs` fits them to an H100."""
 
-    launch: float = 0.0376
-    launch_unshared: float = 0.276
-    launch_clustered: float = 0.0181
-    launch_persistent: float = 0.0174
-    launch_loaders: float = 1.15
-    dram: float = 0.98
-    dram_narrow: float = 0.00507
-    dram_written: float = 2.66
-    dram_off_sector: float = 0.199
-    l2_megabyte: float = 0.0775
-    l2_off_line: float = 0.35
-    l2_off_sector: float = 1.24
-    l2_shared_x: float = 0.0202
-    column_16: float = 0.00154
-    step_16: float = 0.0697
-    column_32: float = 0.00556
-    step_32: float = 0.0536
-    chain_column_32: float = 0.00129
-    chain_32: float = 0.202
-    chain_unpipelined: float = 0.00693
-    split_column: float = 0.00213
-    line_received: float = 0.000528
-    line_requested: float = 0.000153
-    line_off: float = 4.06
-    round_trip: float = 0.891
-    line_by_words: float = 0.00327
-    line_by_registers: float = 0.00454
-    line_transposed: float = 0.00943
-    loader_step: float = 0.0452
-    tile: float = 1.66
-    tile_kilobyte: float = 0.0248
-    tile_persistent: float = 0.695
-    tile_shared: float = 0.501
-    wave_shared: float = 0.562
-    crowding: float = 0.0027
-    exchange: float = 0.49
-    exchange_kilobyte: float = 0.0358
-    exchange_piece: float = 0.0414
-    pack: float = 2.09
-    pack_dram: float = 1.19
-    pack_transposed: float = 0.161
-    reduce: float = 0.946
-    reduce_dram: float = 0.761
-    reduce_slice: float = 0.0621
-    tail: float = 0.194
-    sharpness: float = 2.71
-    step_sharpness: float = 2.31
+    launch: float = 0.00391
+    launch_unshared: float = 0.593
+    launch_clustered: float = 0.00357
+    launch_persistent: float = 0.0177
+    launch_loaders: float = 0.315
+    dram: float = 1.06
+    dram_narrow: float = 0.00203
+    dram_written: float = 1.72
+    dram_off_sector: float = 0.0816
+    l2_megabyte: float = 0.142
+    l2_off_line: float = 0.34
+    l2_off_sector: float = 0.459
+    l2_shared_x: float = 0.000754
+    column_16: float = 0.00131
+    step_16: float = 0.0981
+    column_32: float = 0.00552
+    step_32: float = 0.121
+    chain_column_32: float = 0.00135
+    chain_32: float = 0.135
+    split_column: float = 0.00228
+    line_received: float = 0.000213
+    line_requested: float = 0.000667
+    line_off: float = 0.502
+    round_trip: float = 1.05
+    line_by_words: float = 0.00344
+    line_by_registers: float = 0.00478
+    line_transposed: float = 0.00706
+    loader_step: float = 0.0157
+    tile: float = 1.63
+    tile_kilobyte: float = 0.0329
+    tile_persistent: float = 0.762
+    tile_shared: float = 0.728
+    wave_shared: float = 0.609
+    crowding: float = 0.000429
+    exchange: float = 0.211
+    exchange_kilobyte: float = 0.0395
+    exchange_piece: float = 0.0124
+    pack: float = 1.93
+    pack_dram: float = 0.831
+    pack_transposed: float = 0.41
+    reduce: float = 1.21
+    reduce_dram: float = 0.733
+    reduce_slice: float = 0.154
+    tail: float = 0.474
+    sharpness: float = 3.12
+    step_sharpness: float = 3.8
 
 
 class Demands(NamedTuple):
@@ -68,7 +67,6 @@ class Demands(NamedTuple):
     float32: float
     persistent: float
     shares_sm: float
-    looks_ahead: float
     splitters: float
     loaders: float
     clustered: float
@@ -144,7 +142,6 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
         float32=problem.float32,
         persistent=plan.schedule == "persistent",
         shares_sm=plan.shares_sm(problem),
-        looks_ahead=plan.looks_ahead(problem),
         splitters=plan.has_splitters(problem),
         loaders=plan.by_threads,
         clustered=together > 1,
@@ -197,7 +194,7 @@ def _step(d: Demands, r: Rates) -> Any:
     tensor = (1 - d.float32) * (columns * r.column_16 + r.step_16) + d.float32 * (columns * r.column_32 + r.step_32)
     tensor += d.splitters * d.columns * r.split_column
     # A warpgroup waits for each step's float32 products, unless another block's work fills the gap.
-    chain = d.float32 * (d.columns * r.chain_column_32 + r.chain_32 + (1 - d.looks_ahead) * r.chain_unpipelined)
+    chain = d.float32 * (d.columns * r.chain_column_32 + r.chain_32)
     chain = chain / (1 + d.shares_sm * (d.waves > 1))
     requests = (d.lines_requested + d.lines_off_line * r.line_off) * r.line_requested
     loading = d.lines_by_words * r.line_by_words + d.lines_by_registers * r.line_by_registers

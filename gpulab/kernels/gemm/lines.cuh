@@ -15,6 +15,15 @@ struct Lines {
           count(mn_major ? o.depth : o.rows), length(mn_major ? o.rows : o.depth) {}
 
     __device__ const Element* at(int line, int position) const { return data + line * pitch + position * step; }
+
+    // One chunk, element by element.
+    __device__ uint4 gather(int line, int position, bool wanted) const {
+        alignas(16) Element values[CHUNK];
+        const Element* next = at(line, position);
+#pragma unroll
+        for (int i = 0; i < CHUNK; ++i, next += step) values[i] = wanted && position + i < length ? *next : Element(0.f);
+        return *reinterpret_cast<uint4*>(values);
+    }
 };
 
 // The 16 bytes that start `offset` bytes into two neighbouring words, of which only `bytes` are kept.
@@ -39,19 +48,26 @@ __device__ inline void read_by_words(const Lines& from, int line0, int position0
     const int bytes = max(min(from.length - position, CHUNK), 0) * sizeof(Element);
     const size_t start = size_t(from.at(line0 + lane / 8, position)), stride = 4 * from.pitch * sizeof(Element);
     const int valid = bytes ? min(lines, from.count - line0) : 0;
+    // The operand's last word may reach past its allocation, so chunks that touch it are read by elements.
+    const size_t last_word = size_t(from.at(from.count - 1, from.length)) & ~size_t(15);
+    int whole = valid;
+    while (whole > 0 && size_t(from.at(line0 + whole - 1, position)) + bytes > last_word) --whole;
     uint4 first[8] = {}, second[8] = {};
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
         const size_t address = start + i * stride;
         const uint4* word = reinterpret_cast<const uint4*>(address & ~size_t(15));
         __builtin_assume(__isGlobal(word));
-        if (4 * i + lane / 8 < valid) first[i] = word[0];
-        if (4 * i + lane / 8 < valid && int(address % 16) + bytes > 16) second[i] = word[1];
+        if (4 * i + lane / 8 < whole) first[i] = word[0];
+        if (4 * i + lane / 8 < whole && int(address % 16) + bytes > 16) second[i] = word[1];
     }
 #pragma unroll
     for (int i = 0; i < 8; ++i)
         if (4 * i < lines)
             sink(4 * i + lane / 8, lane % 8, realign(first[i], second[i], (start + i * stride) % 16, bytes));
+#pragma unroll 1
+    for (int line = whole; line < valid; ++line)
+        if (line % 4 == lane / 8) sink(line, lane % 8, from.gather(line0 + line, position, true));
 }
 
 // Anything else. Neighbouring lanes take neighbouring lines, so a transposing read is coalesced too.
@@ -61,17 +77,12 @@ __device__ inline void read_by_elements(const Lines& from, int line0, int positi
 #pragma unroll(sizeof(Element) / 2)  // 32 loads in flight
     for (int half = 0; half < 2; ++half) {
         const int chunk = 4 * half + lane / 8, position = position0 + chunk * CHUNK;
-        alignas(16) Element values[4][CHUNK];
+        uint4 values[4];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) values[i] = from.gather(line0 + 8 * i + lane % 8, position, 8 * i + lane % 8 < valid);
 #pragma unroll
         for (int i = 0; i < 4; ++i)
-#pragma unroll
-            for (int e = 0; e < CHUNK; ++e) {
-                const bool inside = 8 * i + lane % 8 < valid && position + e < from.length;
-                values[i][e] = inside ? *from.at(line0 + 8 * i + lane % 8, position + e) : Element(0.f);
-            }
-#pragma unroll
-        for (int i = 0; i < 4; ++i)
-            if (8 * i < lines) sink(8 * i + lane % 8, chunk, *reinterpret_cast<uint4*>(values[i]));
+            if (8 * i < lines) sink(8 * i + lane % 8, chunk, values[i]);
     }
 }
 
@@ -79,10 +90,7 @@ __device__ inline void read_by_elements(const Lines& from, int line0, int positi
 // sink(line within the group, chunk within the line, value).
 template <class Sink>
 __device__ inline void read_group(const Lines& from, int line0, int position0, int lines, Sink sink) {
-    // A word may reach past the operand's last element, and so past its allocation.
-    const size_t reach = size_t(from.at(min(line0 + lines, from.count) - 1, min(position0 + STEP, from.length)));
-    const size_t end = size_t(from.at(from.count - 1, from.length));
-    if (from.step == 1 && from.pitch >= 0 && (reach + 15) / 16 * 16 <= end)
+    if (from.step == 1 && from.pitch >= 0)
         read_by_words(from, line0, position0, lines, sink);
     else
         read_by_elements(from, line0, position0, lines, sink);

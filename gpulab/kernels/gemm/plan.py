@@ -27,7 +27,6 @@ SOURCES = {
     "pack": Kernel(_HERE / "pack.cu", "pack"),
     "reduce": Kernel(_HERE / "reduce.cu", "reduce"),
 }
-EXTRA: dict[str, int] = {}
 
 
 class Plan(NamedTuple):
@@ -130,22 +129,12 @@ class Plan(NamedTuple):
 
     def registers_fit_twice(self, problem: Problem) -> bool:
         """Whether two split-K blocks can share an SM's registers."""
-        return not self.by_threads and self._registers_held(problem) + 32 <= self._registers(problem, 2)
-
-    def looks_ahead(self, problem: Problem) -> bool:
-        """Whether there are registers to split the next step's X early."""
-        if self.schedule == "persistent" or (self.tile_x == 128 and self.tile_y > 64):
-            return problem.float32  # these borrow registers from the warps that do not multiply
-        limit = self._registers(problem, 1 + self.shares_sm(problem))
-        return problem.float32 and self._registers_held(problem) + 64 <= limit
+        warps_per_scheduler = ceil_div(self.threads(problem), 64)  # a scheduler has 512 registers for each lane
+        return not self.by_threads and (self._registers_held(problem) + 32) * warps_per_scheduler <= 512
 
     def shares_sm(self, problem: Problem) -> bool:
         """Whether a second block fits beside this one: another of its own, or the next launch's."""
         return self.schedule == "split_k" and self.registers_fit_twice(problem) and self.shared_bytes(problem) <= HALF_AN_SM
-
-    def _registers(self, problem: Problem, blocks: int) -> int:
-        """What each thread can have. Each of an SM's four schedulers holds 512 for a lane."""
-        return 512 // ceil_div(blocks * self.threads(problem), 128) // 8 * 8
 
     def _registers_held(self, problem: Problem) -> int:
         """A multiplying thread's sums and operands."""
@@ -157,13 +146,11 @@ class Plan(NamedTuple):
             defines["X_MN_MAJOR"], defines["Y_MN_MAJOR"] = self.majors(problem)
         if self.schedule == "mma":
             defines["STAGES"] = self.stages
-        if self.splits_y(problem):
-            defines["LOOK_AHEAD"] = self.looks_ahead(problem)
         if self.schedule == "split_k":
             defines["X_BY_THREADS"], defines["Y_BY_THREADS"] = self.x_feed == "threads", self.y_feed == "threads"
             defines["Y_SPLIT_HERE"], defines["THREADS"] = self.has_splitters(problem), self.threads(problem)
             defines["BLOCKS_PER_SM"] = 1 + self.shares_sm(problem)
-        return SOURCES[self.schedule].specialized(**defines | EXTRA)
+        return SOURCES[self.schedule].specialized(**defines)
 
     def kernels(self, problem: Problem) -> list[Kernel]:
         """Everything that it launches."""

@@ -3,7 +3,7 @@
 #include "dependent_launch.cuh"
 #include "problem.cuh"
 
-constexpr int THREADS = 128, BATCH = 16;
+constexpr int THREADS = 128, BATCH = 32;
 
 __global__ void __launch_bounds__(THREADS) reduce(Output out, int slices) {
     const long long size = (long long)out.xs * out.ys, index = (long long)blockIdx.x * THREADS + threadIdx.x;

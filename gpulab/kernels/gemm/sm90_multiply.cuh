@@ -32,64 +32,42 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
 
 #else
 
-// One step of this warp's 16 rows of X, split in registers, which also transposes it for free.
-struct SplitX {
-    unsigned high[SUBSTEPS][4], low[SUBSTEPS][4];
-
-    __device__ void load(const Ring& ring, int warp) {
+// x y is about x_high y_high + x_high y_low + x_low y_high (Ootomo and Yokota, arXiv 2203.03341). X is split in
+// registers, which also transposes it for free. Tensor cores round toward zero, so each step starts from zero, takes
+// the small products first, and is added to the total outside them.
+__device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp, Team team) {
+    WgmmaTile product;
+#pragma unroll
+    for (int i = 0; i < TILE_Y / 2; ++i) sums[i] = 0;
+    for (int step = 0; step < steps; ++step) {
+        const auto y_high = wgmma_descriptor(ring.y()), y_low = y_high + Y_PLANE_BYTES / 16;
+        unsigned high[SUBSTEPS][4], low[SUBSTEPS][4];
         ring.await_ready();
 #pragma unroll
         for (int i = 0; i < SUBSTEPS; ++i) {
             unsigned x[4];
             load_fragment<X_MN_MAJOR>(x, ring.x(), 16 * warp, i);
             split(x, high[i], low[i]);
-        }
-        pin();
-    }
-
-    // Keeps these registers as they are while tensor cores may be reading them.
-    __device__ void pin() {
 #pragma unroll
-        for (int i = 0; i < 4 * SUBSTEPS; ++i) asm volatile("" : "+r"(high[i / 4][i % 4]), "+r"(low[i / 4][i % 4])::"memory");
-    }
-};
-
-// x y is about x_high y_high + x_high y_low + x_low y_high (Ootomo and Yokota, arXiv 2203.03341). Tensor cores round
-// toward zero, so each step starts from zero, takes the small products first, and is added to the total outside them.
-// With LOOK_AHEAD, which takes 32 more registers, the next step's X is split while the tensor cores work on this one.
-__device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp, Team team) {
-    WgmmaTile product;
-    const auto take_step = [&](SplitX& x, SplitX& next, bool more) {
-        const auto y_high = wgmma_descriptor(ring.y()), y_low = y_high + Y_PLANE_BYTES / 16;
-        const unsigned empty = ring.empty();
-        if constexpr (!LOOK_AHEAD) x.load(ring, warp);
+            for (int j = 0; j < 4; ++j) asm volatile("" : "+r"(high[i][j]), "+r"(low[i][j]));
+        }
         wgmma_pin(product);
         wgmma_begin();
 #pragma unroll
         for (int i = 0; i < SUBSTEPS; ++i) {
-            wgmma_tf32(product, x.low[i], y_high + 2 * i, i > 0);
-            wgmma_tf32(product, x.high[i], y_low + 2 * i, true);
+            wgmma_tf32(product, low[i], y_high + 2 * i, i > 0);
+            wgmma_tf32(product, high[i], y_low + 2 * i, true);
         }
 #pragma unroll
-        for (int i = 0; i < SUBSTEPS; ++i) wgmma_tf32(product, x.high[i], y_high + 2 * i, true);
+        for (int i = 0; i < SUBSTEPS; ++i) wgmma_tf32(product, high[i], y_high + 2 * i, true);
         wgmma_commit();
-        ring.advance();
-        if (LOOK_AHEAD && more) next.load(ring, warp);
         wgmma_wait<0>();
-        wgmma_pin(product), x.pin();
+        wgmma_pin(product);
         __syncwarp();
-        team.release(empty);
+        team.release(ring.empty());
+        ring.advance();
 #pragma unroll
         for (int i = 0; i < TILE_Y / 2; ++i) sums[i] += product[i];
-    };
-#pragma unroll
-    for (int i = 0; i < TILE_Y / 2; ++i) sums[i] = 0;
-    SplitX even, odd;
-    if constexpr (LOOK_AHEAD) even.load(ring, warp);
-#pragma unroll 1
-    for (int left = steps; left > 0; left -= 1 + LOOK_AHEAD) {
-        take_step(even, odd, left > 1);
-        if (LOOK_AHEAD && left > 1) take_step(odd, even, left > 2);
     }
 }
 

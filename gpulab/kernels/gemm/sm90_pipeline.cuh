@@ -71,8 +71,10 @@ __device__ inline void request_tile(unsigned tile, const TensorMap& map, int row
         const int position = MN_MAJOR ? row0 + panel : k0, line = (MN_MAJOR ? k0 : row0) + skipped;
         if (sharers.count > 1)
             tma_multicast(destination, map, position, line, full, sharers.mask);
+        else if (once)
+            tma_load_once(destination, map, position, line, full);
         else
-            tma_load(destination, map, position, line, full, l2_policy(once));
+            tma_load(destination, map, position, line, full);
     }
 }
 

@@ -6,9 +6,6 @@
 #include "sm90_splitter.cuh"
 #include "sm90_thread_loader.cuh"
 
-#ifndef DIRECT
-#define DIRECT 32
-#endif
 // Only the widest tiles need more registers than an even share, and borrowing them takes a whole warpgroup to give.
 constexpr bool BORROW = FLOAT32 && WARPGROUPS == 2 && TILE_Y > 64;
 constexpr bool BY_ENGINE = !X_BY_THREADS || !Y_BY_THREADS;
@@ -46,7 +43,7 @@ gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out, int st
         if (cluster > 1) {
             exchange.send(sums);
             exchange.receive(FragmentWriter(out, x0 + 16 * warp), y0);
-        } else if constexpr (TILE_Y <= DIRECT) {  // too few stores to be worth staging
+        } else if constexpr (TILE_Y <= 64) {  // too few stores to be worth staging
             const FragmentWriter write(out, x0 + 16 * warp);
 #pragma unroll
             for (int i = 0; i < TILE_Y / 2; i += 4) write(y0 + 2 * i, {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]});
