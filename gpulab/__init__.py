@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gpulab import parallel as parallel
     from gpulab.cuda.devices import devices as devices
     from gpulab.kernels.gemm.matmul import matmul as matmul
     from gpulab.results.compare.compare import compare as compare
@@ -28,10 +29,12 @@ _HOMES = {
     "GpulabError": "gpulab.errors",
 }
 
-__all__ = list(_HOMES)
+__all__ = [*_HOMES, "parallel"]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "parallel":
+        return import_module("gpulab.parallel")
     if name not in _HOMES:
         raise AttributeError(f"module 'gpulab' has no attribute {name!r}")
     globals()[name] = getattr(import_module(_HOMES[name]), name)

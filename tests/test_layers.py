@@ -16,7 +16,7 @@ LAYERS = [
     {"cuda", "inputs"},
     {"timing"},
     {"kernels", "peers", "results"},
-    {"studies", "batch"},
+    {"studies", "batch", "parallel"},
     {"cli"},
     {"__init__", "__main__"},
 ]

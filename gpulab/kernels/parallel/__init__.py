@@ -1,0 +1,1 @@
+"""Three classic parallel programs: a tree sum, a bitonic sort and a Collatz search."""

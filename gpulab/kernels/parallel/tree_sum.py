@@ -1,0 +1,98 @@
+"""`gpulab.parallel.sum`."""
+
+import ctypes
+import struct
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpulab.cuda import arrays, context
+from gpulab.cuda.arrays import DeviceArray, interface_of
+from gpulab.cuda.devices import Device
+from gpulab.cuda.launch import Kernel
+from gpulab.cuda.placement import device_for
+from gpulab.cuda.streams import Stream, as_stream, stream_of
+from gpulab.errors import InputError
+from gpulab.kernels.parallel.operands import identity, operand
+from gpulab.kernels.parallel.workspace import MOST_BLOCKS, recall, workspace
+from gpulab.timing.phases import phase
+
+_THREADS = 256
+_LOADS = 8
+_BLOCKS_PER_SM = 48
+MOST_AXES = 8
+
+
+class Axes(ctypes.Structure):
+    _fields_ = [
+        ("count", ctypes.c_size_t),
+        ("lengths", ctypes.c_size_t * MOST_AXES),
+        ("strides", ctypes.c_size_t * MOST_AXES),
+    ]
+
+
+def sum(x: Any, *, stream: Any = None, device: "str | Device" = "auto") -> int | float:
+    """The sum of all elements of `x`, as a Python number.
+
+    Booleans and integers of any width give the exact `int`, which never wraps. Floats are added in float64, in an
+    order that is the same on every call. `x` is a NumPy array or any library's device array, with any shape and strides.
+    The call waits for the result.
+
+    stream: where to run; by default the array's own stream, or PyTorch's current one for a tensor.
+    device: where a NumPy array goes. A device array is summed where it is.
+    """
+    face = interface_of(x)
+    key = ("sum", identity(face), device)
+    add: Callable[[Stream], int | float] | None = recall(key) if face else None
+    if add is not None:
+        with phase("sum"):
+            return add(stream_of((x,), (face,)) if stream is None else as_stream(stream))
+
+    given = operand(x, "x")
+    if given.dtype.kind not in "biuf" or given.dtype.itemsize > 8:
+        raise InputError(
+            f"sum takes booleans, integers and floats of up to 64 bits, but x holds {given.dtype}. Convert it first."
+        )
+    gpu = device_for([given], device)
+    if not given.size:
+        return 0.0 if given.dtype.kind == "f" else 0
+    with context.activate(gpu):
+        chosen = stream_of((x,), (face,)) if stream is None else as_stream(stream)
+        with phase("upload"):
+            kept = arrays.to_device(given.ravel("K")) if isinstance(given, np.ndarray) else given
+        layout = arrays.layout_of(kept)
+        with phase("sum"):
+            return workspace().remember(("sum", layout, str(device)) if not face else key, lambda: _bind(layout, gpu))(chosen)
+
+
+def sum_kernel(dtype: np.dtype[Any], dense: bool) -> Kernel:
+    return Kernel(Path(__file__).with_suffix(".cu"), "sum_dense" if dense else "sum_strided").specialized(
+        KIND=ord(dtype.kind), BYTES=dtype.itemsize, THREADS=_THREADS, LOADS=_LOADS, MOST_AXES=MOST_AXES
+    )
+
+
+def merged_axes(array: DeviceArray) -> list[tuple[int, int]]:
+    """The fewest (length, stride) pairs, innermost first, that reach the same elements from the lowest address."""
+    merged: list[tuple[int, int]] = []
+    for stride, length in sorted((abs(s), n) for s, n in zip(array.strides, array.shape, strict=True) if n > 1):
+        if merged and merged[-1][0] * merged[-1][1] == stride:
+            merged[-1] = (merged[-1][0] * length, merged[-1][1])
+        else:
+            merged.append((length, stride))
+    return merged or [(1, array.dtype.itemsize)]
+
+
+def _bind(array: DeviceArray, gpu: Device) -> Callable[[Stream], int | float]:
+    space, axes = workspace(), merged_axes(array)
+    if len(axes) > MOST_AXES:
+        raise InputError(f"x is a view with gaps along {len(axes)} axes, and sum takes {MOST_AXES}. Pass a copy of it.")
+    dense = axes == [(array.size, array.dtype.itemsize)]
+    per_block = _THREADS * _LOADS * (16 // array.dtype.itemsize if dense else 1)
+    blocks = min(-(-array.size // per_block), gpu.sm_count * _BLOCKS_PER_SM, MOST_BLOCKS)
+    layout = [] if dense else [Axes(len(axes), *zip(*axes, strict=True))]
+    launch = sum_kernel(array.dtype, dense).bind(blocks, _THREADS, array.span[0], array.size, *layout, space.reduction)
+    if array.dtype.kind == "f":
+        return lambda stream: float(struct.unpack_from("d", space.reduce(launch, stream))[0])
+    return lambda stream: int.from_bytes(space.reduce(launch, stream), "little", signed=True)

@@ -1,0 +1,84 @@
+"""What the three programs keep between calls, so that a repeated call costs little more than its launch."""
+
+import ctypes
+import threading
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpulab.cuda import arrays, context
+from gpulab.cuda.pinned import mapped
+from gpulab.cuda.streams import DEFAULT, Stream
+from gpulab.kernels.parallel.jump_tables import packed_tables
+from gpulab.kernels.parallel.recycling import Shelf
+
+T = TypeVar("T")
+
+MOST_BLOCKS = 2**15
+"""Of a kernel that ends in a reduction."""
+PROGRESS_WORDS = 96
+"""The size of the sort's `Progress`."""
+_MOST_REMEMBERED = 1024
+
+
+class Reduction(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_void_p) for name in ("partials", "arrived", "result")]
+
+
+class Workspace:
+    """One thread's memory in one context. Reductions wait for their result, so they never share it."""
+
+    def __init__(self) -> None:
+        self._partials = arrays.empty((MOST_BLOCKS, 2), np.uint64)
+        self._counters = arrays.to_device(np.zeros(PROGRESS_WORDS + 1, np.uint32))
+        self._result, result = mapped(16, np.uint8)
+        self.progress = int(self._counters.ptr)
+        self.reduction = Reduction(self._partials.ptr, self.progress + 4 * PROGRESS_WORDS, result.pointer)
+        self.shelf = Shelf()
+        self.remembered: dict[Hashable, Any] = {}
+
+    @cached_property
+    def jump_tables(self) -> Any:
+        return arrays.to_device(packed_tables())
+
+    def reduce(self, launch: Callable[[Stream], None], stream: Stream = DEFAULT) -> bytes:
+        """Run a kernel that was given `self.reduction`, and wait for its result."""
+        launch(stream)
+        stream.synchronize()
+        return self._result.tobytes()
+
+    def remember(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` returned the last time for this key."""
+        if key not in self.remembered:
+            if len(self.remembered) >= _MOST_REMEMBERED:
+                self.remembered.clear()
+            self.remembered[key] = make()
+        found: T = self.remembered[key]
+        return found
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.workspaces: dict[int | None, Workspace] = {}
+
+
+_thread = _PerThread()
+
+
+def workspace() -> Workspace:
+    """The current context's."""
+    number = context.current_id()
+    if number not in _thread.workspaces:
+        _thread.workspaces[number] = Workspace()
+    return _thread.workspaces[number]
+
+
+def recall(key: Hashable) -> Any:
+    """What the current context's workspace remembers under `key`, or None. No context need be current."""
+    found = _thread.workspaces.get(context.current_id()) if _thread.workspaces else None
+    try:
+        return found and found.remembered.get(key)
+    except TypeError:  # something unhashable, which the caller's checks will name if it is wrong
+        return None
