@@ -86,12 +86,14 @@ __device__ __forceinline__ void run_pass(Pass pass, unsigned number, Keys source
     if (first) {
         for (unsigned& key : tile.keys) key = encode(key);
         tile.sort();
+        tile.regroup(coalesced);
     } else {
         if (flip) tile.step<KEY_BITS - 1, true>();
         else tile.step<KEY_BITS - 1, false>();
-        tile.descend<TILE_BITS - 1, TOP_WINDOW>(TILE_BITS - pass.steps());
+        tile.descend<TILE_BITS - 1, TOP_WINDOW>(TILE_BITS - pass.steps(), [&](int window) {
+            if (window != TOP_WINDOW) tile.regroup(coalesced);
+        });
     }
-    if (pass.steps() > KEY_BITS) tile.regroup(coalesced);
     if (pass.is_last(count))
         for (unsigned& key : tile.keys) key = decode(key);
     for_each_key(out, count, index, pass.top - KEY_BITS, flip,

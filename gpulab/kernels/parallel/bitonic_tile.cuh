@@ -62,15 +62,18 @@ struct Tile {
         for (int key = 0; key < KEYS; ++key) keys[key] = slot(key);
     }
 
-    // The steps from bit - 1 down to the window that holds `last`.
-    template <int bit, int window>
-    __device__ __forceinline__ void descend(int last) {
-        if constexpr (bit > 0) {
-            if (bit == window && bit <= last) return;
+    // The steps from bit - 1 down to the window that holds `last`, and then `done(window)`.
+    template <int bit, int window, typename Done>
+    __device__ __forceinline__ void descend(int last, Done done) {
+        if constexpr (bit == 0) {
+            done(window);
+        } else if (bit == window && bit <= last) {
+            done(window);
+        } else {
             constexpr int next = bit == window ? window_under(bit) : window;
             if (next != window) regroup({next, false});
             step<bit - 1 - next, false>();
-            descend<bit - 1, next>(last);
+            descend<bit - 1, next>(last, done);
         }
     }
 
@@ -81,7 +84,7 @@ struct Tile {
         if (bits == 1) grouping = {0, false};  // unsorted keys may be dealt out in any order
         if (window > 0) regroup({window, true});
         step<bits - 1 - window, true>();
-        descend<bits - 1, window>(0);
+        descend<bits - 1, window>(0, [](int) {});
         if constexpr (bits < TILE_BITS) sort<bits + 1>();
     }
 };
