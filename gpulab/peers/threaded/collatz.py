@@ -8,6 +8,8 @@ from numba import get_num_threads, njit, prange
 from numpy.typing import NDArray
 
 _BITS = 12
+_LOW = 2**_BITS - 1
+_BATCH = 256
 _NARROW = 2**55  # A jump from below this stays within int64.
 _HALF = 2**32 - 1
 
@@ -44,7 +46,7 @@ def _count_wide(jumps: Any, terms: Any, n: int) -> Any:
     while high or middle or low >> _BITS:
         if high >= _NARROW:
             return _HALF
-        factor, rest = np.int64(jumps[low % 2**_BITS, 0]), np.int64(jumps[low % 2**_BITS, 1])
+        factor, rest = np.int64(jumps[low & _LOW, 0]), np.int64(jumps[low & _LOW, 1])
         low = ((low | middle << 32) >> _BITS & _HALF) * factor + (rest >> 8)
         middle = ((middle | high << 32) >> _BITS & _HALF) * factor + (low >> 32)
         high = (high >> _BITS) * factor + (middle >> 32)
@@ -54,16 +56,28 @@ def _count_wide(jumps: Any, terms: Any, n: int) -> Any:
 
 @njit(cache=True)
 def _search(jumps: Any, terms: Any, first: int, stop: int) -> tuple[int, int]:
+    """Chains advance in batches. One at a time, each jump would wait for the last and each ending be mispredicted."""
     most, where = 0, first
-    for start in range(first, stop):
-        n, count = start, 0
-        while 2**_BITS <= n < _NARROW:
-            rest = np.int64(jumps[n & (2**_BITS - 1), 1])
-            n = (n >> _BITS) * np.int64(jumps[n & (2**_BITS - 1), 0]) + (rest >> 8)
-            count += rest & 255
-        count += np.int64(terms[n & (2**_BITS - 1)]) if n < _NARROW else _count_wide(jumps, terms, n)
-        if count > most:
-            most, where = count, start
+    values, counts, running = np.empty(_BATCH, np.int64), np.empty(_BATCH, np.int64), np.empty(_BATCH, np.uint64)
+    for base in range(first, stop, _BATCH):
+        size, left = min(_BATCH, stop - base), np.uint64(0)
+        for i in range(size):
+            values[i], counts[i], running[left] = base + i, 0, i
+            left += np.uint64(base + i >= 2**_BITS)
+        while left:
+            going, left = np.int64(left), np.uint64(0)
+            for place in range(going):
+                chain = running[place]
+                n = values[chain]
+                rest = np.int64(jumps[n & _LOW, 1])
+                n = (n >> _BITS) * np.int64(jumps[n & _LOW, 0]) + (rest >> 8)
+                values[chain], counts[chain], running[left] = n, counts[chain] + (rest & 255), chain
+                left += np.uint64(np.uint64(n - 2**_BITS) < np.uint64(_NARROW - 2**_BITS))
+        for i in range(size):
+            n = values[i]
+            count = counts[i] + (np.int64(terms[n & _LOW]) if n < _NARROW else _count_wide(jumps, terms, n))
+            if count > most:
+                most, where = count, base + i
     return where, min(most, _HALF)
 
 
