@@ -12,6 +12,7 @@ dependencies:
   - libcublas
   - pycuda
   - numpy
+  - numba
   - scipy
   - pandas
   - matplotlib-base

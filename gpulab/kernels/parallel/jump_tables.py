@@ -43,4 +43,6 @@ def packed_tables() -> NDArray[np.uint8]:
     """The bytes of the kernel's `Tables`."""
     tables = jump_tables()
     jumps = np.stack([tables.factors, tables.addends | tables.steps << 24], axis=1)
-    return np.concatenate([jumps.astype(np.uint32).ravel().view(np.uint8), tables.terms.astype(np.uint16).view(np.uint8)])
+    return np.concatenate(
+        [jumps.astype(np.uint32).ravel().view(np.uint8), tables.terms.astype(np.uint16).view(np.uint8)]
+    )

@@ -31,7 +31,11 @@ class Keys(ctypes.Structure):
 
 def sort_kernel(dtype: np.dtype[Any]) -> Kernel:
     return Kernel(Path(__file__).with_name("bitonic_sort.cu"), "bitonic_sort").specialized(
-        KIND=ord(dtype.kind), TILE_BITS=TILE_BITS, KEY_BITS=_KEY_BITS, LONG_STEPS=_LONG_STEPS, BLOCKS_PER_SM=_BLOCKS_PER_SM
+        KIND=ord(dtype.kind),
+        TILE_BITS=TILE_BITS,
+        KEY_BITS=_KEY_BITS,
+        LONG_STEPS=_LONG_STEPS,
+        BLOCKS_PER_SM=_BLOCKS_PER_SM,
     )
 
 
@@ -89,6 +93,8 @@ class Sorter:
             blocks = min(tiles * _BLOCKS_PER_TILE, self._gpu.sm_count * _BLOCKS_PER_SM)
             keys = Keys(source.pointer, source.strides[0]), Keys(out, stride)
             with context.activate(self._gpu):
-                launch = sort_kernel(source.dtype).bind(blocks, 2 ** (TILE_BITS - _KEY_BITS), *keys, self._count, progress)
+                launch = sort_kernel(source.dtype).bind(
+                    blocks, 2 ** (TILE_BITS - _KEY_BITS), *keys, self._count, progress
+                )
             self._launches[out, stride, progress] = launch
         return launch

@@ -64,7 +64,9 @@ def sum(x: Any, *, stream: Any = None, device: "str | Device" = "auto") -> int |
             kept = arrays.to_device(given.ravel("K")) if isinstance(given, np.ndarray) else given
         layout = arrays.layout_of(kept)
         with phase("sum"):
-            return workspace().remember(("sum", layout, str(device)) if not face else key, lambda: _bind(layout, gpu))(chosen)
+            return workspace().remember(("sum", layout, str(device)) if not face else key, lambda: _bind(layout, gpu))(
+                chosen
+            )
 
 
 def sum_kernel(dtype: np.dtype[Any], dense: bool) -> Kernel:

@@ -1,0 +1,41 @@
+"""What it costs to start each contender in a new process."""
+
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+from gpulab.cuda.devices import Device
+from gpulab.errors import GpulabError
+from gpulab.studies.parallelism.contest import Entrant, contest
+from gpulab.studies.parallelism.programs import ALL_THREADS, NUMPY, ONE_THREAD, SORT, TRANSFERRED
+from gpulab.timing.timing import Timing
+
+_KEYS = 256
+_ROUNDS = 3
+_NUMBA = "from gpulab.peers.threaded.bitonic_sort import bitonic_sort"
+
+
+def time_start_ups(gpu: Device) -> list[Timing]:
+    """Whole processes that sort a few keys. Compiled code comes from the disk caches, which the check has filled."""
+    scripts = {
+        NUMPY: ("pass", "np.sort(keys)", "cpu"),
+        ONE_THREAD: (_NUMBA, "bitonic_sort(keys, threaded=False)", "cpu"),
+        ALL_THREADS: (_NUMBA, "bitonic_sort(keys, threaded=True)", "cpu"),
+        TRANSFERRED: ("import gpulab", f"gpulab.parallel.sort(keys, device='{gpu}')", str(gpu)),
+    }
+    entrants = {name: Entrant(partial(_run, *script), where) for name, (*script, where) in scripts.items()}
+    return contest(entrants, str(list(range(_KEYS))), {"part": "cold", "program": SORT, "size": _KEYS}, _ROUNDS)
+
+
+def _run(imports: str, call: str) -> str:
+    script = f"import numpy as np; {imports}; keys = np.arange({_KEYS}, dtype=np.int32)[::-1]; print({call}.tolist())"
+    # The child must find this gpulab, also where it is not installed.
+    path = os.pathsep.join(filter(None, [str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH")]))
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, env=os.environ | {"PYTHONPATH": path}
+    )
+    if done.returncode:
+        raise GpulabError(f"A new process could not run `{call}`:\n{done.stderr[-1000:]}")
+    return done.stdout.strip()

@@ -1,0 +1,95 @@
+"""gpulab's sum and sort against the GPU libraries', on resident data. Both libraries sort by radix."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpulab.cuda import arrays
+from gpulab.cuda.devices import Device
+from gpulab.kernels.parallel.bitonic_sort import sort
+from gpulab.kernels.parallel.network import passes
+from gpulab.kernels.parallel.tree_sum import sum as gpu_sum
+from gpulab.peers.optional import gpu_library
+from gpulab.studies.parallelism.break_even import crossing
+from gpulab.studies.parallelism.contest import races, require_equal
+from gpulab.studies.parallelism.limits import Limits
+from gpulab.studies.parallelism.programs import SORT, SUM, random_keys
+from gpulab.timing.measure import measure
+from gpulab.timing.race import race
+from gpulab.timing.timing import Label, Timing
+from gpulab.timing.units import format_rate, format_seconds, format_share
+
+OURS = "gpulab"
+_MODULES = {"PyTorch": "torch", "CuPy": "cupy"}
+SORT_SIZES = {"quick": [2**n for n in range(12, 23, 2)], "full": [2**n for n in (10, 12, 14, *range(16, 23), 24)]}
+
+
+def missing() -> list[str]:
+    return [name for name, module in _MODULES.items() if gpu_library(module) is None]
+
+
+def time_libraries(program: str, size: int, gpu: Device) -> list[Timing]:
+    """Every call allocates its result, as a user's would. A sum ends as a Python number."""
+    keys = random_keys(size)
+    resident = arrays.to_device(keys)
+    works: dict[str, Callable[[], Any]] = {
+        OURS: partial(gpu_sum, resident) if program == SUM else partial(sort, resident)
+    }
+    if torch := gpu_library("torch"):
+        tensor = torch.as_tensor(resident, device=str(gpu))
+        works["PyTorch"] = lambda: tensor.sum().item() if program == SUM else torch.sort(tensor).values
+    if cupy := gpu_library("cupy"):
+        array = cupy.asarray(resident)
+        works["CuPy"] = lambda: array.sum().item() if program == SUM else cupy.sort(array)
+    labels: dict[str, Label] = {"part": "libraries", "program": program, "size": size}
+    expected = keys.sum(dtype=np.int64) if program == SUM else np.sort(keys)
+    for name, work in works.items():
+        require_equal(work(), expected, name, labels)
+    if len(works) == 1:
+        return [measure(works[OURS], name=OURS, device=gpu, budget=0.05, workload=labels)]
+    return list(
+        race(works, device=gpu, budget=0.3 if program == SUM else 0.12, workload=labels, check=False).timings.values()
+    )
+
+
+def sum_table(timings: Sequence[Timing], limits: Limits) -> pd.DataFrame:
+    rows = []
+    for size, contenders in races(timings, "size", part="libraries", program=SUM).items():
+        for name, timing in contenders.timings.items():
+            rate = 4 * size / timing.wall
+            rows.append(
+                (
+                    name,
+                    f"{size:,}",
+                    format_seconds(timing.wall),
+                    format_rate(rate, "B"),
+                    format_share(rate / limits["gpu memory"]),
+                )
+            )
+    return pd.DataFrame(rows, columns=["sum by", "values", "wall time", "rate", "of the read bandwidth"])
+
+
+def sort_curves(timings: Sequence[Timing]) -> dict[str, dict[int, Timing]]:
+    found: dict[str, dict[int, Timing]] = {}
+    for size, contenders in races(timings, "size", part="libraries", program=SORT).items():
+        for name, timing in contenders.timings.items():
+            found.setdefault(name, {})[size] = timing
+    return found
+
+
+def sort_table(timings: Sequence[Timing]) -> pd.DataFrame:
+    rows = []
+    for size, contenders in races(timings, "size", part="libraries", program=SORT).items():
+        row = {"keys": f"{size:,}", "bitonic passes": passes(size)}
+        row |= {name: format_seconds(timing.wall) for name, timing in contenders.timings.items()}
+        rows.append(row | {"winner": contenders.winner or "too close to call"})
+    return pd.DataFrame(rows)
+
+
+def radix_takes_over(timings: Sequence[Timing]) -> dict[str, str]:
+    """For each library, the size from which its sort stays ahead in wall time."""
+    walls = {name: {size: each.wall for size, each in curve.items()} for name, curve in sort_curves(timings).items()}
+    return {name: crossing(curve, walls[OURS]) for name, curve in walls.items() if name != OURS}
