@@ -11,7 +11,7 @@ JUMP_BITS = 12
 
 
 class JumpTables(NamedTuple):
-    """With `low` the last bits of n and `high` the rest, `steps[low]` steps lead to `high * factors[low] + addends[low]`.
+    """With n split into `high` and `low` bits, `steps[low]` steps lead to `high * factors[low] + addends[low]`.
 
     `terms[n]` is the length of the whole chain from an n that is small enough to have no high bits.
     """

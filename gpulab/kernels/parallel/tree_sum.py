@@ -37,8 +37,8 @@ def sum(x: Any, *, stream: Any = None, device: "str | Device" = "auto") -> int |
     """The sum of all elements of `x`, as a Python number.
 
     Booleans and integers of any width give the exact `int`, which never wraps. Floats are added in float64, in an
-    order that is the same on every call. `x` is a NumPy array or any library's device array, with any shape and strides.
-    The call waits for the result.
+    order that is the same on every call. `x` is a NumPy array or any library's device array, with any shape and
+    strides. The call waits for the result.
 
     stream: where to run; by default the array's own stream, or PyTorch's current one for a tensor.
     device: where a NumPy array goes. A device array is summed where it is.
@@ -64,9 +64,8 @@ def sum(x: Any, *, stream: Any = None, device: "str | Device" = "auto") -> int |
             kept = arrays.to_device(given.ravel("K")) if isinstance(given, np.ndarray) else given
         layout = arrays.layout_of(kept)
         with phase("sum"):
-            return workspace().remember(("sum", layout, str(device)) if not face else key, lambda: _bind(layout, gpu))(
-                chosen
-            )
+            add = workspace().remember(key if face else ("sum", layout), lambda: _bind(layout, gpu))
+            return add(chosen)
 
 
 def sum_kernel(dtype: np.dtype[Any], dense: bool) -> Kernel:

@@ -1,7 +1,6 @@
 """Checking contenders against a known answer, then timing them in interleaved rounds."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from gpulab.timing.timing import Label, Samples, Timing
 
 _BUDGET = 0.15
 _ROUNDS = (5, 60)
+_SHORT = 5e-3
 
 
 class WrongResultError(GpulabError):
@@ -33,10 +33,12 @@ def contest(
     entrants: Mapping[str, Entrant], expected: Any, workload: Mapping[str, Label], rounds: int | None = None
 ) -> list[Timing]:
     """Wall times, for `rounds` rounds or else for a short while. Unlike in `race`, the CPU's runs wait for no GPU."""
+    samplers = {}
     for name, entrant in entrants.items():
-        require_equal(entrant.work(), expected, name, workload)
+        seconds, answer = _timed(entrant.work)
+        require_equal(answer, expected, name, workload)
+        samplers[name] = _Sampler(entrant.work, seconds)
     least, most = (rounds, rounds) if rounds else _ROUNDS
-    samplers = {name: partial(_seconds, entrant.work) for name, entrant in entrants.items()}
     taken = sample_rounds(samplers, budget=_BUDGET, least=least, most=most)
     return [
         Timing(contender=name, samples=Samples(tuple(taken[name])), workload=dict(workload), device=str(entrant.device))
@@ -59,9 +61,22 @@ def races(timings: Iterable[Timing], label: str, **matching: Label) -> dict[Any,
     return {value: Race(contenders) for value, contenders in grouped.items()}
 
 
-def _seconds(work: Callable[[], Any]) -> float:
+class _Sampler:
+    """Times a call. A short one first runs untimed, so that its rivals have not cooled its caches or its threads."""
+
+    def __init__(self, work: Callable[[], Any], first_call: float) -> None:
+        self._work, self._quickest = work, first_call
+
+    def __call__(self) -> float:
+        if self._quickest < _SHORT:
+            self._work()
+        seconds, _ = _timed(self._work)
+        self._quickest = min(self._quickest, seconds)
+        return seconds
+
+
+def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    """The result outlives the clock, so that freeing it is in nobody's time."""
     started = perf_counter()
     result = work()
-    seconds = perf_counter() - started
-    del result  # only now, so that freeing it is in nobody's time
-    return seconds
+    return perf_counter() - started, result

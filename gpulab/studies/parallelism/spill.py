@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -34,7 +35,7 @@ def time_spilled(program: str, size: int, gpu: Device) -> list[Timing]:
         works = [
             partial(_sum_of_both, arrays.layout_of(resident), spilled, int(share * size)) for share in _SHARES[SUM]
         ]
-        expected = keys.sum(dtype=np.int64)
+        expected: Any = keys.sum(dtype=np.int64)
     else:
         spilled_out = replace(spilled, pointer=spilled.pointer + keys.nbytes)
         works = [

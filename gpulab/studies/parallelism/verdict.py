@@ -6,17 +6,17 @@ import pandas as pd
 
 from gpulab.studies.parallelism import break_even, libraries, spread
 from gpulab.studies.parallelism.contest import races
-from gpulab.studies.parallelism.programs import ALL_THREADS, ONE_THREAD, PROGRAMS, RESIDENT
+from gpulab.studies.parallelism.programs import ALL_THREADS, ON_CPU, ONE_THREAD, PROGRAMS, RESIDENT
 from gpulab.timing.timing import Timing
 from gpulab.timing.units import format_ratio, format_seconds
 
 
 def at_largest(timings: Sequence[Timing], leader: str) -> pd.DataFrame:
-    """`leader` against every other contender, at the largest size that both ran."""
+    """`leader` against every other CPU contender, at the largest size that both ran."""
     rows = {}
     for program in PROGRAMS:
         for size, race in races(timings, "size", part="sizes", program=program).items():
-            for rival in (name for name in race.timings if name != leader):
+            for rival in (name for name in race.timings if name != leader and name in ON_CPU):
                 low, high = map(format_ratio, race.interval(leader, rival))
                 times = (format_seconds(race.timings[name].seconds) for name in (leader, rival))
                 rows[program, rival] = (
@@ -46,7 +46,7 @@ def on_gpu(timings: Sequence[Timing]) -> str:
 
 
 def on_cpu(timings: Sequence[Timing], threads: int) -> str:
-    gains = _speed_ups(timings, ALL_THREADS, ONE_THREAD)
+    gains = _speed_ups(timings, ALL_THREADS, ON_CPU, ONE_THREAD)
     return f"On this CPU, the speed-up of all {threads} threads over one is {gains}. {_single_runs(timings)}"
 
 
