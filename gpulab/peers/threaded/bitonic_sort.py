@@ -17,10 +17,11 @@ _SORT_TILES, _FINISH_TILES, _ACROSS_ROWS, _ACROSS_LANES, _TRANSPOSE = range(5)
 
 
 def bitonic_sort(keys: NDArray[np.int32], *, threaded: bool) -> NDArray[np.int32]:
-    """A sorted copy."""
+    """A sorted copy. Keys that make a single tile stay on one thread."""
     padded = max(1 << (len(keys) - 1).bit_length(), 2 * _LANES)
     rows, out = np.empty((padded // _LANES, _LANES), np.int32), np.empty(padded, np.int32)
-    (_on_all_threads if threaded else _on_one_thread)(np.ascontiguousarray(keys), rows, out, _passes(len(rows)))
+    run = _on_all_threads if threaded and len(rows) > _TILE_ROWS else _on_one_thread
+    run(np.ascontiguousarray(keys), rows, out, _passes(len(rows)))
     return out[: len(keys)]
 
 
@@ -98,5 +99,5 @@ def _on_one_thread(keys: Any, rows: Any, out: Any, passes: Any) -> None:
 @njit(cache=True, parallel=True)
 def _on_all_threads(keys: Any, rows: Any, out: Any, passes: Any) -> None:
     for i in range(len(passes)):
-        for tile in prange(max(len(rows) // _TILE_ROWS, 1)):
+        for tile in prange(len(rows) // _TILE_ROWS):
             _run_tile(keys, rows, out, passes[i, 0], passes[i, 1], passes[i, 2] != 0, np.int64(tile))
