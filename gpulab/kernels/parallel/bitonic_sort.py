@@ -8,10 +8,11 @@ from gpulab.cuda import arrays, context
 from gpulab.cuda.arrays import DeviceArray, interface_of
 from gpulab.cuda.devices import Device
 from gpulab.cuda.placement import device_for
-from gpulab.cuda.streams import DEFAULT, Stream, as_stream, stream_of
+from gpulab.cuda.streams import DEFAULT, Stream
 from gpulab.errors import InputError
+from gpulab.kernels.parallel.glance import choose_stream, glance
 from gpulab.kernels.parallel.network import MOST_KEYS, Sorter
-from gpulab.kernels.parallel.operands import identity, operand
+from gpulab.kernels.parallel.operands import operand
 from gpulab.kernels.parallel.workspace import recall, workspace
 from gpulab.timing.phases import phase
 
@@ -26,18 +27,19 @@ def sort(x: Any, out: Any = None, *, stream: Any = None, device: "str | Device" 
     stream: where to run; by default the arrays' own stream, or PyTorch's current one for tensors.
     device: where a NumPy array goes. A device array is sorted where it is.
     """
-    faces = (interface_of(x), interface_of(out))
-    resident = faces[0] is not None and (out is None or faces[1] is not None)
-    key = ("sort", identity(faces[0]), identity(faces[1]), device)
+    identity, handle = glance(x)
+    out_identity, out_handle = (None, handle) if out is None else glance(out)
+    resident = identity is not None and (out is None or out_identity is not None)
+    key = ("sort", identity, out_identity, device)
     repeat = recall(key) if resident else None
     if repeat is not None:
-        return _sort_resident(*repeat, out, stream_of((x, out), faces) if stream is None else as_stream(stream))
+        return _sort_resident(*repeat, out, choose_stream(stream, (x, out), (handle, out_handle)))
 
     keys, target = operand(x, "x"), None if out is None else _writable(out)
     _check(keys, target)
     gpu = device_for([keys, target], device)
     with context.activate(gpu):
-        chosen = stream_of((x, out), faces) if stream is None else as_stream(stream)
+        chosen = choose_stream(stream, (x, out), (handle, out_handle))
         if resident and isinstance(keys, DeviceArray):
             return _sort_resident(*workspace().remember(key, lambda: (Sorter(keys, gpu), target)), out, chosen)
         with phase("upload"):
@@ -49,7 +51,7 @@ def sort(x: Any, out: Any = None, *, stream: Any = None, device: "str | Device" 
         with phase("sort"):
             workspace().remember(("sort", source), lambda: Sorter(source, gpu)).into(target, chosen)
             chosen.synchronize()  # the uploaded copy is about to be freed
-        if faces[1]:
+        if out_identity is not None:
             return out
         with phase("download"):
             result = arrays.to_host(target)

@@ -19,9 +19,7 @@ MOST_KEYS = 2**31
 TILE_BITS = 12
 _KEY_BITS = 4
 _LONG_STEPS = 8
-_BLOCKS_PER_SM = 3
-# Spare blocks already wait with the next pass's tickets when a pass ends.
-_BLOCKS_PER_TILE = 2
+_BLOCKS_PER_SM = 4
 _MOST_LAUNCHES = 16
 
 
@@ -90,7 +88,9 @@ class Sorter:
             if len(self._launches) >= _MOST_LAUNCHES:
                 self._launches.clear()
             source, tiles = self._source, -(-self._count // 2**TILE_BITS)
-            blocks = min(tiles * _BLOCKS_PER_TILE, self._gpu.sm_count * _BLOCKS_PER_SM)
+            # Where SMs are idle, spare blocks already wait with the next pass's tickets when a pass ends.
+            sms = self._gpu.sm_count
+            blocks = 2 * tiles if 2 * tiles <= sms else min(tiles, sms * _BLOCKS_PER_SM)
             keys = Keys(source.pointer, source.strides[0]), Keys(out, stride)
             with context.activate(self._gpu):
                 launch = sort_kernel(source.dtype).bind(

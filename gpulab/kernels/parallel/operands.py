@@ -29,10 +29,3 @@ def _on_host(array: Any, name: str) -> NDArray[Any]:
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{name} cannot be read as an array ({error}). Pass a NumPy or device array.") from None
     return host if host.dtype.isnative else host.astype(host.dtype.newbyteorder("="))
-
-
-def identity(face: dict[str, Any] | None) -> tuple[Any, ...] | None:
-    """All of a `__cuda_array_interface__` that a checked and bound launch depends on."""
-    if face is None:
-        return None
-    return face["data"], face["shape"], face.get("strides"), face["typestr"], face.get("mask") is None

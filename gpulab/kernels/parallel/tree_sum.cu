@@ -1,5 +1,5 @@
-// A block adds up every gridDim-th piece of an array, and the blocks' totals meet in a tree. Each thread issues all its
-// 16-byte loads of a piece before it uses any, which keeps DRAM busy; the additions hide behind the loads.
+// A block adds up every gridDim-th piece of an array, and the blocks' totals meet in a tree. Each thread has several
+// 16-byte loads in flight, which keeps DRAM busy; the additions hide behind the loads.
 // Integers are added in 128 bits, which no array can overflow, and floats in double precision.
 #include <cuda_fp16.h>
 

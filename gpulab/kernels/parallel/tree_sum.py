@@ -9,19 +9,20 @@ from typing import Any
 import numpy as np
 
 from gpulab.cuda import arrays, context
-from gpulab.cuda.arrays import DeviceArray, interface_of
+from gpulab.cuda.arrays import DeviceArray
 from gpulab.cuda.devices import Device
 from gpulab.cuda.launch import Kernel
 from gpulab.cuda.placement import device_for
-from gpulab.cuda.streams import Stream, as_stream, stream_of
+from gpulab.cuda.streams import Stream
 from gpulab.errors import InputError
-from gpulab.kernels.parallel.operands import identity, operand
+from gpulab.kernels.parallel.glance import choose_stream, glance
+from gpulab.kernels.parallel.operands import operand
 from gpulab.kernels.parallel.workspace import MOST_BLOCKS, recall, workspace
 from gpulab.timing.phases import phase
 
-_THREADS = 256
-_LOADS = 8
-_BLOCKS_PER_SM = 48
+_THREADS = 1024
+_LOADS = 4
+_BLOCKS_PER_SM = 24
 MOST_AXES = 8
 
 
@@ -43,12 +44,12 @@ def sum(x: Any, *, stream: Any = None, device: "str | Device" = "auto") -> int |
     stream: where to run; by default the array's own stream, or PyTorch's current one for a tensor.
     device: where a NumPy array goes. A device array is summed where it is.
     """
-    face = interface_of(x)
-    key = ("sum", identity(face), device)
-    add: Callable[[Stream], int | float] | None = recall(key) if face else None
+    identity, handle = glance(x)
+    key = ("sum", identity, device)
+    add: Callable[[Stream], int | float] | None = recall(key) if identity else None
     if add is not None:
         with phase("sum"):
-            return add(stream_of((x,), (face,)) if stream is None else as_stream(stream))
+            return add(choose_stream(stream, (x,), (handle,)))
 
     given = operand(x, "x")
     if given.dtype.kind not in "biuf" or given.dtype.itemsize > 8:
@@ -59,12 +60,12 @@ def sum(x: Any, *, stream: Any = None, device: "str | Device" = "auto") -> int |
     if not given.size:
         return 0.0 if given.dtype.kind == "f" else 0
     with context.activate(gpu):
-        chosen = stream_of((x,), (face,)) if stream is None else as_stream(stream)
+        chosen = choose_stream(stream, (x,), (handle,))
         with phase("upload"):
             kept = arrays.to_device(given.ravel("K")) if isinstance(given, np.ndarray) else given
         layout = arrays.layout_of(kept)
         with phase("sum"):
-            add = workspace().remember(key if face else ("sum", layout), lambda: _bind(layout, gpu))
+            add = workspace().remember(key if identity else ("sum", layout), lambda: _bind(layout, gpu))
             return add(chosen)
 
 

@@ -106,6 +106,22 @@ def test_a_tensor_is_summed_on_pytorchs_stream():
         assert parallel.sum(values) == 300_000
 
 
+def test_tensors_at_one_address_are_told_apart():
+    torch = pytest.importorskip("torch")
+    values = torch.arange(1000, dtype=torch.float32, device="cuda")
+    for view in 2 * (values, values[:500], values[::2], values.view(torch.int32), torch.nn.Parameter(values, False)):
+        assert parallel.sum(view) == view.double().sum().item()
+    with pytest.raises(ValueError, match="detach"):
+        parallel.sum(values.requires_grad_())
+
+
+def test_a_cupy_array_is_summed_on_its_stream():
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.Stream(non_blocking=True):
+        values = cupy.asarray(np.arange(1000))
+        assert [parallel.sum(values[::-1]) for _ in range(2)] == [499_500] * 2
+
+
 def test_it_names_its_phases():
     with gpulab.phases() as split:
         parallel.sum(np.arange(10))
