@@ -46,7 +46,7 @@ def on_gpu(timings: Sequence[Timing]) -> str:
 
 
 def on_cpu(timings: Sequence[Timing], threads: int) -> str:
-    gains = _speed_ups(timings, ALL_THREADS, ON_CPU, ONE_THREAD)
+    gains = _speed_ups(timings, ALL_THREADS, ONE_THREAD)
     return f"On this CPU, the speed-up of all {threads} threads over one is {gains}. {_single_runs(timings)}"
 
 
