@@ -20,7 +20,7 @@ from gpulab.studies.parallelism.programs import SORT, SUM, random_keys
 from gpulab.timing.measure import measure
 from gpulab.timing.race import race
 from gpulab.timing.timing import Label, Timing
-from gpulab.timing.units import format_rate, format_seconds, format_share
+from gpulab.timing.units import format_rate, format_seconds
 
 OURS = "gpulab"
 _MODULES = {"PyTorch": "torch", "CuPy": "cupy"}
@@ -41,18 +41,16 @@ def time_libraries(program: str, size: int, gpu: Device) -> list[Timing]:
     if torch := gpu_library("torch"):
         tensor = torch.as_tensor(resident, device=str(gpu))
         works["PyTorch"] = lambda: tensor.sum().item() if program == SUM else torch.sort(tensor).values
-    if cupy := gpu_library("cupy"):
-        array = cupy.asarray(resident)
-        works["CuPy"] = lambda: array.sum().item() if program == SUM else cupy.sort(array)
+    if program == SORT and (cupy := gpu_library("cupy")):
+        works["CuPy"] = partial(cupy.sort, cupy.asarray(resident))
     labels: dict[str, Label] = {"part": "libraries", "program": program, "size": size}
     expected = keys.sum(dtype=np.int64) if program == SUM else np.sort(keys)
     for name, work in works.items():
         require_equal(work(), expected, name, labels)
     if len(works) == 1:
         return [measure(works[OURS], name=OURS, device=gpu, budget=0.05, workload=labels)]
-    return list(
-        race(works, device=gpu, budget=0.3 if program == SUM else 0.12, workload=labels, check=False).timings.values()
-    )
+    budget = 0.4 if program == SUM else 0.12
+    return list(race(works, device=gpu, budget=budget, workload=labels, check=False).timings.values())
 
 
 def sum_table(timings: Sequence[Timing], limits: Limits) -> pd.DataFrame:
@@ -60,15 +58,8 @@ def sum_table(timings: Sequence[Timing], limits: Limits) -> pd.DataFrame:
     for size, contenders in races(timings, "size", part="libraries", program=SUM).items():
         for name, timing in contenders.timings.items():
             rate = 4 * size / timing.wall
-            rows.append(
-                (
-                    name,
-                    f"{size:,}",
-                    format_seconds(timing.wall),
-                    format_rate(rate, "B"),
-                    format_share(rate / limits["gpu memory"]),
-                )
-            )
+            rates = format_rate(rate, "B"), f"{rate / limits['gpu memory']:.1%}"
+            rows.append((name, f"{size:,}", format_seconds(timing.wall), *rates))
     return pd.DataFrame(rows, columns=["sum by", "values", "wall time", "rate", "of the read bandwidth"])
 
 
