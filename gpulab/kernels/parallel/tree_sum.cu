@@ -61,13 +61,13 @@ __global__ void __launch_bounds__(THREADS) sum_dense(const void* data, size_t co
     for (; first + (LOADS - 1) * THREADS < loads; first += size_t{gridDim.x} * PIECE) {
         uint4 loaded[LOADS];
 #pragma unroll
-        for (int i = 0; i < LOADS; ++i) loaded[i] = __ldg(body + first + i * THREADS);
+        for (int i = 0; i < LOADS; ++i) loaded[i] = __ldcs(body + first + i * THREADS);
         Subtotal subtotal = 0;
 #pragma unroll
         for (int i = 0; i < LOADS; ++i) subtotal += add_up(loaded[i]);
         total += subtotal;
     }
-    for (; first < loads; first += THREADS) total += add_up(__ldg(body + first));
+    for (; first < loads; first += THREADS) total += add_up(__ldcs(body + first));
     if (blockIdx.x == 0) {
         if (threadIdx.x < head) total += widen(elements[threadIdx.x]);
         if (tail + threadIdx.x < count) total += widen(elements[tail + threadIdx.x]);

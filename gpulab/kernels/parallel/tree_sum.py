@@ -22,7 +22,7 @@ from gpulab.timing.phases import phase
 
 _THREADS = 1024
 _LOADS = 4
-_BLOCKS_PER_SM = 24
+_BLOCKS_PER_SM = 16
 MOST_AXES = 8
 
 

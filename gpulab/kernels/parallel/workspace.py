@@ -59,9 +59,16 @@ class Workspace:
         return found
 
 
+class _Workspaces(dict[int | None, Workspace]):
+    def __del__(self) -> None:
+        # Bound launches refer back to their workspace. PyCUDA can free it only now, on the thread that is ending.
+        for each in self.values():
+            each.remembered.clear()
+
+
 class _PerThread(threading.local):
     def __init__(self) -> None:
-        self.workspaces: dict[int | None, Workspace] = {}
+        self.workspaces = _Workspaces()
 
 
 _thread = _PerThread()

@@ -7,13 +7,11 @@ import numpy as np
 import pandas as pd
 
 from gpulab.studies.parallelism.contest import races
-from gpulab.studies.parallelism.programs import ON_CPU, PROGRAMS, RESIDENT, TRANSFERRED
+from gpulab.studies.parallelism.programs import NUMPY, ON_CPU, PROGRAMS, RESIDENT, TRANSFERRED
 from gpulab.timing.timing import Timing
 
 Curve = Mapping[int, float]
 """Seconds by size."""
-
-COLD = "cold process"
 
 
 def curves(timings: Sequence[Timing], program: str) -> dict[str, dict[int, float]]:
@@ -24,12 +22,17 @@ def curves(timings: Sequence[Timing], program: str) -> dict[str, dict[int, float
     return found
 
 
-def cold_curves(timings: Sequence[Timing], program: str) -> dict[str, dict[int, float]]:
-    """Each contender's start-up, plus its time in a running process. A new process has nothing resident."""
+def cold_curves(timings: Sequence[Timing], program: str, *, compiled: bool = False) -> dict[str, dict[int, float]]:
+    """Each contender's start-up, plus its time in a running process. A new process has nothing resident.
+
+    With `compiled`, Numba's code starts as quickly as NumPy's, as it would if it had been compiled ahead of time.
+    """
     warm = curves(timings, program)
     if RESIDENT in warm:
         warm.setdefault(TRANSFERRED, warm[RESIDENT])
     start_ups = {timing.contender: timing.seconds for timing in timings if timing.workload["part"] == "cold"}
+    if compiled and NUMPY in start_ups:
+        start_ups |= dict.fromkeys(ON_CPU, start_ups[NUMPY])
     return {
         name: {size: start_ups[name] + seconds for size, seconds in curve.items()}
         for name, curve in warm.items()
@@ -63,8 +66,12 @@ def about(size: float) -> str:
 def table(timings: Sequence[Timing]) -> pd.DataFrame:
     rows = []
     for program in PROGRAMS:
-        warm, cold = curves(timings, program), cold_curves(timings, program)
-        ways = (("resident", warm, RESIDENT), ("transferred", warm, TRANSFERRED), (COLD, cold, TRANSFERRED))
+        ways = (
+            ("resident", curves(timings, program), RESIDENT),
+            ("transferred", curves(timings, program), TRANSFERRED),
+            ("cold process", cold_curves(timings, program), TRANSFERRED),
+            ("cold, CPU code precompiled", cold_curves(timings, program, compiled=True), TRANSFERRED),
+        )
         for situation, times, ours in ways:
             if ours in times:
                 sizes = {rival: crossing(times[ours], times[rival]) for rival in ON_CPU if rival in times}

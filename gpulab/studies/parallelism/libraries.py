@@ -14,7 +14,7 @@ from gpulab.kernels.parallel.network import passes
 from gpulab.kernels.parallel.tree_sum import sum as gpu_sum
 from gpulab.peers.optional import gpu_library
 from gpulab.studies.parallelism.break_even import crossing
-from gpulab.studies.parallelism.contest import races, require_equal
+from gpulab.studies.parallelism.contest import Entrant, contest, races, require_equal
 from gpulab.studies.parallelism.limits import Limits
 from gpulab.studies.parallelism.programs import SORT, SUM, random_keys
 from gpulab.timing.measure import measure
@@ -23,6 +23,7 @@ from gpulab.timing.timing import Label, Timing
 from gpulab.timing.units import format_rate, format_seconds
 
 OURS = "gpulab"
+_SUM_ROUNDS = 50
 _MODULES = {"PyTorch": "torch", "CuPy": "cupy"}
 SORT_SIZES = {"quick": [2**n for n in range(12, 23, 2)], "full": [2**n for n in (10, 12, 14, *range(16, 23), 24)]}
 
@@ -44,13 +45,16 @@ def time_libraries(program: str, size: int, gpu: Device) -> list[Timing]:
     if program == SORT and (cupy := gpu_library("cupy")):
         works["CuPy"] = partial(cupy.sort, cupy.asarray(resident))
     labels: dict[str, Label] = {"part": "libraries", "program": program, "size": size}
-    expected = keys.sum(dtype=np.int64) if program == SUM else np.sort(keys)
+    if program == SUM:
+        # Warm, as the ceiling is measured: PyTorch's temporaries would leave the next sum a cache to write back.
+        entrants = {name: Entrant(work, gpu) for name, work in works.items()}
+        return contest(entrants, keys.sum(dtype=np.int64), labels, _SUM_ROUNDS)
+    expected = np.sort(keys)
     for name, work in works.items():
         require_equal(work(), expected, name, labels)
     if len(works) == 1:
         return [measure(works[OURS], name=OURS, device=gpu, budget=0.05, workload=labels)]
-    budget = 0.4 if program == SUM else 0.12
-    return list(race(works, device=gpu, budget=budget, workload=labels, check=False).timings.values())
+    return list(race(works, device=gpu, budget=0.12, workload=labels, check=False).timings.values())
 
 
 def sum_table(timings: Sequence[Timing], limits: Limits) -> pd.DataFrame:

@@ -39,7 +39,7 @@ def repeated_races(timings: Sequence[Timing]) -> dict[str, Race]:
     for part in (BENDS, CLOSEST):
         for size, race in races(timings, "size", part=part).items():
             program = next(iter(race.timings.values())).workload["program"]
-            found[f"{program} of {size:,}" + " (the closest race)" * (part == CLOSEST)] = race
+            found[f"{program} of {size:,}" + ", the closest race" * (part == CLOSEST)] = race
     return found
 
 

@@ -6,7 +6,7 @@ import pytest
 from gpulab.kernels.parallel.collatz import candidates
 from gpulab.studies.parallelism import break_even, limits, spread, work_and_span
 from gpulab.studies.parallelism.contest import Entrant, WrongResultError, contest
-from gpulab.studies.parallelism.programs import ALL_THREADS, ONE_THREAD, RESIDENT, SORT, SUM, TRANSFERRED
+from gpulab.studies.parallelism.programs import ALL_THREADS, NUMPY, ONE_THREAD, RESIDENT, SORT, SUM, TRANSFERRED
 from gpulab.timing.timing import Samples, Timing
 
 SIZES = (10, 100, 1000, 10_000)
@@ -35,8 +35,14 @@ def test_a_cold_process_pays_for_its_start_and_the_transfer():
     costs = {ALL_THREADS: lambda n: n, RESIDENT: lambda n: 30, TRANSFERRED: lambda n: 300}
     timings = [timing(name, cost(n), "sizes", n) for name, cost in costs.items() for n in SIZES]
     timings += [timing(ALL_THREADS, 1000, "cold", 1), timing(TRANSFERRED, 50_700, "cold", 1)]
+    timings.append(timing(NUMPY, 100, "cold", 1))
     found = break_even.table(timings).set_index("data")[ALL_THREADS].to_dict()
-    assert found == {"resident": "30", "transferred": "300", "cold process": "50,000 (extrapolated)"}
+    assert found == {
+        "resident": "30",
+        "transferred": "300",
+        "cold process": "50,000 (extrapolated)",
+        "cold, CPU code precompiled": "51,000 (extrapolated)",
+    }
 
 
 def test_a_link_slower_than_the_cpus_memory_never_pays():
