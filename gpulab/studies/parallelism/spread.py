@@ -9,7 +9,7 @@ import pandas as pd
 
 from gpulab.cuda.devices import Device
 from gpulab.studies.parallelism.contest import races
-from gpulab.studies.parallelism.programs import ALL_THREADS, ON_GPU, ONE_THREAD, PROGRAMS, time_program
+from gpulab.studies.parallelism.programs import ALL_THREADS, COLLATZ, ON_GPU, ONE_THREAD, SUM, time_program
 from gpulab.timing.commands.doubts import MOST_RUNS, runs_needed
 from gpulab.timing.race_result import Race
 from gpulab.timing.statistics import SEQUENTIAL_FROM, ratio_interval
@@ -22,9 +22,9 @@ _LONGEST_ROUND = 0.02
 
 
 def time_closest(timings: Sequence[Timing], device: Device) -> list[Timing]:
-    """Run afresh the quick race in which all threads came closest to the GPU, or on a CPU to one thread."""
+    """Run afresh the short sum or search in which all threads came closest to the GPU, or else to one thread."""
     gaps = {}
-    for program in PROGRAMS:
+    for program in (SUM, COLLATZ):
         for size, race in races(timings, "size", part="sizes", program=program).items():
             rivals = race.timings.keys() & set(ON_GPU if device.is_gpu else [ONE_THREAD])
             slow = sum(timing.seconds for timing in race.timings.values()) > _LONGEST_ROUND
