@@ -18,6 +18,7 @@ from gpulab.timing.units import format_ratio
 
 RUNS = 100
 BENDS, CLOSEST = "spread", "spread, closest"
+TIED = "too close to call"
 _LONGEST_ROUND = 0.02
 
 
@@ -84,4 +85,4 @@ def _runs(race: Race, faster: str, slower: str) -> str:
         if ratio_interval(slow[:rounds], quick[:rounds])[0] > 1:
             return f"{rounds}" + " or fewer" * (rounds == SEQUENTIAL_FROM)
     needed = runs_needed(quick, slow)
-    return f"too close to call: {'over' if needed >= MOST_RUNS else 'about'} {needed:,}"
+    return f"{TIED}: {'over' if needed >= MOST_RUNS else 'about'} {needed:,}"

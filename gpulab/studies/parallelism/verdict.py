@@ -57,6 +57,8 @@ def _speed_ups(timings: Sequence[Timing], leader: str, rival: str) -> str:
 
 def _single_runs(timings: Sequence[Timing]) -> str:
     share, faster, slower, title = spread.least_reliable(timings)
-    if not share:
-        return f"Where {spread.RUNS} runs found a clear winner, every single run agreed."
-    return f"A single run named the wrong winner up to {share:.0%} of the time ({faster} against {slower}; {title})."
+    upsets = f"a single run named the other up to {share:.0%} of the time ({faster} against {slower}; {title})"
+    sentence = f"Where {spread.RUNS} runs found a clear winner, {upsets if share else 'every single run agreed'}."
+    ties = [row for row in spread.table(timings).to_dict("records") if row["runs to know"].startswith(spread.TIED)]
+    still = [f"They could not separate {row['faster']} from {row['slower']} ({row['race']})." for row in ties]
+    return " ".join([sentence, *still[:1]])
