@@ -27,3 +27,7 @@ class OutOfMemoryError(CudaError, MemoryError):
 
 class DeviceFaultError(CudaError):
     """A kernel crashed, which leaves the GPU unusable until the process ends."""
+
+
+class TracingError(CudaError):
+    """CUPTI is missing, is in use by another profiler, or delivers no records."""

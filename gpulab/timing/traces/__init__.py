@@ -1,0 +1,1 @@
+"""What the GPU and the host did during one call."""

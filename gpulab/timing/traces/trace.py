@@ -1,0 +1,57 @@
+"""A trace: plain data, so that everything derived from it can be tested without a GPU."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from gpulab.cuda.activity import Call, Op
+from gpulab.timing.traces.spans import length, union
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One call. Times are seconds since it began, and both lists are in order of their start."""
+
+    seconds: float
+    """Until the GPU had finished, or until the trace was full."""
+    returned: float
+    """When the callable returned."""
+    ops: tuple[Op, ...] = ()
+    calls: tuple[Call, ...] = ()
+    repeats: float = 1.0
+    """How many times as many records the whole call made. Above 1, the trace holds only the call's beginning."""
+    host_lines: dict[str, float] = field(default_factory=dict)
+    """The user's lines that kept the host busiest outside CUDA, each with its share of that time."""
+
+    @property
+    def busy(self) -> float:
+        """How long the GPU did anything at all. Work that overlaps counts once."""
+        return length(union(self.ops))
+
+
+def assemble(records: Iterable[Op | Call], dropped: int, returned: float, finished: float) -> Trace:
+    """A trace from CUPTI's records of a call that began at time 0."""
+    ordered = sorted(records, key=lambda record: (record.start, -record.end))
+    ops = [record for record in ordered if isinstance(record, Op)]
+    calls = _outermost([record for record in ordered if isinstance(record, Call) and 0 <= record.start < returned])
+    # The GPU's clock is mapped to the host's only to within microseconds, and no work starts before it is asked for.
+    asked = {call.id: call.start for call in calls}
+    early = max((asked.get(op.call, 0.0) - op.start for op in ops), default=0.0)
+    if early > 0:
+        ops = [op._replace(start=op.start + early, end=op.end + early) for op in ops]
+    last = max((op.end for op in ops), default=0.0)
+    if not dropped or not ops:
+        return Trace(max(finished, last), returned, tuple(ops), tuple(calls))
+    end = min(last, calls[-1].end) if calls else last
+    ops = [op._replace(end=min(op.end, end)) for op in ops if op.start < end]
+    calls = [call for call in calls if call.end <= end]
+    return Trace(end, end, tuple(ops), tuple(calls), (len(ordered) + dropped) / max(len(ops) + len(calls), 1))
+
+
+def _outermost(calls: list[Call]) -> list[Call]:
+    """Without the driver calls that a runtime call made itself."""
+    kept, busy_until = [], dict[int, float]()
+    for call in calls:
+        if call.end > busy_until.get(call.thread, -1.0):
+            kept.append(call)
+            busy_until[call.thread] = call.end
+    return kept
