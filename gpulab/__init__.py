@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from gpulab.kernels.gemm.matmul import matmul as matmul
     from gpulab.results.compare.compare import compare as compare
     from gpulab.results.recording import record as record
+    from gpulab.timing.explain.explain import explain as explain
     from gpulab.timing.measure import measure as measure
     from gpulab.timing.phases import phases as phases
     from gpulab.timing.race import race as race
@@ -21,6 +22,7 @@ _HOMES = {
     "measure": "gpulab.timing.measure",
     "race": "gpulab.timing.race",
     "sweep": "gpulab.timing.sweep",
+    "explain": "gpulab.timing.explain.explain",
     "phases": "gpulab.timing.phases",
     "record": "gpulab.results.recording",
     "compare": "gpulab.results.compare.compare",
@@ -36,6 +38,11 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'gpulab' has no attribute {name!r}")
     globals()[name] = getattr(import_module(_HOMES[name]), name)
     return globals()[name]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext gpulab` adds the `%gpulab` and `%%gpulab` magics."""
+    import_module("gpulab.timing.explain.magics").register(shell)
 
 
 def __dir__() -> list[str]:

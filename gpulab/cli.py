@@ -5,7 +5,7 @@ import json
 import shlex
 import signal
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -164,6 +164,37 @@ def race(
     path = save_race(result, out, {"runs": result.runs, "warmup": warmup, "shell": shell})
     print(f"Saved {path}. For a page: gpulab report {shlex.quote(str(out))}", file=sys.stderr)
     raise typer.Exit(INTERRUPTED if result.interrupted else 0)
+
+
+@app.command()
+def explain(
+    target: Annotated[str, typer.Argument(metavar="FILE.py:FUNCTION", help="It is called many times.")],
+    cpu: Annotated[str | None, typer.Option(metavar="FILE.py:FUNCTION", help="The same job on the CPU.")] = None,
+    setup: Annotated[str | None, typer.Option(metavar="FILE.py:FUNCTION", help="Runs before each call.")] = None,
+    device: Annotated[str, typer.Option(metavar="cpu|cuda:N", help="Default: the first GPU.")] = "auto",
+    nbytes: Annotated[float | None, typer.Option(metavar="N", help="The bytes that one call has to move.")] = None,
+    flops: Annotated[float | None, typer.Option(metavar="N", help="The operations that one call does.")] = None,
+    budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="For timing. Default: 0.5.")] = None,
+    trace: Annotated[Path | None, typer.Option(metavar="FILE.json", help="Save a trace that Perfetto opens.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the diagnosis as JSON.")] = False,
+) -> None:
+    """Say why a Python function is slow, and how to fix it."""
+    from gpulab.inputs.functions import FunctionLoader, users_traceback
+    from gpulab.timing.explain.explain import explain
+
+    load = FunctionLoader()
+    try:
+        with redirect_stdout(sys.stderr):  # What the function prints must not end up in the result.
+            fn, rival, before = load(target), load(cpu) if cpu else None, load(setup) if setup else None
+            result = explain(fn, cpu=rival, setup=before, device=device, nbytes=nbytes, flops=flops, budget=budget)
+    except (Exception, SystemExit) as error:
+        if not (theirs := users_traceback(error)):
+            raise
+        print(f"Your code raised an exception.\n{theirs}", end="", file=sys.stderr)
+        raise typer.Exit(FAILED) from None
+    _show(result, as_json)
+    if trace:
+        result.save_trace(trace)
 
 
 @app.command()

@@ -104,10 +104,8 @@ def _stop(kinds: list[int], wait: Callable[[], None]) -> None:
         _library().cuptiActivityFlushAll(_FORCED)
         while _filled:
             _free.append(_filled.pop()[0])
-        del_after = _free[4:]
-        del _free[4:]
-        for address in del_after:
-            del _buffers[address]
+        while _free:
+            del _buffers[_free.pop()]
 
 
 def timestamp() -> int:

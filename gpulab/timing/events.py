@@ -80,8 +80,6 @@ class Stopwatch:
 class EventClock:
     """Samples one contender's GPU time, and says afterwards what the samples include."""
 
-    method = "events"
-
     def __init__(self, contender: Contender, stopwatch: Stopwatch) -> None:
         self._contender, self._stopwatch = contender, stopwatch
         self._unseen = False

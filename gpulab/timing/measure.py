@@ -18,6 +18,7 @@ def measure(
     nbytes: float | None = None,
     budget: float | None = None,
     by: ClockName = "wall",
+    method: str = "auto",
     calls: int = 1,
     name: str | None = None,
     workload: Mapping[str, Label] | None = None,
@@ -31,10 +32,12 @@ def measure(
         flops, nbytes: The work of one call, to be set against the device's measured ceilings.
         budget: Seconds of sampling, after the first call. The default is 0.5, and at least three samples.
         by: The clock that counts, "wall" or "gpu".
+        method: Where GPU time comes from. "trace" counts only the time in which the GPU was busy, and "events" the
+            whole span, gaps included. "auto" traces where it can.
         calls: How many times `fn` does the work, as a graph of launches does. Every time is divided by it.
         name, workload: The contender's name and labels, such as {"n": 4096}, by which records are compared.
     """
     require_callable(fn, "The code to measure")
     name = str(name or getattr(fn, "__name__", type(fn).__name__).strip("<>"))
-    options = Options(resolve(device), setup, cache, flops, nbytes, budget, by, calls, plain_labels(workload))
+    options = Options(resolve(device), setup, cache, flops, nbytes, budget, by, calls, plain_labels(workload), method)
     return time_contenders({name: fn}, options)[name]

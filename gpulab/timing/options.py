@@ -1,4 +1,4 @@
-"""The options that `measure`, `race` and `sweep` share, checked before anything runs."""
+"""The options that `measure`, `race`, `sweep` and `explain` share, checked before anything runs."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -25,6 +25,7 @@ class Options:
     by: ClockName
     calls: int
     workload: dict[str, Label]
+    method: str = "auto"
 
     def __post_init__(self) -> None:
         if self.setup is not None:
@@ -35,6 +36,8 @@ class Options:
             raise InputError(f"by is {self.by!r}. Use 'wall' or 'gpu'.")
         if self.by == "gpu" and not self.device.is_gpu:
             raise InputError("by='gpu' needs a GPU, and the device is the CPU. Use by='wall'.")
+        if self.method not in ("auto", "trace", "events"):
+            raise InputError(f"method is {self.method!r}. Use 'auto', 'trace' or 'events'.")
         if not isinstance(self.calls, Integral) or self.calls < 1:
             raise InputError(f"calls is {self.calls!r}. Give how many times one call does the work: 1 or more.")
         for name, unit in (("flops", "operations"), ("nbytes", "bytes"), ("budget", "seconds")):

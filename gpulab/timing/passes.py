@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from time import perf_counter
 
 from gpulab.timing.cold_cache import evictor
 from gpulab.timing.conditions import read_state, shares_of_ceilings
 from gpulab.timing.contender import Contender, waiting_on
-from gpulab.timing.events import EventClock, Stopwatch
+from gpulab.timing.gpu_time import GpuSamples, sample_gpu
 from gpulab.timing.options import Options, Work
 from gpulab.timing.sampling import sample_rounds
 from gpulab.timing.statistics import half_width, median
@@ -27,9 +26,7 @@ def time_contenders(
     """Time the callables in interleaved rounds. `on_result` sees each one's first result before the next one runs."""
     device = options.device
     with waiting_on(device) as wait:
-        before = [options.setup] if options.setup else []
-        if options.cache == "cold":
-            before.append(evictor(device))
+        before = untimed_steps(options)
         contenders = [Contender(name, work, wait, before) for name, work in works.items()]
         first_calls = {}
         for contender in contenders:
@@ -37,18 +34,23 @@ def time_contenders(
             if on_result:
                 on_result(contender.name, result)
             del result  # Or two large results would be alive at once.
-        clocks = {}
-        if device.is_gpu:
-            stopwatch = Stopwatch(device)
-            clocks = {contender.name: EventClock(contender, stopwatch) for contender in contenders}
-        wall, gpu = _sample(contenders, clocks, options)
+        budget = options.budget or DEFAULT_BUDGET * len(contenders)
+        # Without a budget from the user, a slow callable gets the rounds that a useful interval takes.
+        least = 2 if options.budget else 3 if len(contenders) == 1 else 5
+        # Each clock gets calls of its own, so that neither pays for the other's instruments.
+        counts, aside = (budget * (1 - _SIDE_SHARE) if device.is_gpu else budget, least), (budget * _SIDE_SHARE, 1)
+        for_wall, for_gpu = (counts, aside) if options.by == "wall" else (aside, counts)
+        wall = sample_rounds({each.name: each.wall for each in contenders}, budget=for_wall[0], least=for_wall[1])
         state, state_notes = read_state(device)
+        gpu = sample_gpu(contenders, options, budget=for_gpu[0], least=for_gpu[1]) if device.is_gpu else {}
+        if options.by == "gpu":
+            state, state_notes = read_state(device)
 
     def timing(name: str) -> Timing:
-        clock = clocks.get(name)
-        samples = Samples(*(tuple(each / options.calls for each in taken.get(name, ())) for taken in (wall, gpu)))
-        notes = clock.notes(median(gpu[name])) if clock else []
-        if median(wall[name]) < _TOO_SHORT and not clock:
+        on_gpu = gpu.get(name, GpuSamples([], "wall", []))
+        samples = Samples(*(tuple(each / options.calls for each in taken) for taken in (wall[name], on_gpu.seconds)))
+        notes = list(on_gpu.notes)
+        if median(wall[name]) < _TOO_SHORT and not gpu:
             notes.append("The timer's own cost matters at this scale. Repeat the work in a loop, and pass calls=.")
         return Timing(
             contender=name,
@@ -57,34 +59,24 @@ def time_contenders(
             device=str(device),
             by=options.by,
             first_call=first_calls[name] / options.calls,
-            method=clock.method if clock else "wall",
+            method=on_gpu.method,
             cache=options.cache,
             flops=None if options.flops is None else float(options.flops),
             nbytes=None if options.nbytes is None else float(options.nbytes),
             clocks=dict(state),
             notes=(*notes, *state_notes),
+            kernels=on_gpu.kernels,
         )
 
     return {name: _judged(timing(name), options) for name in works}
 
 
-def _sample(
-    contenders: list[Contender], clocks: Mapping[str, EventClock], options: Options
-) -> tuple[dict[str, list[float]], dict[str, list[float]]]:
-    """Each clock gets calls of its own, so that neither pays for the other's instruments."""
-    budget = options.budget or DEFAULT_BUDGET * len(contenders)
-    # Without a budget from the user, a slow callable gets the rounds that a useful interval takes.
-    least = 2 if options.budget else 3 if len(contenders) == 1 else 5
-    walls = {contender.name: contender.wall for contender in contenders}
-    if not clocks:
-        return sample_rounds(walls, budget=budget, least=least), {}
-    gpus = {name: clock.sample for name, clock in clocks.items()}
-    if options.by == "wall":
-        wall = sample_rounds(walls, budget=budget * (1 - _SIDE_SHARE), least=least)
-        return wall, sample_rounds(gpus, budget=budget * _SIDE_SHARE, least=1)
-    started = perf_counter()
-    wall = sample_rounds(walls, budget=budget * _SIDE_SHARE, least=1)
-    return wall, sample_rounds(gpus, budget=budget - (perf_counter() - started), least=least)
+def untimed_steps(options: Options) -> list[Work]:
+    """What runs before each call. The device must be current."""
+    return [
+        *([options.setup] if options.setup else []),
+        *([evictor(options.device)] if options.cache == "cold" else []),
+    ]
 
 
 def _judged(timing: Timing, options: Options) -> Timing:

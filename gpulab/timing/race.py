@@ -22,6 +22,7 @@ def race(
     nbytes: float | None = None,
     budget: float | None = None,
     by: ClockName = "wall",
+    method: str = "auto",
     calls: int = 1,
     workload: Mapping[str, Label] | None = None,
     check: bool = True,
@@ -40,7 +41,7 @@ def race(
         require_callable(work, f"The contender {name!r}")
     if tolerance is not None and tolerance != 0:
         require_positive(tolerance, "tolerance", "relative error")
-    options = Options(resolve(device), setup, cache, flops, nbytes, budget, by, calls, plain_labels(workload))
+    options = Options(resolve(device), setup, cache, flops, nbytes, budget, by, calls, plain_labels(workload), method)
     referee = Referee(tolerance)
     timings = time_contenders(contenders, options, referee.check if check else None)
     return Race({name: replace(each, notes=(*each.notes, *referee.notes(name))) for name, each in timings.items()})

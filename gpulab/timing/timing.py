@@ -34,7 +34,7 @@ class Timing(Displayed):
     """The clock that counts: `seconds`, `interval` and a race's winner follow it."""
     first_call: float | None = None
     method: str = "wall"
-    """Where the GPU time comes from: "events", or "wall" when there is none."""
+    """Where the GPU time comes from: "trace" or "events", or "wall" when there is none."""
     cache: str = "warm"
     flops: float | None = None
     nbytes: float | None = None

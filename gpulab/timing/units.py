@@ -18,6 +18,16 @@ def format_rate(per_second: float, unit: str) -> str:
     return f"{_scaled(per_second, _PREFIXES)}{unit}/s"
 
 
+def format_bytes(count: float) -> str:
+    """6.7e7 gives "67.0 MB"."""
+    return f"{count:.0f} B" if count < 1000 else f"{_scaled(count, _PREFIXES)}B"
+
+
+def format_count(count: float, one: str, many: str = "") -> str:
+    """(2000, "copy", "copies") gives "2,000 copies"."""
+    return f"{count:,.0f} {one if round(count) == 1 else many or one + 's'}"
+
+
 def format_interval(interval: Interval) -> str:
     low, high = interval
     return f"{format_seconds(low)} to {format_seconds(high)}" if math.isfinite(high) else "unknown"

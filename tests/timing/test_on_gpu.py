@@ -1,4 +1,4 @@
-"""The timers against a kernel of known length."""
+"""The wall clock and the events against a kernel of known length."""
 
 import time
 from pathlib import Path
@@ -26,7 +26,7 @@ def spin(seconds):
 
 
 def measure(fn, **options):
-    return gpulab.measure(fn, by="gpu", budget=0.08, **options)
+    return gpulab.measure(fn, by="gpu", method="events", budget=0.08, **options)
 
 
 def test_both_clocks_wait_for_the_kernel():
@@ -76,7 +76,8 @@ def test_graphs_three_percent_apart_are_told_apart():
         launch = spin(seconds)
         return Graph(lambda stream: [launch(stream) for _ in range(4)])
 
-    result = gpulab.race({"slow": graph(0.2575 * MS).launch, "fast": graph(0.25 * MS).launch}, by="gpu", calls=4)
+    graphs = {"slow": graph(0.2575 * MS).launch, "fast": graph(0.25 * MS).launch}
+    result = gpulab.race(graphs, by="gpu", method="events", calls=4)
     assert result.winner == "fast", result
     assert result.speedup("fast", "slow") == pytest.approx(1.03, abs=0.01), result
     assert result.timings["fast"].gpu == pytest.approx(0.25 * MS, rel=0.03), result
@@ -84,7 +85,7 @@ def test_graphs_three_percent_apart_are_told_apart():
 
 def test_a_kernel_rarely_beats_itself():
     launch = spin(0.1 * MS)
-    races = [gpulab.race({"a": launch, "b": launch}, by="gpu", budget=0.02) for _ in range(40)]
+    races = [gpulab.race({"a": launch, "b": launch}, by="gpu", method="events", budget=0.02) for _ in range(40)]
     assert sum(race.winner is not None for race in races) <= 4
 
 

@@ -58,7 +58,7 @@ def _seconds(product: Product, plan: Plan, chip: Chip, device: Device) -> float:
     assert device.index is not None
     calls = 1 + int(_GRAPH_MICROSECONDS / cost(plan, product.problem, chip))
     graph = Graph(partial(_repeat, Call(product, plan, chip, device.index), calls))
-    timing = measure(graph.launch, device=device, calls=calls, budget=_SECONDS_EACH)
+    timing = measure(graph.launch, device=device, method="events", calls=calls, budget=_SECONDS_EACH)
     return timing.gpu or timing.wall
 
 

@@ -67,7 +67,8 @@ class Operands:
 
     def seconds(self, multiply: Multiply, device: Device) -> float:
         """A quick reading of one call."""
-        return measure(self.graph(multiply).launch, device=device, by="gpu", calls=len(self.sets), budget=2e-3).seconds
+        launch = self.graph(multiply).launch
+        return measure(launch, device=device, by="gpu", method="events", calls=len(self.sets), budget=2e-3).seconds
 
     def best_cublas(self, device: Device) -> Multiply | None:
         """The fastest of the heuristic's algorithms that is also accurate."""
@@ -118,6 +119,7 @@ def contest(entrants: Mapping[str, tuple[Operands, Multiply]], case: Case, part:
     options: dict[str, object] = {
         "device": device,
         "by": "gpu",
+        "method": "events",  # The gaps between a graph's launches count too.
         "calls": sets * passes,
         "cache": "warm" if sets * case.nbytes >= COLD_BYTES else "cold",
         "budget": _ROUNDS * sum(passes * seconds + 5e-4 for seconds in one_pass),

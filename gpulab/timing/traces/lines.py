@@ -10,6 +10,7 @@ import sysconfig
 from bisect import bisect_right
 from collections import Counter, defaultdict, deque
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePath
 from time import perf_counter
 from types import FrameType
@@ -31,8 +32,7 @@ class LineLog:
     """While entered, notes the time at which each of the user's lines begins or resumes."""
 
     def __init__(self, work: Work) -> None:
-        function = inspect.unwrap(getattr(work, "func", work))
-        self._own_file = getattr(getattr(function, "__code__", None), "co_filename", None)
+        self._own_file = getattr(getattr(function_of(work), "__code__", None), "co_filename", None)
         self._is_users: dict[str, bool] = {}
         self._stack: list[Place] = []
         self._times: list[float] = []
@@ -86,6 +86,11 @@ class LineLog:
                 step += 1
         shares = {line: time / spent.total() for line, time in spent.most_common(3) if line and time}
         return replace(trace, calls=tuple(calls), host_lines=shares)
+
+
+def function_of(work: Work) -> Any:
+    """The function inside a partial or a decorator."""
+    return inspect.unwrap(work.func if isinstance(work, partial) else work)
 
 
 def _is_library(file: str, module: object) -> bool:

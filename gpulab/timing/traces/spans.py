@@ -1,6 +1,8 @@
 """Sets of moments, as sorted lists of disjoint (start, end) pairs."""
 
+from bisect import bisect_right
 from collections.abc import Iterable
+from operator import itemgetter
 
 from gpulab.cuda.activity import Call, Op
 
@@ -18,11 +20,9 @@ def union(items: Iterable[Op | Call | Span]) -> list[Span]:
 
 
 def without(spans: list[Span], holes: list[Span]) -> list[Span]:
-    left, first = [], 0
+    left = []
     for start, end in spans:
-        while first < len(holes) and holes[first][1] <= start:
-            first += 1
-        index = first
+        index = bisect_right(holes, start, key=itemgetter(1))
         while index < len(holes) and holes[index][0] < end:
             if holes[index][0] > start:
                 left.append((start, holes[index][0]))
@@ -35,3 +35,7 @@ def without(spans: list[Span], holes: list[Span]) -> list[Span]:
 
 def length(spans: Iterable[Span]) -> float:
     return sum(end - start for start, end in spans)
+
+
+def overlap(spans: list[Span], others: list[Span]) -> float:
+    return max(length(spans) - length(without(spans, others)), 0.0)

@@ -23,6 +23,10 @@ class Trace:
     """The user's lines that kept the host busiest outside CUDA, each with its share of that time."""
 
     @property
+    def kernels(self) -> list[Op]:
+        return [op for op in self.ops if op.kind == "kernel"]
+
+    @property
     def busy(self) -> float:
         """How long the GPU did anything at all. Work that overlaps counts once."""
         return length(union(self.ops))

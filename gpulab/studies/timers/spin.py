@@ -1,0 +1,34 @@
+"""Work whose length is known."""
+
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+
+import numpy as np
+
+from gpulab.cuda import arrays
+from gpulab.cuda.launch import Kernel
+
+SPIN = Kernel(Path(__file__).with_name("spin.cu"), "spin")
+
+
+class GpuSpin:
+    """`launch()` queues a kernel of a given length in the current context."""
+
+    def __init__(self, seconds: float) -> None:
+        self._elapsed = arrays.empty(1, np.int64)
+        self.launch = SPIN.bind(1, 1, round(seconds * 1e9), self._elapsed)
+
+    def own_clock(self) -> float:
+        """The median seconds that the kernel itself reports."""
+        return median(self._once() for _ in range(9))
+
+    def _once(self) -> float:
+        self.launch()
+        return float(self._elapsed.get()[0]) / 1e9
+
+
+def cpu_spin(seconds: float) -> None:
+    end = perf_counter() + seconds
+    while perf_counter() < end:
+        pass

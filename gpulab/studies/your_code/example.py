@@ -1,0 +1,75 @@
+"""The example's side of the study: live on a GPU, and from a record on the CPU."""
+
+import json
+from functools import partial
+from itertools import pairwise
+
+import pandas as pd
+
+from gpulab.cuda import context
+from gpulab.cuda.devices import Device
+from gpulab.studies.gpu_side import gpu_side
+from gpulab.studies.your_code import heat, walk
+from gpulab.timing.explain.diagnosis import Diagnosis
+from gpulab.timing.explain.observation import Observation
+from gpulab.timing.measure import measure
+from gpulab.timing.race_result import Race
+from gpulab.timing.sweep import Sweep
+from gpulab.timing.timing import Timing
+from gpulab.timing.units import format_ratio, format_seconds
+
+
+class Example:
+    """Making one runs it."""
+
+    def __init__(self, device: Device, side: int) -> None:
+        stored, self.source = gpu_side("your_code", device)
+        self.tables: dict[str, pd.DataFrame] = {}
+        if stored:
+            seen = ((row["fixed"], json.loads(row["observation"])) for row in stored.tables["versions"])
+            self.steps = [walk.Step(fixed, Diagnosis(Observation.from_dict(each))) for fixed, each in seen]
+            self.swept = [timing for timing in stored.timings if "size" in timing.workload]
+            self.live = [_time_numpy(each) for each in walk.SIDES]
+            return
+        with context.activate(device):
+            self.steps = list(walk.walk(device, side))
+            self.swept = list(walk.break_even(device).timings.values())
+        self.live = [*(timing for step in self.steps for timing in step.diagnosis.timings.values()), *self.swept]
+        kept = [(fixed, json.dumps(diagnosis.observation.to_dict())) for fixed, diagnosis in self.steps]
+        self.tables["versions"] = pd.DataFrame(kept, columns=["fixed", "observation"])
+
+    @property
+    def versions(self) -> dict[str, Diagnosis]:
+        return {f"without {fixed}" if fixed else "as written": diagnosis for fixed, diagnosis in self.steps}
+
+    def savings(self) -> pd.DataFrame:
+        """What each finding promised, beside what its fix saved."""
+        rows = [
+            (
+                fixed,
+                next(each.seconds for each in before.findings if each.cause == fixed),
+                before.wall - after.wall,
+                after.wall,
+            )
+            for (_, before), (fixed, after) in pairwise(self.steps)
+        ]
+        table = pd.DataFrame(rows, columns=["cause fixed", "predicted saving", "real saving", "time left"])
+        return table.set_index("cause fixed").map(format_seconds).reset_index()
+
+    @property
+    def verdict(self) -> str:
+        first, last = self.steps[0].diagnosis, self.steps[-1].diagnosis
+        sides = sorted({float(each.workload["size"]) for each in self.swept})
+        races = {int(side): Race({t.contender: t for t in self.swept if t.workload["size"] == side}) for side in sides}
+        outcome = f"The example takes {format_seconds(first.wall)}, and explain found none of its mistakes."
+        if fixes := [step.fixed for step in self.steps[1:]]:
+            outcome = (
+                f"Fixing {', then '.join(fixes)} takes the example from {format_seconds(first.wall)} to "
+                f"{format_seconds(last.wall)}, which is {format_ratio(first.wall / last.wall)} as fast."
+            )
+        return f"{outcome} By the side of the grid, with transfers: {Sweep(dict(races.items())).verdict}"
+
+
+def _time_numpy(side: int) -> Timing:
+    work = partial(heat.on_cpu, heat.initial_grid(side))
+    return measure(work, device="cpu", name="NumPy", workload={"size": side}, budget=0.05)

@@ -1,0 +1,49 @@
+"""The rules. Each is a pure function of an observation, and is named after the cause that it looks for."""
+
+from gpulab.timing.explain.causes import copies, host, kernels, machine, syncs
+from gpulab.timing.explain.finding import Finding, Suspicion
+from gpulab.timing.explain.fixes import fix
+from gpulab.timing.explain.observation import Observation
+from gpulab.timing.explain.split import Split
+
+LEAST_SHARE = 0.1
+LEAST_SECONDS = 50e-6
+
+_OF_TRACES = (
+    host.recompiles,
+    host.allocations,
+    host.tiny_launches,
+    host.host_bound,
+    syncs.hidden_syncs,
+    copies.transfers,
+    copies.pageable_memory,
+    kernels.serial_kernel,
+    kernels.low_bandwidth,
+    kernels.precision,
+    kernels.unaligned,
+)
+
+
+def find_causes(seen: Observation, split: Split | None) -> list[Finding]:
+    """What slows every call, costliest first, and then `first_call`, which is paid only once."""
+    suspected: dict[str, Suspicion | None] = {
+        rule.__name__: rule(seen) for rule in (machine.throttled, machine.shared_gpu)
+    }
+    if split:
+        suspected |= {rule.__name__: rule(seen, split) for rule in _OF_TRACES}
+    least = max(LEAST_SHARE * seen.wall, LEAST_SECONDS)
+    found = {cause: each for cause, each in suspected.items() if each and each.seconds >= least}
+    # These two describe the whole call, and leave nothing else worth fixing.
+    if split and (idle := host.no_gpu_work(seen, split)):
+        found = {"no_gpu_work": idle}
+    elif (small := host.too_small(seen, split)) and not found.keys() & {"recompiles", "allocations", "host_bound"}:
+        found = {"too_small": small}
+    ranked = sorted(found.items(), key=lambda item: -item[1].seconds)
+    if first := host.first_call(seen):
+        ranked.append(("first_call", first))
+    return [
+        Finding(
+            cause, seconds if cause == "first_call" else min(seconds, seen.wall), evidence, fix(cause, seen.library)
+        )
+        for cause, (seconds, evidence) in ranked
+    ]

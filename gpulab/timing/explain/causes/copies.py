@@ -1,0 +1,46 @@
+"""Causes in copies between the host and the GPU."""
+
+from gpulab.cuda.activity import DOWNLOAD, UPLOAD, Op
+from gpulab.timing.explain.finding import Suspicion, at_lines
+from gpulab.timing.explain.observation import Observation
+from gpulab.timing.explain.split import BULK_BYTES, COPIES, Split
+from gpulab.timing.traces.spans import length
+from gpulab.timing.units import format_bytes, format_count, format_rate, format_seconds
+
+
+def transfers(seen: Observation, split: Split) -> Suspicion | None:
+    copies = _bulk(split)
+    if not copies:
+        return None
+    seconds = split.cost(split.copying(copies), COPIES)
+    up, down = (sum(op.nbytes for op in copies if op.name == way) * split.trace.repeats for way in (UPLOAD, DOWNLOAD))
+    moved = " and ".join(f"{format_bytes(size)} {way} the GPU" for size, way in ((up, "to"), (down, "from")) if size)
+    evidence = f"No kernel ran for {format_seconds(seconds)} while {moved} moved, in {_count(copies, split)}."
+    # Data that goes one way only is the call's input or its result, and pinning it is the nearer fix.
+    if not (up and down) and (pageable := pageable_memory(seen, split)):
+        seconds -= pageable.seconds
+        evidence += f" Even from pinned memory that would take {format_seconds(seconds)}."
+    return Suspicion(seconds, evidence + at_lines((split.line_of(op), op.seconds) for op in copies))
+
+
+def pageable_memory(seen: Observation, split: Split) -> Suspicion | None:
+    copies = [op for op in _bulk(split) if op.pageable and op.name in seen.ceilings]
+    if not copies:
+        return None
+    spans, nbytes = split.copying(copies), sum(op.nbytes for op in copies)
+    exposed, pinned = split.cost(spans, COPIES), sum(op.nbytes / seen.ceilings[op.name] for op in copies)
+    taken = min(sum(op.seconds for op in copies), length(spans))
+    return Suspicion(
+        max(exposed - pinned * split.trace.repeats, 0),
+        f"{format_bytes(nbytes * split.trace.repeats)} of pageable memory moved at {format_rate(nbytes / taken, 'B')}, "
+        f"in {_count(copies, split)}. Pinned memory reaches {format_rate(nbytes / pinned, 'B')} on this machine."
+        + at_lines((split.line_of(op), op.seconds) for op in copies),
+    )
+
+
+def _bulk(split: Split) -> list[Op]:
+    return [op for op in split.trace.ops if op.is_transfer and op.nbytes >= BULK_BYTES and op.seconds]
+
+
+def _count(copies: list[Op], split: Split) -> str:
+    return format_count(len(copies) * split.trace.repeats, "copy", "copies")

@@ -1,0 +1,63 @@
+"""Waits for the GPU in the middle of a call."""
+
+from gpulab.cuda.activity import Call
+from gpulab.timing.explain.finding import Suspicion, at_lines
+from gpulab.timing.explain.observation import Observation
+from gpulab.timing.explain.split import BULK_BYTES, IDLE, Split
+from gpulab.timing.traces import calls
+from gpulab.timing.traces.spans import length, union
+from gpulab.timing.units import format_count
+
+_GAP = 1e-6  # Between two kernels that are both queued.
+
+
+def hidden_syncs(seen: Observation, split: Split) -> Suspicion | None:
+    stalls = _stalls(split)
+    if not stalls:
+        return None
+    saved = _replay(split, []) - _replay(split, [call for stall in stalls for call in stall])
+    return Suspicion(
+        max(saved, 0) * split.trace.repeats,
+        f"The host waited for the GPU {format_count(len(stalls) * split.trace.repeats, 'time')} before it had queued "
+        f"all the work, and the GPU then sat idle until the next launch."
+        + at_lines((stall[0].line, 1) for stall in stalls),
+    )
+
+
+def _stalls(split: Split) -> list[list[Call]]:
+    """Each run of waits that more work follows. Those that come with a large copy are part of its cost."""
+    stalls, run, bulk = [], list[Call](), False
+    for call in split.calls:
+        if any(op.is_transfer and op.nbytes >= BULK_BYTES for op in split.queued[call.id]):
+            bulk = True
+        elif split.is_wait(call):
+            run.append(call)
+        elif calls.role(call) == calls.LAUNCH:
+            if run and not bulk:
+                stalls.append(run)
+            run, bulk = [], False
+    return stalls
+
+
+def _replay(split: Split, dropped: list[Call]) -> float:
+    """How long the traced call would take without some of its waits, with one queue of work on the GPU."""
+    skipped = {call.id for call in dropped}
+    trace = split.trace
+    # Work that overlapped is shortened to fit one queue, and the host is freed of the tracer's overhead.
+    overlap = length(union(trace.ops)) / (sum(op.seconds for op in trace.ops) or 1)
+    pace = min(split.scaled(1, IDLE) / trace.repeats, 1)
+    host = gpu = previous = 0.0
+    for call in split.calls:
+        host += max(call.start - previous, 0) * pace
+        previous = max(previous, call.end)
+        if call.id in skipped:
+            continue
+        ops, waits = split.queued[call.id], split.is_wait(call)
+        if not waits:
+            host += call.seconds * pace
+        for op in ops:
+            gpu = max(gpu + _GAP, host) + op.seconds * overlap
+        if waits:
+            # What is left of the call once the GPU has finished is the cost of waiting itself.
+            host = max(host, gpu) + split.cost([(call.start, call.end)], IDLE) / trace.repeats
+    return max(host + max(trace.returned - previous, 0) * pace, gpu)

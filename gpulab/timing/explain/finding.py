@@ -1,0 +1,34 @@
+"""One reason for being slow."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: str
+    """A stable name, such as "hidden_syncs"."""
+    seconds: float
+    """An estimate of what fixing it would save in one call."""
+    evidence: str
+    fix: str
+
+
+class Suspicion(NamedTuple):
+    """What a rule returns. It becomes a finding if it costs enough."""
+
+    seconds: float
+    evidence: str
+
+
+def at_lines(weighted: Iterable[tuple[str, float]]) -> str:
+    """A sentence that names the one or two heaviest of the user's lines, or nothing if none is known."""
+    totals: dict[str, float] = defaultdict(float)
+    for line, weight in weighted:
+        totals[line] += weight
+    totals.pop("", None)
+    ranked = sorted(totals, key=totals.__getitem__, reverse=True)
+    lines = [f"`{line}`" for line in ranked[:2] if totals[line] >= totals[ranked[0]] / 5]
+    return f" See {' and '.join(lines)}." if lines else ""

@@ -1,0 +1,120 @@
+"""What to do about each cause: the idea, and then how each library spells it."""
+
+_FIXES: dict[str, dict[str, str]] = {
+    "first_call": {
+        "": "Call it once to warm up, and keep the process alive. Leave the first call out of any timing.",
+        "pycuda": "Keep `SourceModule`'s disk cache on, or load a cubin built in advance.",
+        "cupy": "Keep `CUPY_CACHE_DIR` between runs.",
+        "torch": "With `torch.compile`, keep `TORCHINDUCTOR_CACHE_DIR` between runs.",
+        "numba": "`@cuda.jit(cache=True)` keeps the compiled kernel on disk.",
+        "jax": "Set `jax_compilation_cache_dir` to keep compiled code on disk.",
+    },
+    "recompiles": {
+        "": "Build each kernel once, outside the function, and pass what changes as arguments.",
+        "pycuda": "Move `SourceModule(...)` and `get_function` out of it.",
+        "cupy": "Keep one `RawKernel` or `ElementwiseKernel`, and format no values into its source.",
+        "torch": "Call `torch.compile` once. `TORCH_LOGS=recompiles` says why; `dynamic=True` lets shapes vary.",
+        "numba": "Define the `@cuda.jit` function at the top level, and keep its argument types the same.",
+        "jax": "Apply `jax.jit` once, and keep shapes and static arguments the same. `jax.log_compiles()` shows which.",
+    },
+    "too_small": {
+        "": "Stay on the CPU, or give each call far more data. `gpulab.sweep` finds the size at which the GPU pays.",
+        "torch": "Stack many inputs into one batch.",
+        "jax": "`jax.vmap` runs many inputs as one batch.",
+    },
+    "tiny_launches": {
+        "": "Do the work in fewer, larger kernels, or replay the launches as a CUDA graph.",
+        "pycuda": "Move the Python loop into the kernel's grid, or fuse the steps in one `ElementwiseKernel`.",
+        "cupy": "Replace the Python loop by whole-array operations, or fuse them with `@cupy.fuse()`.",
+        "torch": 'Replace the Python loop by whole-tensor operations, or use `torch.compile(mode="reduce-overhead")`.',
+        "numba": "Move the Python loop into the kernel, with `cuda.grid` as its index.",
+        "jax": "Put the whole loop under `jax.jit`, with `jax.vmap` or `jax.lax.scan`.",
+    },
+    "hidden_syncs": {
+        "": "Keep intermediate values on the GPU, and read them once at the end or every so many steps.",
+        "pycuda": "`.get()`, `memcpy_dtoh`, `In`, `Out` and `Context.synchronize()` all wait.",
+        "cupy": "`float(x)`, `.get()`, `if x > 0:`, `print(x)` and boolean masks all wait. Mask with `cupy.where`.",
+        "torch": "`.item()`, `.cpu()`, `if x > 0:`, `print(x)` and boolean masks all wait. Mask with `torch.where`.",
+        "numba": "`copy_to_host()`, indexing a device array and `cuda.synchronize()` all wait.",
+        "jax": "`float(x)`, `if x > 0:` and `block_until_ready()` all wait. Use `jax.lax.cond` or `while_loop`.",
+    },
+    "transfers": {
+        "": "Copy the data to the GPU once, do every step there, and bring back only the result.",
+        "pycuda": "Pass arrays from `gpuarray.to_gpu`: `In`, `Out` and `InOut` copy at every launch.",
+        "cupy": "Move `cupy.asarray` and `.get()` out of the loop, and use CuPy's functions in place of NumPy's.",
+        "torch": 'Move `.to("cuda")` and `.cpu()` out of the loop, and create tensors with `device="cuda"`.',
+        "numba": "Pass arrays from `cuda.to_device`: a NumPy argument is copied in and out at every launch.",
+        "jax": "Pass arrays from `jax.device_put`: a NumPy argument is copied at every call.",
+    },
+    "pageable_memory": {
+        "": "Allocate the host buffer once, in pinned memory, and reuse it.",
+        "pycuda": "Use `pycuda.driver.pagelocked_empty`, and `.get(ary=buffer)` to copy back.",
+        "cupy": "Use `cupyx.empty_pinned`, and `.get(out=buffer)` to copy back.",
+        "torch": "Use `.pin_memory()` or `DataLoader(pin_memory=True)`, and `buffer.copy_(x)` to copy back.",
+        "numba": "Use `cuda.pinned_array`, and `copy_to_host(buffer)` to copy back.",
+        "jax": 'Put it on a sharding with `memory_kind="pinned_host"`.',
+    },
+    "allocations": {
+        "": "Allocate once and reuse the memory. Freeing it also waits for the GPU.",
+        "pycuda": "Make arrays outside the function, or pass `allocator=pycuda.tools.DeviceMemoryPool().allocate`.",
+        "cupy": "Leave the memory pool on, do not call `free_all_blocks()`, and pass `out=`.",
+        "torch": "Do not call `torch.cuda.empty_cache()`, and pin host buffers only once.",
+        "numba": "Make arrays with `cuda.device_array` outside the function, and pass no NumPy arrays to kernels.",
+        "jax": "Leave `XLA_PYTHON_CLIENT_ALLOCATOR` at its default, and use `donate_argnums`.",
+    },
+    "serial_kernel": {
+        "": "Spread the work over many blocks of 128 to 256 threads, so that no thread runs a long loop.",
+        "pycuda": "Launch with `block=(256, 1, 1), grid=((n + 255) // 256, 1)`.",
+        "cupy": "Launch as `kernel(((n + 255) // 256,), (256,), args)`, and scan or reduce along the last axis.",
+        "torch": "Scan and reduce along the last, contiguous dimension, or batch several such calls.",
+        "numba": "Launch as `kernel[(n + 255) // 256, 256]`, with `cuda.grid(1)` as the index.",
+        "jax": "Use `jax.lax.associative_scan` or `jax.vmap` in place of a sequential loop.",
+    },
+    "host_bound": {
+        "": "Speed up that host code, do it in advance, or run it after a launch so that the GPU works meanwhile.",
+        "cupy": "Where it is NumPy, CuPy's function of the same name runs on the GPU.",
+        "torch": "Load data with `DataLoader(num_workers=...)`; `torch.compile` removes Python's own overhead.",
+        "numba": "`@numba.njit` compiles host loops.",
+        "jax": "`jax.jit` on the whole step removes Python's own overhead.",
+    },
+    "low_bandwidth": {
+        "": "Let neighbouring threads touch neighbouring addresses, and pass over the data only once.",
+        "pycuda": "Make `threadIdx.x` the index of the last axis.",
+        "cupy": "Keep arrays C-contiguous, and join passes with `@cupy.fuse()`.",
+        "torch": "Keep tensors contiguous, and join passes with `torch.compile`.",
+        "numba": "Make the first value of `cuda.grid` the index of the last axis.",
+        "jax": "Join passes under one `jax.jit`.",
+    },
+    "precision": {
+        "": "If the result allows it, use float32 in place of float64, and TF32 or 16 bits for matrix products.",
+        "pycuda": "Use `np.float32` arrays, `float` in the kernel, and constants such as `1.0f`.",
+        "cupy": "Arrays default to float64: pass `dtype=cupy.float32`. `CUPY_TF32=1` turns on the tensor cores.",
+        "torch": 'Use `.float()`, and `torch.set_float32_matmul_precision("high")` or `torch.autocast("cuda")`.',
+        "numba": "Use `np.float32` arrays and `numba.float32(...)` constants: a Python float is a float64.",
+        "jax": 'Leave `jax_enable_x64` off, and use bfloat16 or `jax.default_matmul_precision("tensorfloat32")`.',
+    },
+    "unaligned": {
+        "": "Pad every dimension of the product to a multiple of 8, and avoid slices that start at odd offsets.",
+        "cupy": "Allocate the padded shape, or use `cupy.pad` once.",
+        "torch": "Round layer and vocabulary sizes up, or use `torch.nn.functional.pad` once.",
+        "jax": "Allocate the padded shape, or use `jax.numpy.pad` once.",
+    },
+    "throttled": {"": "Check cooling and the power limit with `nvidia-smi -q -d PERFORMANCE,POWER,TEMPERATURE`."},
+    "shared_gpu": {"": "Find the other process with `nvidia-smi`. Wait for it, or choose another GPU."},
+    "no_gpu_work": {
+        "": "Put the inputs on the GPU, and check that the result is not cached or computed lazily.",
+        "pycuda": "Use `gpuarray.to_gpu`, and launch a kernel on the result.",
+        "cupy": "Use `cupy.asarray`, and CuPy's functions in place of NumPy's.",
+        "torch": 'Call `.to("cuda")` on the model and on its inputs.',
+        "numba": "Use `@cuda.jit`: `@njit` runs on the CPU.",
+        "jax": "Check that `jax.devices()` lists the GPU.",
+    },
+}
+
+CAUSES = tuple(_FIXES)
+
+
+def fix(cause: str, library: str) -> str:
+    """`library` is a module's name, such as "torch". An unknown one gets the general advice alone."""
+    ways = _FIXES[cause]
+    return f"{ways['']} {ways[library]}" if library and library in ways else ways[""]

@@ -1,0 +1,64 @@
+"""GPU time: from traces where CUPTI works, else from events."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpulab.errors import TracingError
+from gpulab.timing.contender import Contender
+from gpulab.timing.events import EventClock, Stopwatch
+from gpulab.timing.options import Options
+from gpulab.timing.sampling import sample_rounds
+from gpulab.timing.statistics import median
+from gpulab.timing.traces.names import short_name
+from gpulab.timing.traces.tracer import Tracer, tracing
+
+BUSY = "GPU time is the time in which a kernel or a copy ran, on any stream. It leaves out the gaps between them."
+NO_WORK = "No kernel or copy ran on the GPU."
+NOT_TRACED = "GPU time comes from events, because the call could not be traced."
+
+_MOST_NAMES = 20
+
+
+class GpuSamples(NamedTuple):
+    seconds: list[float]
+    method: str
+    notes: list[str]
+    kernels: tuple[str, ...] = ()
+
+
+def sample_gpu(
+    contenders: Sequence[Contender], options: Options, *, budget: float, least: int
+) -> dict[str, GpuSamples]:
+    """Sample all the contenders by one method, so that their times can be compared."""
+    why = []
+    if options.method != "events":
+        try:
+            with tracing(calls=False) as tracer:
+                traced = {each.name: _TraceClock(each, tracer) for each in contenders}
+                taken = sample_rounds({name: each.sample for name, each in traced.items()}, budget=budget, least=least)
+            return {name: each.result(taken[name]) for name, each in traced.items()}
+        except TracingError as error:
+            if options.method == "trace":
+                raise
+            why = [f"{NOT_TRACED} {error}"]
+    stopwatch = Stopwatch(options.device)
+    clocks = {each.name: EventClock(each, stopwatch) for each in contenders}
+    taken = sample_rounds({name: each.sample for name, each in clocks.items()}, budget=budget, least=least)
+    return {name: GpuSamples(times, "events", clocks[name].notes(median(times)) + why) for name, times in taken.items()}
+
+
+class _TraceClock:
+    def __init__(self, contender: Contender, tracer: Tracer) -> None:
+        self._contender, self._tracer = contender, tracer
+        self._names: set[str] = set()
+
+    def sample(self) -> float:
+        trace = self._tracer.trace(self._contender)
+        if trace.repeats > 1:
+            raise TracingError("It launches more kernels than a trace holds.")
+        self._names = {op.name for op in trace.kernels}
+        return trace.busy
+
+    def result(self, seconds: list[float]) -> GpuSamples:
+        names = sorted({short_name(name) for name in self._names})
+        return GpuSamples(seconds, "trace", [BUSY if any(seconds) else NO_WORK], tuple(names[:_MOST_NAMES]))

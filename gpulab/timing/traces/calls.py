@@ -1,0 +1,25 @@
+"""What a call of the CUDA driver or runtime does, by its name."""
+
+import re
+from functools import cache
+
+from gpulab.cuda.activity import Call
+
+LAUNCH, COPY, WAIT, ALLOCATE, LOAD, OTHER = "launch", "copy", "wait", "allocate", "load", "other"
+
+_PATTERNS = {
+    LAUNCH: r"Launch(Kernel|Cooperative|Grid|$)|GraphLaunch|Memset",
+    COPY: r"Memcpy",
+    WAIT: r"(Device|Ctx|Stream|Event|Thread)Synchronize",
+    ALLOCATE: r"Malloc|Free|(Mem)?Host(Alloc|Register|Unregister)|Mem(Alloc|Free|Create|Release|Map|Unmap|SetAccess)",
+    LOAD: r"(Module|Library)(Load|Unload)|Link(Create|Add|Complete)",
+}
+
+
+def role(call: Call) -> str:
+    return _role(call.name)
+
+
+@cache
+def _role(name: str) -> str:
+    return next((kind for kind, pattern in _PATTERNS.items() if re.match(f"cu(da)?({pattern})", name)), OTHER)
