@@ -5,6 +5,7 @@ bytes, in a fixed number of buffers, until the traced call is over.
 """
 
 import ctypes
+import os
 import re
 import sys
 import threading
@@ -59,6 +60,8 @@ _IGNORE = ctypes.CFUNCTYPE(None, c_void_p, c_uint32, c_uint32, c_void_p)(lambda 
 def attached(wait: Callable[[], None], *, calls: bool) -> Iterator[None]:
     """Record the GPU's work, and with `calls` the host's calls of CUDA too. `wait` must leave the GPU idle."""
     kinds = [activity.KERNEL, activity.MEMCPY, activity.MEMSET, *(_DOMAINS if calls else ())]
+    if os.environ.get("GPULAB_TRACE") == "0":
+        raise TracingError("GPULAB_TRACE=0 turns tracing off.")
     if not _attached.acquire(blocking=False):
         raise TracingError("gpulab is already tracing another call. Time one thing at a time.")
     try:

@@ -47,7 +47,7 @@ def copy_totals(trace: Trace, ceilings: dict[str, float]) -> list[CopyTotal]:
     for op in trace.ops:
         if op.kind == "copy":
             groups[op.name, "" if not op.is_transfer else "pageable" if op.pageable else "pinned"].append(op)
-    totals = (CopyTotal(*key, *_scaled(ops, trace), ceilings.get(key[0])) for key, ops in groups.items())
+    totals = (CopyTotal(way, host, *_scaled(ops, trace), ceilings.get(way)) for (way, host), ops in groups.items())
     return sorted(totals, key=lambda total: -total.seconds)
 
 

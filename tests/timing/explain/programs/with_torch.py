@@ -46,6 +46,16 @@ def hidden_syncs():
 
 
 @program
+def hidden_syncs_of_tiny_kernels():
+    x = rand(1000)
+
+    def slow():
+        return sum(x.sum().item() for _ in range(100))
+
+    return Twins(slow, lambda: torch.stack([x.sum() for _ in range(100)]).sum().item())
+
+
+@program
 def transfers():
     x = rand(MEDIUM // 4)
 
