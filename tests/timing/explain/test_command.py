@@ -1,0 +1,64 @@
+import json
+import sys
+
+import pytest
+
+from gpulab.cli import main
+
+CODE = """
+from neighbour import VALUE
+print("loading")
+def good(): return VALUE
+def same(): return 7
+def broken(): return {}["key"]
+def leaves(): raise SystemExit(0)
+def needs(x): return x
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    (tmp_path / "my code").mkdir()
+    (tmp_path / "my code" / "neighbour.py").write_text("VALUE = 7")
+    (tmp_path / "my code" / "job.py").write_text(CODE)
+    (tmp_path / "typo.py").write_text("def f(:")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["gpulab", "explain", "--device", "cpu", "--budget", "0.01", *arguments])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return command
+
+
+def test_json_is_all_that_goes_to_standard_output_and_the_file_runs_once(run):
+    status, out, err = run("my code/job.py:good", "--cpu", "my code/job.py:same", "--json")
+    assert status == 0 and "The results agree." in json.loads(out)["verdict"]
+    assert err.count("loading") == 1
+
+
+@pytest.mark.parametrize(
+    ("target", "words"),
+    [
+        ("job", "Write FILE.py:FUNCTION"),
+        ("absent.py:f", "no file absent.py"),
+        ("my code/job.py:other", "Use one of: good, same"),
+        ("my code/job.py:needs", "without arguments"),
+    ],
+)
+def test_a_wrong_target_is_refused_without_a_traceback(run, target, words):
+    status, _, err = run(target)
+    assert status == 2 and words in err and "Traceback" not in err
+
+
+@pytest.mark.parametrize(
+    ("target", "words"),
+    [("my code/job.py:broken", "KeyError"), ("my code/job.py:leaves", "SystemExit"), ("typo.py:f", "SyntaxError")],
+)
+def test_the_users_exception_is_shown_as_theirs(run, target, words):
+    status, _, err = run(target)
+    assert status == 1 and "Your code raised" in err and words in err
+    assert "contender.py" not in err and "functions.py" not in err

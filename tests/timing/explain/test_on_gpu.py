@@ -1,0 +1,73 @@
+"""`explain` on real programs. With GPULAB_SAVE_TRACES=DIR, what it saw is saved there for test_recorded.py."""
+
+import gzip
+import json
+import os
+import resource
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gpulab
+from gpulab.studies.timers.spin import GpuSpin
+from gpulab.studies.your_code import heat
+
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
+
+
+def test_the_planted_cause_ranks_first(program, check_twins, monkeypatch):
+    library, name = program.split("-")
+    pytest.importorskip("numba.cuda" if library == "numba" else library)
+    monkeypatch.syspath_prepend(Path(__file__).with_name("programs"))
+    twins = import_module(f"with_{library}").PROGRAMS[name]()
+    slow, fixed = (fn and gpulab.explain(fn, budget=0.04, **twins.options) for fn in (twins.slow, twins.fixed))
+    if folder := os.environ.get("GPULAB_SAVE_TRACES"):
+        content = json.dumps([each and each.observation.to_dict() for each in (slow, fixed)])
+        Path(folder, f"{program}.json.gz").write_bytes(gzip.compress(content.encode(), mtime=0))
+    check_twins(program, slow, fixed)
+
+
+def test_without_a_trace_the_timers_still_answer(monkeypatch):
+    monkeypatch.setenv("GPULAB_TRACE", "0")
+    diagnosis = gpulab.explain(GpuSpin(1e-3).launch, budget=0.03)
+    assert diagnosis.gpu == pytest.approx(1e-3, rel=0.05)
+    assert diagnosis.parts == {} and "There is no trace" in diagnosis.notes[0]
+    assert "no_gpu_work" not in [each.cause for each in diagnosis.findings]
+
+
+def test_an_exception_while_tracing_is_the_users_and_leaves_tracing_usable():
+    launch = GpuSpin(1e-4).launch
+
+    def fails_when_followed():
+        launch()
+        if sys.gettrace():
+            raise KeyError("mine")
+
+    with pytest.raises(KeyError, match="mine"):
+        gpulab.explain(fails_when_followed, budget=0.02)
+    assert gpulab.measure(launch, budget=0.02).method == "trace"
+
+
+def test_a_tiny_job_should_stay_on_the_cpu():
+    grid = heat.initial_grid(4)
+    example = heat.Heat(grid)
+    diagnosis = gpulab.explain(lambda: example.start.get(), cpu=lambda: np.array(grid), budget=0.03)
+    assert diagnosis.cpu.verdict.startswith("Stay on the CPU.") and "The results agree." in diagnosis.verdict
+
+
+def test_more_launches_than_a_trace_holds_take_bounded_memory():
+    launch, count = GpuSpin(0).launch, 300_000
+
+    def flood():
+        for _ in range(count):
+            launch()
+
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    diagnosis = gpulab.explain(flood, budget=0.01)
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 500 * 1024
+    assert diagnosis.findings[0].cause == "tiny_launches"
+    assert diagnosis.kernels[0].launches == pytest.approx(count, rel=0.05)
+    assert sum(diagnosis.parts.values()) == pytest.approx(diagnosis.wall)
