@@ -10,6 +10,9 @@ dependencies:
   # nvcc finds this compiler even when the environment is not activated.
   - gxx
   - libcublas
+  - cuda-cupti
+  # Its headers, against which a test checks gpulab's reading of the records.
+  - cuda-cupti-dev
   - pycuda
   - numpy
   - scipy
@@ -38,4 +41,4 @@ dependencies:
   - pip:
       # conda-forge has no build of cuda-bindings that fits the packages above.
       - cuda-bindings==12.8.0
-      - cuda-pathfinder
+      - cuda-pathfinder>=1.4.1
