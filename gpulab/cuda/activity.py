@@ -55,6 +55,8 @@ class Call(NamedTuple):
     thread: int = 0
     line: str = ""
     """The user's line of Python that led to it, where known."""
+    lead: float = 0.0
+    """For a copy, how long the library had been at work on that line before it made this call."""
 
     @property
     def seconds(self) -> float:

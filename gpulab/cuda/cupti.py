@@ -22,11 +22,12 @@ from gpulab.errors import TracingError
 
 BUFFER_BYTES = 2**19
 MOST_BUFFERS = 64
-DETACH = True
 
 _FORCED = 1  # CUPTI_ACTIVITY_FLAG_FLUSH_FORCED
 _MULTIPLE_SUBSCRIBERS = 39
 _DOMAINS = {activity.DRIVER: 1, activity.RUNTIME: 2}  # CUpti_CallbackDomain
+_MOST_FUNCTIONS = 1000  # In either domain.
+_QUERY = re.compile(r"Get|PeekAt|IsCapturing|SetDevice|Current|FuncSet")
 _OTHER_PROFILER = "Another profiler, such as Nsight or torch.profiler, holds CUPTI. Run without it."
 
 _attached = threading.Lock()
@@ -66,11 +67,13 @@ def attached(wait: Callable[[], None], *, calls: bool) -> Iterator[None]:
         raise TracingError("gpulab is already tracing another call. Time one thing at a time.")
     try:
         wait()
-        with _subscribed():
+        with _subscribed() as alone:
             _call("cuptiActivityRegisterCallbacks", _LEND, _TAKE)
             try:
                 for kind in kinds:
                     _call("cuptiActivityEnable", kind)
+                if calls and alone:
+                    _mute_queries()
                 yield
             finally:
                 _stop(kinds, wait)
@@ -79,23 +82,34 @@ def attached(wait: Callable[[], None], *, calls: bool) -> Iterator[None]:
 
 
 @contextmanager
-def _subscribed() -> Iterator[None]:
-    """Be CUPTI's one subscriber, and detach it afterwards: while attached it slows every launch."""
+def _subscribed() -> Iterator[bool]:
+    """Be CUPTI's one subscriber, if that can be, and then detach it afterwards: while attached it slows launches."""
     torch, handle = sys.modules.get("torch"), c_void_p()
     if torch and torch.autograd._profiler_enabled():
         raise TracingError(_OTHER_PROFILER)
     status = _library().cuptiSubscribe(byref(handle), _IGNORE, None)
     # torch.profiler stays subscribed after its first use. It can be borrowed from, but must not be detached.
     if status == _MULTIPLE_SUBSCRIBERS and torch:
-        yield
+        yield False
         return
     _check(status, "cuptiSubscribe")
     try:
-        yield
+        yield True
     finally:
         _library().cuptiUnsubscribe(handle)
-        if DETACH:
-            _library().cuptiFinalize()
+        _library().cuptiFinalize()
+
+
+def _mute_queries() -> None:
+    """PyTorch and CuPy ask for the current device a dozen times per launch, and each record costs time and room."""
+    for kind, switch in ((activity.DRIVER, "Driver"), (activity.RUNTIME, "Runtime")):
+        for number in _queries(kind):
+            getattr(_library(), f"cuptiActivityEnable{switch}Api")(number, 0)
+
+
+@cache
+def _queries(kind: int) -> list[int]:
+    return [number for number in range(1, _MOST_FUNCTIONS) if _QUERY.search(_api_name(kind, number))]
 
 
 def _stop(kinds: list[int], wait: Callable[[], None]) -> None:

@@ -16,7 +16,8 @@ def triton(work: Work) -> float:
 
 
 def cupy(work: Work) -> float:
-    return float(median(import_module("cupyx.profiler").benchmark(work, n_repeat=30, n_warmup=3).gpu_times[0]))
+    result = import_module("cupyx.profiler").benchmark(work, name="work", n_repeat=30, n_warmup=3)
+    return float(median(result.gpu_times[0]))
 
 
 def pytorch(work: Work) -> float:

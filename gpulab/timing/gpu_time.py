@@ -10,6 +10,7 @@ from gpulab.timing.options import Options
 from gpulab.timing.sampling import sample_rounds
 from gpulab.timing.statistics import median
 from gpulab.timing.traces.names import short_name
+from gpulab.timing.traces.trace import Trace
 from gpulab.timing.traces.tracer import Tracer, tracing
 
 BUSY = "GPU time is the time in which a kernel or a copy ran, on any stream. It leaves out the gaps between them."
@@ -50,15 +51,18 @@ def sample_gpu(
 class _TraceClock:
     def __init__(self, contender: Contender, tracer: Tracer) -> None:
         self._contender, self._tracer = contender, tracer
-        self._names: set[str] = set()
+        self._last = Trace(0, 0)
 
     def sample(self) -> float:
         trace = self._tracer.trace(self._contender)
         if trace.repeats > 1:
             raise TracingError("It launches more kernels than a trace holds.")
-        self._names = {op.name for op in trace.kernels}
+        self._last = trace
         return trace.busy
 
     def result(self, seconds: list[float]) -> GpuSamples:
-        names = sorted({short_name(name) for name in self._names})
-        return GpuSamples(seconds, "trace", [BUSY if any(seconds) else NO_WORK], tuple(names[:_MOST_NAMES]))
+        return GpuSamples(seconds, "trace", [BUSY if any(seconds) else NO_WORK], kernel_names(self._last))
+
+
+def kernel_names(trace: Trace) -> tuple[str, ...]:
+    return tuple(sorted({short_name(op.name) for op in trace.kernels})[:_MOST_NAMES])

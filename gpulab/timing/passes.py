@@ -21,7 +21,11 @@ _TOO_SHORT = 5e-6
 
 
 def time_contenders(
-    works: Mapping[str, Work], options: Options, on_result: Callable[[str, object], None] | None = None
+    works: Mapping[str, Work],
+    options: Options,
+    on_result: Callable[[str, object], None] | None = None,
+    *,
+    wall_only: bool = False,
 ) -> dict[str, Timing]:
     """Time the callables in interleaved rounds. `on_result` sees each one's first result before the next one runs."""
     device = options.device
@@ -42,7 +46,9 @@ def time_contenders(
         for_wall, for_gpu = (counts, aside) if options.by == "wall" else (aside, counts)
         wall = sample_rounds({each.name: each.wall for each in contenders}, budget=for_wall[0], least=for_wall[1])
         state, state_notes = read_state(device)
-        gpu = sample_gpu(contenders, options, budget=for_gpu[0], least=for_gpu[1]) if device.is_gpu else {}
+        gpu = {}
+        if device.is_gpu and not wall_only:
+            gpu = sample_gpu(contenders, options, budget=for_gpu[0], least=for_gpu[1])
         if options.by == "gpu":
             state, state_notes = read_state(device)
 
@@ -50,7 +56,7 @@ def time_contenders(
         on_gpu = gpu.get(name, GpuSamples([], "wall", []))
         samples = Samples(*(tuple(each / options.calls for each in taken) for taken in (wall[name], on_gpu.seconds)))
         notes = list(on_gpu.notes)
-        if median(wall[name]) < _TOO_SHORT and not gpu:
+        if median(wall[name]) < _TOO_SHORT and not device.is_gpu:
             notes.append("The timer's own cost matters at this scale. Repeat the work in a loop, and pass calls=.")
         return Timing(
             contender=name,

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpulab.cuda import arrays
-from gpulab.cuda.launch import Kernel
+from gpulab.cuda.launch import Kernel, Launch
 
 SPREAD = Kernel(Path(__file__).with_name("heat.cu"), "spread")
 STEPS = 8
@@ -34,21 +34,30 @@ class Heat:
     def __init__(self, grid: NDArray[np.float32]) -> None:
         self.start = arrays.to_device(grid)
         self.buffers = [arrays.empty(grid.shape, np.float32) for _ in range(2)]
+        self._launches: dict[tuple[int, int, int], Launch] = {}
 
     def run(self, mistakes: Collection[str] = ()) -> Any:
-        grid, side = self.start, len(self.start)
-        blocks = 4 if "serial_kernel" in mistakes else side
+        grid = self.start
+        blocks = 4 if "serial_kernel" in mistakes else len(grid)
         for step in range(STEPS):
             out = self.buffers[step % 2]
             if "allocations" in mistakes:
                 out = arrays.empty(grid.shape, np.float32)
-            SPREAD(blocks, 256, grid, out, side)
+            spread = self._bind(blocks, grid, out)
+            spread()
             if "hidden_syncs" in mistakes:
                 assert np.isfinite(out[0, :1].get())
             if "transfers" in mistakes:
                 out.set(out.get())
             grid = out
         return grid
+
+    def _bind(self, blocks: int, grid: Any, out: Any) -> Launch:
+        """One step's launch. Checking its arguments takes longer than running it, so that is done once."""
+        key = blocks, grid.ptr, out.ptr
+        if key not in self._launches:
+            self._launches[key] = SPREAD.bind(blocks, 256, grid, out, len(grid))
+        return self._launches[key]
 
     def from_host(self, grid: NDArray[np.float32]) -> Any:
         """The fast version, for data that starts and ends on the host."""

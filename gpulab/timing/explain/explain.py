@@ -39,7 +39,8 @@ def explain(
         name = "fn"
     options = Options(resolve(device), setup, cache, flops, nbytes, budget, "wall", 1, {})
     referee = Referee(tolerance) if cpu is not None and check else None
-    timings, run = time_contenders({name: fn}, options, referee.check if referee else None), None
+    timings, run = time_contenders({name: fn}, options, referee.check if referee else None, wall_only=True), None
     if cpu is not None:
         timings[CPU_NAME], run = time_on_cpu(cpu, options, referee, name)
-    return Diagnosis(observe(fn, timings[name], options, run), timings)
+    seen, timings[name] = observe(fn, timings[name], options, run)
+    return Diagnosis(seen, timings)

@@ -23,7 +23,7 @@ class CpuRun:
 
 @dataclass(frozen=True, kw_only=True)
 class Observation:
-    """Times are seconds, and all but the trace's were taken with tracing off."""
+    """Times are seconds, and `wall` and `first_call` were taken with tracing off."""
 
     name: str
     device: str

@@ -12,10 +12,10 @@ from gpulab.timing.ceilings.transfers import link_rates
 from gpulab.timing.contender import Contender, waiting_on
 from gpulab.timing.explain.library import library_of
 from gpulab.timing.explain.observation import CpuRun, Observation
-from gpulab.timing.gpu_time import BUSY, NO_WORK, NOT_TRACED
+from gpulab.timing.gpu_time import GpuSamples, kernel_names, sample_gpu
 from gpulab.timing.options import Options, Work
 from gpulab.timing.passes import DEFAULT_BUDGET, untimed_steps
-from gpulab.timing.timing import Timing
+from gpulab.timing.timing import Samples, Timing
 from gpulab.timing.traces import calls
 from gpulab.timing.traces.lines import LineLog
 from gpulab.timing.traces.trace import Trace
@@ -26,48 +26,59 @@ _NVML_PERIOD = 1.1  # Utilization is an average over the last period, which last
 _QUIET = 0.1
 
 
-def observe(work: Work, timing: Timing, options: Options, cpu: CpuRun | None) -> Observation:
-    """Add a trace, the ceilings and the GPU's state to the `timing` of `work`."""
-    device = options.device
+def observe(work: Work, timing: Timing, options: Options, cpu: CpuRun | None) -> tuple[Observation, Timing]:
+    """Add a trace, the ceilings and the GPU's state to the wall `timing` of `work`, which comes back with GPU time."""
+    device, budget = options.device, (options.budget or DEFAULT_BUDGET) / 2
     seen = Observation(
         name=timing.contender,
         device=str(device),
         wall=timing.wall,
         first_call=timing.first_call or timing.wall,
         returned=timing.wall,
-        gpu=timing.gpu,
         sm_count=device.sm_count,
         capability=10 * device.capability[0] + device.capability[1],
         nbytes=timing.nbytes,
         flops=timing.flops,
         clocks=timing.clocks,
         cpu=cpu,
-        notes=tuple(note for note in timing.notes if not note.startswith((BUSY, NO_WORK, NOT_TRACED))),
     )
     if not device.is_gpu:
-        return replace(seen, notes=("The device is the CPU, so nothing was traced.", *seen.notes))
+        return replace(seen, notes=("The device is the CPU, so nothing was traced.", *timing.notes)), timing
     with waiting_on(device) as wait:
-        contender = Contender(seen.name, work, wait, untimed_steps(options))
-        wall = contender.wall()
-        seen = replace(seen, returned=seen.wall * contender.quickest_return / wall)
+        contender, trace = Contender(seen.name, work, wait, untimed_steps(options)), None
         try:
-            seen = replace(seen, trace=_trace(contender, work, options.budget or DEFAULT_BUDGET))
+            trace, busy = _trace(contender, work, budget)
+            gpu = GpuSamples(busy, "trace", [], kernel_names(trace))
         except TracingError as error:
-            seen = replace(seen, notes=(f"There is no trace, so this is what timers alone show. {error}", *seen.notes))
+            contender.wall()  # The events need to know how long the call keeps the host.
+            gpu = sample_gpu([contender], replace(options, method="events"), budget=budget, least=1)[seen.name]
+            gpu.notes.insert(0, f"There is no trace, so this is what timers alone show. {error}")
+        timing = replace(
+            timing,
+            samples=Samples(timing.samples.wall, tuple(gpu.seconds)),
+            method=gpu.method,
+            kernels=gpu.kernels,
+            notes=(*gpu.notes, *timing.notes),
+        )
         others = nvml.other_processes(device)
-        return replace(
+        seen = replace(
             seen,
-            library=library_of(work, seen.trace),
-            ceilings=_ceilings(seen, options),
+            returned=contender.quickest_return,
+            gpu=timing.gpu,
+            trace=trace,
+            library=library_of(work, trace),
+            ceilings=_ceilings(options, copies=bool(cpu or (trace and any(op.is_transfer for op in trace.ops)))),
             other_processes=others,
             others_load=_idle_load(device) if others else 0.0,
+            notes=timing.notes,
         )
+    return seen, timing
 
 
-def _trace(contender: Contender, work: Work, budget: float) -> Trace:
-    """A trace of typical length, labelled with the user's lines."""
+def _trace(contender: Contender, work: Work, budget: float) -> tuple[Trace, list[float]]:
+    """A trace of typical length, labelled with the user's lines, and the GPU's busy time in each trace taken."""
     with tracing(calls=True) as tracer:
-        deadline = perf_counter() + budget / 2
+        deadline = perf_counter() + budget
         traces = [tracer.trace(contender)]
         while len(traces) < _MOST_TRACES and perf_counter() < deadline:
             traces.append(tracer.trace(contender))
@@ -76,14 +87,14 @@ def _trace(contender: Contender, work: Work, budget: float) -> Trace:
             raise TracingError("The call launches work, but CUPTI delivered no record of it. It may use another GPU.")
         log = LineLog(work)
         followed = tracer.trace(contender, log)
-        return log.label(trace, followed, tracer.began)
+        return log.label(trace, followed, tracer.began), [each.busy * each.repeats for each in traces]
 
 
-def _ceilings(seen: Observation, options: Options) -> dict[str, float]:
+def _ceilings(options: Options, *, copies: bool) -> dict[str, float]:
     """Only those that a rule will use, since each takes time to measure."""
     rates: dict[str, float] = {}
     with suppress(OutOfMemoryError):
-        if seen.cpu or (seen.trace and any(op.is_transfer for op in seen.trace.ops)):
+        if copies:
             rates |= link_rates(options.device)
     kinds = ["memory", *(ARITHMETIC if options.flops else ())] if options.nbytes else []
     with suppress(CompileError, OutOfMemoryError):  # The timing has a note on it.

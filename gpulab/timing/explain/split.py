@@ -1,8 +1,9 @@
 """The wall time of a call, split into parts that add up."""
 
 from collections import defaultdict
+from itertools import pairwise
 
-from gpulab.cuda.activity import DOWNLOAD, Call, Op
+from gpulab.cuda.activity import DOWNLOAD, UPLOAD, Call, Op
 from gpulab.timing.traces import calls
 from gpulab.timing.traces.spans import Span, length, overlap, union, without
 from gpulab.timing.traces.trace import Trace
@@ -12,6 +13,9 @@ UNTRACED = "not traced"
 
 BULK_BYTES = 2**16
 """From this size on, a copy's time depends more on its bytes than on its latency."""
+
+_LIBRARY_OVERHEAD = 200e-6
+_SLOWEST_MEMCPY = 1e9  # Bytes per second. Host time beyond that is not spent copying.
 
 
 class Split:
@@ -25,6 +29,7 @@ class Split:
         self.calls = [call for call in trace.calls if calls.role(call) != calls.OTHER]
         """Without the many that only ask for a setting."""
         self.callers = {call.id: call for call in self.calls}
+        self._awaited = {call.id for call, then in pairwise(self.calls) if calls.role(then) == calls.WAIT}
         self.queued: dict[int, list[Op]] = defaultdict(list)
         """The work that each call queued, by the call's id."""
         for op in trace.ops:
@@ -53,13 +58,23 @@ class Split:
         """Whether the host could not go on from this call until the GPU had caught up."""
         if calls.role(call) != calls.COPY:
             return calls.role(call) == calls.WAIT
-        blocks = "Async" not in call.name
+        blocks = "Async" not in call.name or call.id in self._awaited
         return any(op.is_transfer and (blocks or (op.pageable and op.name == DOWNLOAD)) for op in self.queued[call.id])
 
+    def staging(self, op: Op) -> Span | None:
+        """When the host moved a large copy's pageable data through a pinned buffer: the driver's, or a library's."""
+        call = self.callers.get(op.call)
+        if not call or op.nbytes < BULK_BYTES:
+            return None
+        if op.pageable:
+            return call.start, call.end
+        if op.name == UPLOAD and call.lead > max(op.seconds / 2, _LIBRARY_OVERHEAD):
+            return call.start - min(call.lead, op.nbytes / _SLOWEST_MEMCPY), call.end
+        return None
+
     def copying(self, copies: list[Op]) -> list[Span]:
-        """When these copies ran, or the host moved their pageable data through the driver's own buffer."""
-        staged = (op for op in copies if op.pageable and op.nbytes >= BULK_BYTES and op.call in self.callers)
-        return union([*copies, *(self.callers[op.call] for op in staged)])
+        """When these copies ran, or were being staged."""
+        return union([*copies, *filter(None, map(self.staging, copies))])
 
     def cost(self, spans: list[Span], part: str) -> float:
         """The seconds of wall time that `part` has within these spans of the trace."""

@@ -17,6 +17,7 @@ from types import FrameType
 from typing import Any
 
 from gpulab.timing.options import Work
+from gpulab.timing.traces.calls import COPY, role
 from gpulab.timing.traces.spans import union, without
 from gpulab.timing.traces.trace import Trace
 
@@ -50,6 +51,8 @@ class LineLog:
         if file not in self._is_users:
             self._is_users[file] = file == self._own_file or not _is_library(file, frame.f_globals.get("__name__"))
         if not self._is_users[file]:
+            if frame.f_back and self._is_users.get(frame.f_back.f_code.co_filename):  # The line enters a library.
+                self._note()
             return None
         self._stack.append((file, frame.f_lineno))
         return self._on_step
@@ -59,12 +62,15 @@ class LineLog:
             self._stack[-1] = frame.f_code.co_filename, frame.f_lineno
         elif event == "return":
             self._stack.pop()
+        self._note()
+        return self._on_step
+
+    def _note(self) -> None:
         full = len(self._times) >= MOST_STEPS
         self._times.append(perf_counter())
         self._places.append(self._stack[-1] if self._stack and not full else None)
         if full:
             sys.settrace(None)
-        return self._on_step
 
     def label(self, trace: Trace, followed: Trace, began: float) -> Trace:
         """`trace` with lines from `followed`, the trace of the logged call, which `began` at that `perf_counter`.
@@ -73,11 +79,13 @@ class LineLog:
         """
         times = [time - began for time in self._times]
         lines = {place: _describe(place) for place in set(self._places)}
-        queues: dict[str, deque[str]] = defaultdict(deque)
+        labels: dict[str, deque[dict[str, Any]]] = defaultdict(deque)
         for call in followed.calls:
             step = bisect_right(times, (call.start + call.end) / 2) - 1
-            queues[call.name].append(lines[self._places[step]] if step >= 0 else "")
-        calls = (call._replace(line=queues[call.name].popleft()) if queues[call.name] else call for call in trace.calls)
+            line = lines[self._places[step]] if step >= 0 else ""
+            lead = max(call.start - times[step], 0.0) if line and role(call) == COPY else 0.0
+            labels[call.name].append({"line": line, "lead": lead})
+        calls = (call._replace(**labels[call.name].popleft()) if labels[call.name] else call for call in trace.calls)
         spent: Counter[str] = Counter()
         for start, end in without([(times[0], times[-1])] if times else [], union(followed.calls)):
             step = bisect_right(times, start) - 1

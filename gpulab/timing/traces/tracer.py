@@ -2,28 +2,36 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
 from time import perf_counter
 
-import numpy as np
-
-from gpulab.cuda import arrays, context, cupti
+from gpulab.cuda import context, cupti, driver
+from gpulab.cuda.activity import Op
 from gpulab.errors import TracingError
 from gpulab.timing.contender import Contender
 from gpulab.timing.traces.trace import Trace, assemble
+
+_MARKER = "gpulab_marker"
+_EMPTY = "CUPTI's trace came back empty. On WSL2, allow access to GPU performance counters in the NVIDIA Control Panel."
 
 
 class Tracer:
     """Traces calls in the current context, while CUPTI is attached."""
 
     def __init__(self) -> None:
+        module = driver.pycuda().module_from_buffer(Path(__file__).with_name("marker.ptx").read_bytes() + b"\0")
+        self._marker = module.get_function(_MARKER)
         self._first_reading = _read_clocks()
         self.began = 0.0
         """When the last traced call began, by `perf_counter`."""
 
     def trace(self, contender: Contender, around: AbstractContextManager[object] | None = None) -> Trace:
         contender.prepare()
-        cupti.collect(float)
-        context.synchronize()  # Makes CUPTI ask for its next buffer now, not in the middle of the call.
+        # The first work after a collection stalls for a millisecond while CUPTI sets up a buffer. The marker takes
+        # that stall, parts the call's work from its setup's, and proves that kernels are being recorded.
+        for _ in range(2):
+            self._marker(block=(1, 1, 1))
+            context.synchronize()
         origin, self.began = _read_clocks()
         with around or nullcontext():
             result = contender.call()
@@ -33,7 +41,11 @@ class Tracer:
         tick = self._tick()
         records, dropped = cupti.collect(lambda stamp: (stamp - origin) * tick)
         del result  # Only now: freeing it is no part of the call.
-        return assemble(records, dropped, returned, finished)
+        marked = max((record.end for record in records if record.name == _MARKER), default=None)
+        if marked is None:
+            raise TracingError("The setup launches more kernels than a trace holds." if dropped else _EMPTY)
+        own = [record for record in records if not isinstance(record, Op) or record.end > marked]
+        return assemble(own, dropped, returned, finished)
 
     def _tick(self) -> float:
         """The seconds in one unit of CUPTI's clock."""
@@ -51,14 +63,6 @@ def _read_clocks() -> tuple[int, float]:
 
 @contextmanager
 def tracing(*, calls: bool) -> Iterator[Tracer]:
-    """Attach CUPTI. Raises TracingError if it is unavailable, or fails to see work that is known to have run."""
-    word = arrays.empty(1, np.uint32)
-    known = Contender("memset", lambda: arrays.fill_bytes(int(word.ptr), 4, 0), context.synchronize)
+    """Attach CUPTI. This, and each trace, raises TracingError if it is unavailable or sees no work at all."""
     with cupti.attached(context.synchronize, calls=calls):
-        tracer = Tracer()
-        if not tracer.trace(known).ops:
-            raise TracingError(
-                "CUPTI's trace came back empty. On WSL2, allow access to the GPU's performance counters in the "
-                "NVIDIA Control Panel."
-            )
-        yield tracer
+        yield Tracer()

@@ -3,8 +3,9 @@
 import gzip
 import json
 import os
-import resource
+import subprocess
 import sys
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -20,6 +21,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
 
 def test_the_planted_cause_ranks_first(program, check_twins, monkeypatch):
     library, name = program.split("-")
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     pytest.importorskip("numba.cuda" if library == "numba" else library)
     monkeypatch.syspath_prepend(Path(__file__).with_name("programs"))
     twins = import_module(f"with_{library}").PROGRAMS[name]()
@@ -58,16 +60,40 @@ def test_a_tiny_job_should_stay_on_the_cpu():
     assert diagnosis.cpu.verdict.startswith("Stay on the CPU.") and "The results agree." in diagnosis.verdict
 
 
-def test_more_launches_than_a_trace_holds_take_bounded_memory():
-    launch, count = GpuSpin(0).launch, 300_000
+def test_more_launches_than_a_trace_holds_are_estimated(monkeypatch):
+    monkeypatch.setattr("gpulab.cuda.cupti.MOST_BUFFERS", 4)
+    launch, count = GpuSpin(0).launch, 30_000
 
     def flood():
         for _ in range(count):
             launch()
 
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     diagnosis = gpulab.explain(flood, budget=0.01)
-    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 500 * 1024
+    assert len(diagnosis.observation.trace.ops) < count / 2
     assert diagnosis.findings[0].cause == "tiny_launches"
     assert diagnosis.kernels[0].launches == pytest.approx(count, rel=0.05)
     assert sum(diagnosis.parts.values()) == pytest.approx(diagnosis.wall)
+
+
+def test_a_busy_neighbour_is_found():
+    code = """
+from gpulab.cuda import context, devices
+from gpulab.studies.timers.spin import GpuSpin
+with context.activate(devices.gpus()[0]):
+    spin = GpuSpin(0.05)
+    for step in range(400):
+        spin.launch()
+        context.synchronize()
+        if step == 5:
+            print("busy", flush=True)
+"""
+    work = partial(heat.Heat(heat.initial_grid(2048)).run, ["serial_kernel"])
+    alone = gpulab.measure(work, budget=0.05).wall
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as neighbour:
+        try:
+            assert neighbour.stdout.readline()
+            diagnosis = gpulab.explain(work, budget=0.1)
+        finally:
+            neighbour.kill()
+    finding = next(each for each in diagnosis.findings if each.cause == "shared_gpu")
+    assert 0.5 < finding.seconds / (diagnosis.wall - alone) < 2, (alone, diagnosis)

@@ -31,8 +31,7 @@ def find_causes(seen: Observation, split: Split | None) -> list[Finding]:
     }
     if split:
         suspected |= {rule.__name__: rule(seen, split) for rule in _OF_TRACES}
-    least = max(LEAST_SHARE * seen.wall, LEAST_SECONDS)
-    found = {cause: each for cause, each in suspected.items() if each and each.seconds >= least}
+    found = {cause: each for cause, each in suspected.items() if each and each.seconds >= _least(cause, seen.wall)}
     # These two describe the whole call, and leave nothing else worth fixing.
     if split and (idle := host.no_gpu_work(seen, split)):
         found = {"no_gpu_work": idle}
@@ -47,3 +46,9 @@ def find_causes(seen: Observation, split: Split | None) -> list[Finding]:
         )
         for cause, (seconds, evidence) in ranked
     ]
+
+
+def _least(cause: str, wall: float) -> float:
+    """The smallest saving that is worth a finding. Even good code leaves the GPU idle a little between launches."""
+    launching = min(wall / 4, 1e-3) if cause in ("tiny_launches", "host_bound") else 0
+    return max(LEAST_SHARE * wall, LEAST_SECONDS, launching)

@@ -3,8 +3,8 @@
 from gpulab.cuda.activity import DOWNLOAD, UPLOAD, Op
 from gpulab.timing.explain.finding import Suspicion, at_lines
 from gpulab.timing.explain.observation import Observation
-from gpulab.timing.explain.split import BULK_BYTES, COPIES, Split
-from gpulab.timing.traces.spans import length
+from gpulab.timing.explain.split import BULK_BYTES, COPIES, KERNELS, Split
+from gpulab.timing.traces.spans import length, without
 from gpulab.timing.units import format_bytes, format_count, format_rate, format_seconds
 
 
@@ -24,12 +24,12 @@ def transfers(seen: Observation, split: Split) -> Suspicion | None:
 
 
 def pageable_memory(seen: Observation, split: Split) -> Suspicion | None:
-    copies = [op for op in _bulk(split) if op.pageable and op.name in seen.ceilings]
+    copies = [op for op in _bulk(split) if split.staging(op) and op.name in seen.ceilings]
     if not copies:
         return None
     spans, nbytes = split.copying(copies), sum(op.nbytes for op in copies)
     exposed, pinned = split.cost(spans, COPIES), sum(op.nbytes / seen.ceilings[op.name] for op in copies)
-    taken = min(sum(op.seconds for op in copies), length(spans))
+    taken = length(without(spans, split.spans[KERNELS])) or length(spans)
     return Suspicion(
         max(exposed - pinned * split.trace.repeats, 0),
         f"{format_bytes(nbytes * split.trace.repeats)} of pageable memory moved at {format_rate(nbytes / taken, 'B')}, "

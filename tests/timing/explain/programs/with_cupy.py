@@ -90,6 +90,13 @@ def pageable_memory():
 
 
 @program
+def pageable_memory_staged_by_the_library():
+    x = ones(MEDIUM * 2)
+    pageable, pinned = np.ones(x.size, np.float32), cupyx.zeros_pinned(x.size, np.float32)
+    return Twins(lambda: cp.asarray(pageable).sum(), lambda: (x.set(pinned), x.sum()))
+
+
+@program
 def allocations():
     x = ones(LARGE)
 
@@ -129,7 +136,7 @@ def low_bandwidth():
 @program
 def precision():
     double, single = ones(LARGE, dtype=np.float64), ones(LARGE)
-    return Twins(lambda: cp.sqrt(double * 2 + 1), lambda: cp.sqrt(single * 2 + 1))
+    return Twins(lambda: double.max() - double.sum(), lambda: single.max() - single.sum())
 
 
 @program

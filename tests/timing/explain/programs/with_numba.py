@@ -3,6 +3,7 @@ from numba import cuda
 from twins import LARGE, MEDIUM, Twins, registry
 
 PROGRAMS, program = registry()
+vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 needs this alias, which recent NumPy has dropped.
 
 
 def new_kernel():

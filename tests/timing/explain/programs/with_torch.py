@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import torch
 from twins import LARGE, MEDIUM, SIDE, Twins, python_work, registry
@@ -83,6 +85,8 @@ def pageable_memory():
 
 @program
 def allocations():
+    gc.collect()
+    torch.cuda.empty_cache()  # Or the temporary could share a cached block with a live tensor.
     x = rand(LARGE)
 
     def run(release):
@@ -146,7 +150,7 @@ def no_gpu_work():
 def healthy_training_step():
     layers = [torch.nn.Linear(4096, 4096), torch.nn.ReLU(), torch.nn.Linear(4096, 4096)]
     model = torch.nn.Sequential(*layers).to("cuda", torch.bfloat16)
-    x, optimizer = rand(8192, 4096, dtype=torch.bfloat16), torch.optim.SGD(model.parameters(), lr=1e-6)
+    x, optimizer = rand(16384, 4096, dtype=torch.bfloat16), torch.optim.SGD(model.parameters(), lr=1e-6)
 
     def step():
         optimizer.zero_grad()
