@@ -26,7 +26,8 @@ class Example:
         stored, self.source = gpu_side("your_code", device)
         self.tables: dict[str, pd.DataFrame] = {}
         if stored:
-            seen = ((row["fixed"], json.loads(row["observation"])) for row in stored.tables["versions"])
+            label = {"device": f"{stored.machine} (recorded)"}
+            seen = ((row["fixed"], json.loads(row["observation"]) | label) for row in stored.tables["versions"])
             self.steps = [walk.Step(fixed, Diagnosis(Observation.from_dict(each))) for fixed, each in seen]
             self.swept = [timing for timing in stored.timings if "size" in timing.workload]
             self.live = [_time_numpy(each) for each in walk.SIDES]

@@ -22,10 +22,14 @@ def initial_grid(side: int) -> NDArray[np.float32]:
 
 
 def on_cpu(grid: NDArray[np.float32]) -> NDArray[np.float32]:
+    edged = np.zeros((len(grid) + 2,) * 2, np.float32)
+    inner = edged[1:-1, 1:-1]
+    inner[:] = grid
     for _ in range(STEPS):
-        edged = np.pad(grid, 1, mode="wrap")
-        grid = (edged[:-2, 1:-1] + edged[2:, 1:-1] + edged[1:-1, :-2] + edged[1:-1, 2:]) / np.float32(4)
-    return grid
+        edged[0], edged[-1] = edged[-2], edged[1]
+        edged[:, 0], edged[:, -1] = edged[:, -2], edged[:, 1]
+        np.divide(edged[:-2, 1:-1] + edged[2:, 1:-1] + edged[1:-1, :-2] + edged[1:-1, 2:], 4, out=inner)
+    return inner
 
 
 class Heat:

@@ -14,8 +14,10 @@ def transfers(seen: Observation, split: Split) -> Suspicion | None:
         return None
     seconds = split.cost(split.copying(copies), COPIES)
     up, down = (sum(op.nbytes for op in copies if op.name == way) * split.trace.repeats for way in (UPLOAD, DOWNLOAD))
-    moved = " and ".join(f"{format_bytes(size)} {way} the GPU" for size, way in ((up, "to"), (down, "from")) if size)
-    evidence = f"No kernel ran for {format_seconds(seconds)} while {moved} moved, in {_count(copies, split)}."
+    moved = " and ".join(
+        f"{format_bytes(size)} went {way}" for size, way in ((up, "to the GPU"), (down, "to the host")) if size
+    )
+    evidence = f"No kernel ran for {format_seconds(seconds)} while {moved}, in {_count(copies, split)}."
     # Data that goes one way only is the call's input or its result, and pinning it is the nearer fix.
     if not (up and down) and (pageable := pageable_memory(seen, split)):
         seconds -= pageable.seconds
