@@ -86,8 +86,6 @@ class Diagnosis:
                 f"The trace was full after {len(seen.trace.ops):,} kernels and copies, about "
                 f"{format_share(1 / seen.trace.repeats)} of the call. Counts and times assume that the rest is alike."
             )
-        if seen.trace and len({op.device for op in seen.trace.ops}) > 1:
-            yield f"Work ran on several GPUs. The parts count them as one, and only {seen.device} was waited for."
         yield "The code was run repeatedly. If it changes its inputs or anything else, restore that in setup=."
 
     def __repr__(self) -> str:

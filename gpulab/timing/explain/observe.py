@@ -48,7 +48,7 @@ def observe(work: Work, timing: Timing, options: Options, cpu: CpuRun | None) ->
         contender, trace = Contender(seen.name, work, wait, untimed_steps(options)), None
         try:
             trace, busy = _trace(contender, work, budget)
-            gpu = GpuSamples(busy, "trace", [], kernel_names(trace))
+            gpu = GpuSamples(busy, "trace", _stray_work(trace, device), kernel_names(trace))
         except TracingError as error:
             contender.wall()  # The events need to know how long the call keeps the host.
             gpu = sample_gpu([contender], replace(options, method="events"), budget=budget, least=1)[seen.name]
@@ -88,6 +88,13 @@ def _trace(contender: Contender, work: Work, budget: float) -> tuple[Trace, list
         log = LineLog(work)
         followed = tracer.trace(contender, log)
         return log.label(trace, followed, tracer.began), [each.busy * each.repeats for each in traces]
+
+
+def _stray_work(trace: Trace, device: Device) -> list[str]:
+    return [
+        f"Work ran on cuda:{index}, which was not waited for, so these times may miss some of it. Pass device=."
+        for index in sorted({op.device for op in trace.ops} - {device.index})
+    ]
 
 
 def _ceilings(options: Options, *, copies: bool) -> dict[str, float]:

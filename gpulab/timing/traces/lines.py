@@ -102,8 +102,9 @@ def function_of(work: Work) -> Any:
 
 
 def _is_library(file: str, module: object) -> bool:
-    installed = "-packages" in file or file.startswith((_STANDARD_LIBRARY, "<frozen", "<string>"))
-    return installed or str(module).partition(".")[0] in _LIBRARIES
+    installed = "-packages" in file or file.startswith(_STANDARD_LIBRARY)
+    generated = file.startswith("<") and not file.startswith(("<ipython", "<stdin", "<python-input"))
+    return installed or generated or str(module).partition(".")[0] in _LIBRARIES
 
 
 def _describe(place: Place | None) -> str:
