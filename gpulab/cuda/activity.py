@@ -44,6 +44,11 @@ class Op(NamedTuple):
     def is_transfer(self) -> bool:
         return self.kind == "copy" and self.name in (UPLOAD, DOWNLOAD)
 
+    @property
+    def is_bulk(self) -> bool:
+        """Whether it is a transfer whose time depends more on its bytes than on its latency."""
+        return self.is_transfer and self.nbytes >= 2**16
+
 
 class Call(NamedTuple):
     """A call of the CUDA driver or runtime, on the host."""

@@ -8,16 +8,20 @@ import numpy as np
 
 from gpulab.cuda import arrays
 from gpulab.cuda.launch import Kernel
+from gpulab.cuda.streams import DEFAULT, Stream
 
 SPIN = Kernel(Path(__file__).with_name("spin.cu"), "spin")
 
 
 class GpuSpin:
-    """`launch()` queues a kernel of a given length in the current context."""
+    """A kernel of a given length in the current context."""
 
     def __init__(self, seconds: float) -> None:
         self._elapsed = arrays.empty(1, np.int64)
-        self.launch = SPIN.bind(1, 1, round(seconds * 1e9), self._elapsed)
+        self._launch = SPIN.bind(1, 1, round(seconds * 1e9), self._elapsed)
+
+    def launch(self, stream: Stream = DEFAULT) -> None:
+        self._launch(stream)
 
     def own_clock(self) -> float:
         """The median seconds that the kernel itself reports."""

@@ -1,9 +1,10 @@
 """The wall time of a call, split into parts that add up."""
 
 from collections import defaultdict
-from itertools import pairwise
+from itertools import zip_longest
 
 from gpulab.cuda.activity import DOWNLOAD, UPLOAD, Call, Op
+from gpulab.timing.explain import callbacks
 from gpulab.timing.traces import calls
 from gpulab.timing.traces.spans import Span, length, overlap, union, without
 from gpulab.timing.traces.trace import Trace
@@ -11,11 +12,8 @@ from gpulab.timing.traces.trace import Trace
 KERNELS, COPIES, ALLOCATION, COMPILATION, IDLE = "kernels", "copies", "allocation", "compilation", "GPU idle"
 UNTRACED = "not traced"
 
-BULK_BYTES = 2**16
-"""From this size on, a copy's time depends more on its bytes than on its latency."""
-
 _LIBRARY_OVERHEAD = 200e-6
-_SLOWEST_MEMCPY = 1e9  # Bytes per second. Host time beyond that is not spent copying.
+_TRACER_PER_TRACE, _TRACER_PER_CALL = 250e-6, 10e-6  # The most that tracing adds to the host's time.
 
 
 class Split:
@@ -26,14 +24,18 @@ class Split:
 
     def __init__(self, trace: Trace, wall: float) -> None:
         self.trace = trace
-        self.calls = [call for call in trace.calls if calls.role(call) != calls.OTHER]
-        """Without the many that only ask for a setting."""
-        self.callers = {call.id: call for call in self.calls}
-        self._awaited = {call.id for call, then in pairwise(self.calls) if calls.role(then) == calls.WAIT}
         self.queued: dict[int, list[Op]] = defaultdict(list)
         """The work that each call queued, by the call's id."""
         for op in trace.ops:
             self.queued[op.call].append(op)
+        telling = [call for call in trace.calls if calls.role(call) != calls.OTHER]
+        self._widened, ending = callbacks.widened(trace, telling, self.queued), callbacks.last_wait(trace)
+        self.calls = [self._widened.get(call.id, call) for call in telling] + ending
+        """Without the many that only ask for a setting."""
+        self.callers = {call.id: call for call in self.calls}
+        self._waits = {call.id for call in ending} | {
+            call.id for call, then in zip_longest(self.calls, self.calls[1:]) if self._blocks(call, then)
+        }
         claims = {
             KERNELS: union(op for op in trace.ops if op.kind != "copy"),
             COPIES: self.copying([op for op in trace.ops if op.kind == "copy"]),
@@ -47,7 +49,7 @@ class Split:
             rest = without(left, claim)
             self.spans[part], left = without(left, rest), rest
         traced = {part: length(spans) * trace.repeats for part, spans in self.spans.items()}
-        self.seconds = _fitted(traced, wall, whole=trace.repeats == 1)
+        self.seconds = _fitted(traced, wall, trace)
         """Each part's share of the untraced wall time."""
         self._scales = {part: self.seconds[part] / (length(spans) or 1) for part, spans in self.spans.items()}
 
@@ -56,20 +58,17 @@ class Split:
 
     def is_wait(self, call: Call) -> bool:
         """Whether the host could not go on from this call until the GPU had caught up."""
-        if calls.role(call) != calls.COPY:
-            return calls.role(call) == calls.WAIT
-        blocks = "Async" not in call.name or call.id in self._awaited
-        return any(op.is_transfer and (blocks or (op.pageable and op.name == DOWNLOAD)) for op in self.queued[call.id])
+        return call.id in self._waits
 
     def staging(self, op: Op) -> Span | None:
         """When the host moved a large copy's pageable data through a pinned buffer: the driver's, or a library's."""
         call = self.callers.get(op.call)
-        if not call or op.nbytes < BULK_BYTES:
+        if not call or not op.is_bulk:
             return None
-        if op.pageable:
+        if op.pageable or call.id in self._widened:
             return call.start, call.end
         if op.name == UPLOAD and call.lead > max(op.seconds / 2, _LIBRARY_OVERHEAD):
-            return call.start - min(call.lead, op.nbytes / _SLOWEST_MEMCPY), call.end
+            return call.start - min(call.lead, op.nbytes / callbacks.SLOWEST_MEMCPY), call.end
         return None
 
     def copying(self, copies: list[Op]) -> list[Span]:
@@ -87,6 +86,16 @@ class Split:
     def line_of(self, op: Op) -> str:
         return self.callers[op.call].line if op.call in self.callers else ""
 
+    def _blocks(self, call: Call, then: Call | None) -> bool:
+        if calls.role(call) != calls.COPY:
+            return calls.role(call) == calls.WAIT
+        awaited = "Async" not in call.name or (then is not None and calls.role(then) == calls.WAIT)
+        return any(
+            awaited or (op.name == DOWNLOAD and (op.pageable or call.id in self._widened))
+            for op in self.queued[call.id]
+            if op.is_transfer
+        )
+
     def _compiling(self) -> list[Span]:
         """Compilers run on the host, unseen. What shows is the module that is loaded after a silence."""
         spans, quiet_since = [], 0.0
@@ -97,18 +106,19 @@ class Split:
         return union(spans)
 
 
-def _fitted(traced: dict[str, float], wall: float, *, whole: bool) -> dict[str, float]:
-    """Tracing slows the host and not the GPU, so the excess comes out of idle time first and the GPU's time last."""
-    parts, excess = dict(traced), sum(traced.values()) - wall
-    if excess < 0:
-        return (
-            {part: each * wall / (wall + excess) for part, each in parts.items()}
-            if whole
-            else parts | {UNTRACED: -excess}
-        )
-    for group in ((IDLE,), (ALLOCATION, COMPILATION), (COPIES,), (KERNELS,)):
-        total = sum(parts[part] for part in group)
-        taken = min(excess, total)
-        parts |= {part: parts[part] * (1 - taken / total) for part in group if total}
-        excess -= taken
-    return parts
+def _fitted(traced: dict[str, float], wall: float, trace: Trace) -> dict[str, float]:
+    """Make the parts of one traced call add up to the median of the untraced ones.
+
+    The tracer's overhead shows as idle time. Any further excess is noise, which kernels have the least of.
+    """
+    parts, total = dict(traced), sum(traced.values())
+    if total < wall and trace.repeats > 1:
+        return parts | {UNTRACED: wall - total}
+    if total < wall:
+        return {part: seconds * wall / total for part, seconds in parts.items()}
+    if parts[KERNELS] >= wall:
+        return dict.fromkeys(parts, 0.0) | {KERNELS: wall}
+    overhead = _TRACER_PER_TRACE + _TRACER_PER_CALL * len(trace.calls) * trace.repeats
+    parts[IDLE] -= min(overhead, parts[IDLE], total - wall)
+    scale = (wall - parts[KERNELS]) / (sum(parts.values()) - parts[KERNELS])
+    return {part: seconds if part == KERNELS else seconds * scale for part, seconds in parts.items()}

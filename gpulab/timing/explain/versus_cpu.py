@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_info
 from gpulab.cuda.activity import DOWNLOAD
 from gpulab.cuda.devices import cpu
 from gpulab.timing.explain.observation import CpuRun, Observation
-from gpulab.timing.explain.split import BULK_BYTES, COPIES, Split
+from gpulab.timing.explain.split import COPIES, Split
 from gpulab.timing.options import Options, Work
 from gpulab.timing.outputs import Referee
 from gpulab.timing.passes import time_contenders
@@ -67,7 +67,7 @@ def versus_cpu(seen: Observation, split: Split | None) -> VersusCpu | None:
     bare: float | None = seen.wall
     if split is None:
         bare, how = None, "Without a trace, the time of its transfers is unknown."
-    elif any(op.nbytes >= BULK_BYTES for op in copies) or len({op.name for op in copies}) > 1:
+    elif any(op.is_bulk for op in copies) or len({op.name for op in copies}) > 1:
         bare = seen.wall - split.cost(split.copying(copies), COPIES)
         how = f"That includes its transfers. Without them it would take {_against(bare, run)}."
     elif moved and DOWNLOAD in seen.ceilings:

@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -19,6 +18,12 @@ from gpulab.studies.your_code import heat
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
 
 
+def save(name, slow, fixed):
+    if folder := os.environ.get("GPULAB_SAVE_TRACES"):
+        content = json.dumps([each and each.observation.to_dict() for each in (slow, fixed)])
+        Path(folder, f"{name}.json.gz").write_bytes(gzip.compress(content.encode(), mtime=0))
+
+
 def test_the_planted_cause_ranks_first(program, check_twins, monkeypatch):
     library, name = program.split("-")
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -26,9 +31,7 @@ def test_the_planted_cause_ranks_first(program, check_twins, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).with_name("programs"))
     twins = import_module(f"with_{library}").PROGRAMS[name]()
     slow, fixed = (fn and gpulab.explain(fn, budget=0.04, **twins.options) for fn in (twins.slow, twins.fixed))
-    if folder := os.environ.get("GPULAB_SAVE_TRACES"):
-        content = json.dumps([each and each.observation.to_dict() for each in (slow, fixed)])
-        Path(folder, f"{program}.json.gz").write_bytes(gzip.compress(content.encode(), mtime=0))
+    save(program, slow, fixed)
     check_twins(program, slow, fixed)
 
 
@@ -75,7 +78,7 @@ def test_more_launches_than_a_trace_holds_are_estimated(monkeypatch):
     assert sum(diagnosis.parts.values()) == pytest.approx(diagnosis.wall)
 
 
-def test_a_busy_neighbour_is_found():
+def test_a_busy_neighbour_is_found(check_twins):
     code = """
 from gpulab.cuda import context, devices
 from gpulab.studies.timers.spin import GpuSpin
@@ -87,13 +90,18 @@ with context.activate(devices.gpus()[0]):
         if step == 5:
             print("busy", flush=True)
 """
-    work = partial(heat.Heat(heat.initial_grid(2048)).run, ["serial_kernel"])
-    alone = gpulab.measure(work, budget=0.05).wall
+    example = heat.Heat(heat.initial_grid(4096))
+
+    def work():
+        for _ in range(30):
+            example.run()
+
+    alone = gpulab.explain(work, budget=0.05)
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as neighbour:
         try:
             assert neighbour.stdout.readline()
             diagnosis = gpulab.explain(work, budget=0.1)
         finally:
             neighbour.kill()
-    finding = next(each for each in diagnosis.findings if each.cause == "shared_gpu")
-    assert 0.5 < finding.seconds / (diagnosis.wall - alone) < 2, (alone, diagnosis)
+    save("pycuda-shared_gpu", diagnosis, alone)
+    check_twins("pycuda-shared_gpu", diagnosis, alone)

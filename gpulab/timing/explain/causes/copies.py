@@ -3,7 +3,7 @@
 from gpulab.cuda.activity import DOWNLOAD, UPLOAD, Op
 from gpulab.timing.explain.finding import Suspicion, at_lines
 from gpulab.timing.explain.observation import Observation
-from gpulab.timing.explain.split import BULK_BYTES, COPIES, KERNELS, Split
+from gpulab.timing.explain.split import COPIES, KERNELS, Split
 from gpulab.timing.traces.spans import length, without
 from gpulab.timing.units import format_bytes, format_count, format_rate, format_seconds
 
@@ -41,7 +41,7 @@ def pageable_memory(seen: Observation, split: Split) -> Suspicion | None:
 
 
 def _bulk(split: Split) -> list[Op]:
-    return [op for op in split.trace.ops if op.is_transfer and op.nbytes >= BULK_BYTES and op.seconds]
+    return [op for op in split.trace.ops if op.is_bulk and op.seconds]
 
 
 def _count(copies: list[Op], split: Split) -> str:

@@ -5,7 +5,7 @@ from itertools import pairwise
 from gpulab.cuda.activity import Op
 from gpulab.timing.explain.finding import Suspicion, at_lines
 from gpulab.timing.explain.observation import Observation
-from gpulab.timing.explain.split import ALLOCATION, BULK_BYTES, COMPILATION, IDLE, KERNELS, Split
+from gpulab.timing.explain.split import ALLOCATION, COMPILATION, IDLE, KERNELS, Split
 from gpulab.timing.traces import calls
 from gpulab.timing.traces.spans import Span, union, without
 from gpulab.timing.units import format_count, format_seconds, format_share
@@ -94,7 +94,7 @@ def host_bound(seen: Observation, split: Split) -> Suspicion | None:
 
 
 def _is_tiny(op: Op) -> bool:
-    return op.seconds <= TINY_KERNEL or (op.is_transfer and op.nbytes < BULK_BYTES)
+    return op.seconds <= TINY_KERNEL or (op.is_transfer and not op.is_bulk)
 
 
 def _silences(split: Split) -> list[Span]:

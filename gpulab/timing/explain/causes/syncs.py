@@ -3,7 +3,7 @@
 from gpulab.cuda.activity import Call
 from gpulab.timing.explain.finding import Suspicion, at_lines
 from gpulab.timing.explain.observation import Observation
-from gpulab.timing.explain.split import BULK_BYTES, IDLE, Split
+from gpulab.timing.explain.split import IDLE, Split
 from gpulab.timing.traces import calls
 from gpulab.timing.traces.spans import length, union
 from gpulab.timing.units import format_count
@@ -28,7 +28,7 @@ def _stalls(split: Split) -> list[list[Call]]:
     """Each run of waits that more work follows. Those that come with a large copy are part of its cost."""
     stalls, run, bulk = [], list[Call](), False
     for call in split.calls:
-        if any(op.is_transfer and op.nbytes >= BULK_BYTES for op in split.queued[call.id]):
+        if any(op.is_bulk for op in split.queued[call.id]):
             bulk = True
         elif split.is_wait(call):
             run.append(call)
