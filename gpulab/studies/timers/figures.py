@@ -18,7 +18,7 @@ def readings(table: pd.DataFrame, source: str) -> Figure:
         bars = ax.barh(timers.index, timers[length], color=colours)
         backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
         ax.bar_label(bars, fmt="{:,.1f}", padding=3, fontsize=8, bbox=backing)
-        ax.axvline(table.loc[TRUTH, length], color=style.colour("python"), linestyle="--", linewidth=1)
+        ax.axvline(table.loc[TRUTH, length], color=style.colour("python"), linestyle="--", linewidth=1, zorder=1.5)
         ax.set(title=f"{length:,} µs kernel", xlabel="reading (µs)", xlim=(0, 1.4 * table[length].max()))
         ax.grid(axis="y", visible=False)
     axes[0].invert_yaxis()

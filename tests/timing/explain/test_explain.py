@@ -1,8 +1,10 @@
 """`explain` and the magics, as far as they go without a GPU."""
 
+import re
 import sys
 import time
 from functools import partial
+from pathlib import Path
 from types import ModuleType
 
 import numpy as np
@@ -12,6 +14,7 @@ from IPython.core.interactiveshell import InteractiveShell
 
 import gpulab
 from gpulab.errors import InputError
+from gpulab.timing.explain.fixes import CAUSES
 from gpulab.timing.explain.library import library_of
 
 explain = partial(gpulab.explain, device="cpu", budget=0.01)
@@ -83,3 +86,10 @@ def test_an_exception_in_a_cell_is_the_users_own(shell):
     with pytest.raises(ZeroDivisionError) as caught:
         shell.run_cell_magic("gpulab", QUICK, "x = 1\nx / 0")
     assert caught.traceback[-1].lineno + 1 == 2
+
+
+def test_the_manuals_example_runs_and_every_cause_is_documented():
+    docs, names = Path(__file__).parents[3] / "docs", {}
+    exec(re.search(r"```python\n(.*?)```", (docs / "explain.md").read_text(), re.DOTALL)[1], names)
+    assert "The results agree." in names["d"].verdict
+    assert set(re.findall(r"^\| `(\w+)` \|", (docs / "causes.md").read_text(), re.MULTILINE)) == set(CAUSES)
