@@ -7,8 +7,6 @@ import gzip
 import json
 from pathlib import Path
 
-import pytest
-
 from gpulab.timing.explain.diagnosis import Diagnosis
 from gpulab.timing.explain.observation import Observation
 
@@ -16,9 +14,7 @@ RECORDED = Path(__file__).with_name("recorded")
 
 
 def diagnoses(program):
-    if not (path := RECORDED / f"{program}.json.gz").exists():
-        pytest.skip("not run: no trace of it has been recorded")
-    content = json.loads(gzip.decompress(path.read_bytes()))
+    content = json.loads(gzip.decompress((RECORDED / f"{program}.json.gz").read_bytes()))
     return [each and Diagnosis(Observation.from_dict(each)) for each in content]
 
 
