@@ -1,25 +1,30 @@
-"""Fits the Hopper cost model to a sweep, and prints the `Rates` for hopper_cost.py. Needs no GPU.
+"""Fits the Hopper cost model to a sweep from tools/sweep_gemm.py. Needs no GPU.
 
 python -m tools.fit_gemm_costs SWEEP.jsonl
+
+It rewrites the `Rates` in hopper_cost.py, and correction.json. DeepBench's shapes are never fitted.
 """
 
 import json
+import re
 import sys
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
 from gpulab.inputs.shapes import Shape, read_shapes
+from gpulab.kernels.gemm import correction, hopper_cost
 from gpulab.kernels.gemm.chip import Chip
+from gpulab.kernels.gemm.correction import Array, Correction, inputs_of
 from gpulab.kernels.gemm.hopper_cost import Demands, Rates, demands, predict
 from gpulab.kernels.gemm.plan import Plan
 from gpulab.studies.gemm.cases import PUBLISHED, Case
+from tools.fit_gemm_correction import train
 
-_SHARES = ("l2_shared_x", "wave_shared")  # these cannot exceed 1
+_MOST_CHANGE = 6  # from the present rates, which keeps one rate from standing in for another
+_SHARES = ("tile_persistent", "tile_shared", "wave_shared")  # these cannot exceed 1
 
 
 def read_sweep(path: Path) -> pd.DataFrame:
@@ -27,7 +32,7 @@ def read_sweep(path: Path) -> pd.DataFrame:
     for line in map(json.loads, path.read_text().splitlines()):
         case, chip = Case(Shape(*line["shape"]), np.dtype(line["type"]), ""), Chip(*line["chip"])
         for fields, measured in line["plans"]:
-            labels = {"case": str(case), "listed": case.shape in listed, "measured": measured}
+            labels = {"case": str(case), "shape": case.shape, "listed": case.shape in listed, "measured": measured}
             rows.append(labels | demands(Plan(*fields), case.problem, chip)._asdict())
     return pd.DataFrame(rows)
 
@@ -36,36 +41,53 @@ def columns_of(sweep: pd.DataFrame) -> Demands:
     return Demands(*(sweep[name].to_numpy(float) for name in Demands._fields))
 
 
-def fit(sweep: pd.DataFrame) -> Rates:
-    """Only a plan's standing within its case decides anything, and only that of the quicker plans."""
+def fit(sweep: pd.DataFrame) -> tuple[Rates, Correction]:
+    """A plan's standing within its case matters most, and most for the quicker plans."""
     asked, measured, cases = columns_of(sweep), sweep["measured"].to_numpy(), pd.factorize(sweep["case"])[0]
-    weights = (sweep.groupby("case")["measured"].transform("min").to_numpy() / measured) ** 3
+    weights = (sweep.groupby("case")["measured"].transform("min").to_numpy() / measured) ** 2
 
-    def residuals(logs: NDArray[np.float64]) -> Any:
+    def standing(misses: Array) -> Array:
+        common: Array = np.bincount(cases, misses * weights) / np.bincount(cases, weights)
+        return misses - 0.7 * common[cases]
+
+    def residuals(logs: Array) -> Array:
         misses = np.log(predict(asked, Rates(*np.exp(logs))) / measured)
-        common = (np.bincount(cases, misses * weights) / np.bincount(cases, weights))[cases]
-        return np.concatenate([(misses - 0.7 * common) * weights, 0.02 * (logs - start)])
+        return np.concatenate([standing(misses) * weights, 0.1 * (logs - start)])
 
-    start = np.log(Rates())
-    highest = np.log([1 if name in _SHARES else 20 for name in Rates._fields])
-    found = least_squares(residuals, start, bounds=(-12, highest), loss="soft_l1", f_scale=0.03, max_nfev=60)
-    return Rates(*(float(f"{value:.3g}") for value in np.exp(found.x)))
+    start, reach = np.log(Rates()), np.log(_MOST_CHANGE)
+    highest = np.where(np.isin(Rates._fields, _SHARES), 0, start + reach)
+    found = least_squares(residuals, start, bounds=(start - reach, highest), loss="soft_l1", f_scale=0.1, max_nfev=40)
+    rates = Rates(*(float(f"{value:.3g}") for value in np.exp(found.x)))
+    predicted = predict(asked, rates)
+    return rates, train(inputs_of(asked, predicted), np.log(measured / predicted), weights, standing)
 
 
-def regrets(sweep: pd.DataFrame, rates: Rates) -> pd.Series:
-    """For each case, the time of the plan that the model picks over that of the best one measured."""
-    cases = sweep.assign(predicted=predict(columns_of(sweep), rates)).groupby("case")
-    return sweep.loc[cases["predicted"].idxmin()].set_index("case")["measured"] / cases["measured"].min()
+def regrets(sweep: pd.DataFrame, rates: Rates, network: Correction) -> pd.DataFrame:
+    """For each case, the time of the plan that is picked over that of the best one measured."""
+    asked = columns_of(sweep)
+    plain = predict(asked, rates)
+    corrected = plain * np.exp(network.log_factors(inputs_of(asked, plain)))
+    cases = sweep.assign(formulas=plain, corrected=corrected).groupby("case")
+    picks = {name: sweep.loc[cases[name].idxmin()].set_index("case")["measured"] for name in ("formulas", "corrected")}
+    return pd.DataFrame(picks).div(cases["measured"].min(), axis=0)
+
+
+def save(rates: Rates, network: Correction) -> None:
+    source = Path(hopper_cost.__file__)
+    text = source.read_text()
+    for name, value in rates._asdict().items():
+        text = re.sub(rf"(?<=    {name}: float = ).*", str(value), text)
+    source.write_text(text)
+    lines = [f'"{name}": {json.dumps(part.tolist())}' for name, part in network._asdict().items()]
+    correction.FILE.write_text("{\n" + ",\n".join(lines).replace("], [", "],\n[") + "\n}\n")
 
 
 def main(path: str) -> None:
     sweep = read_sweep(Path(path))
-    rates = fit(sweep[~sweep["listed"]])
-    print("".join(f"    {name}: float = {value}\n" for name, value in rates._asdict().items()))
-    for listed, part in sweep.groupby("listed"):
-        regret = regrets(part, rates)
-        which = "DeepBench cases, not fitted" if listed else "fitted cases"
-        print(f"{len(regret)} {which}: picks take {regret.mean():.3f}x the best time, at worst {regret.max():.2f}x")
+    held_out = sweep["listed"] | (pd.factorize(sweep["shape"])[0] % 5 == 0)
+    print("Time of the pick over the best time, on shapes left out of a trial fit:")
+    print(regrets(sweep[held_out], *fit(sweep[~held_out])).describe().round(3))
+    save(*fit(sweep[~sweep["listed"]]))
 
 
 if __name__ == "__main__":

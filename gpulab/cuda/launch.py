@@ -74,6 +74,8 @@ class _Function:
         pycuda = driver.pycuda()
         function = pycuda.module_from_buffer(self._image).get_function(self.signature.symbol)
         function.set_attribute(pycuda.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, self._shared)
+        # It is kept until the process ends, when PyCUDA would warn that it cannot unload another thread's module.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(function))
         return function.prepare(f"{self.size}s")
 
     def pack(self, args: tuple[Any, ...]) -> bytes:

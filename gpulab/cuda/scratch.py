@@ -85,7 +85,9 @@ def _graph_memory(capture: tuple[int, int], graph: Any, size: int) -> int:
     post = cuda.CUhostFn(ctypes.cast(_libc().sem_post, ctypes.c_void_p).value)
     flags = int(cuda.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
     token = driver.call("cuUserObjectCreate", ctypes.addressof(memory.ended), post, 1, flags)
-    driver.call("cuGraphRetainUserObject", graph, token, 1, int(cuda.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE))
+    driver.call(
+        "cuGraphRetainUserObject", graph, token, 1, int(cuda.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE)
+    )
     with _lock:
         _held.append(memory)
     return memory.address

@@ -76,7 +76,16 @@ class Gemm:
         _call("MatmulPreferenceSetAttribute", preference, _MAX_WORKSPACE, byref(c_uint64(WORKSPACE_BYTES)), c_size_t(8))
         found, count = (_Heuristic * _MOST_ALGORITHMS)(), c_int()
         layouts = (*self._layouts, self._layouts[2])
-        _call("MatmulAlgoGetHeuristic", self._handle, self._operation, *layouts, preference, len(found), found, byref(count))
+        _call(
+            "MatmulAlgoGetHeuristic",
+            self._handle,
+            self._operation,
+            *layouts,
+            preference,
+            len(found),
+            found,
+            byref(count),
+        )
         return [partial(self._run, choice) for choice in found[: count.value] if choice.state == 0]
 
     def _run(self, choice: _Heuristic, a: DeviceArray, b: DeviceArray, out: DeviceArray, stream: Stream) -> None:

@@ -37,7 +37,9 @@ def check_layouts(a: Any, b: Any, out: Any, alpha: Any, beta: Any) -> None:
         raise InputError("Several elements of out share one address, as in a broadcast view. Pass a plain array.")
     for name, array in (("a", a), ("b", b)):
         if _overlap(out, array):
-            raise InputError(f"out overlaps {name}, which would be overwritten while it is read. Pass a separate array.")
+            raise InputError(
+                f"out overlaps {name}, which would be overwritten while it is read. Pass a separate array."
+            )
 
 
 def _check_matrix(name: str, array: Any, dtype: np.dtype[Any]) -> None:
@@ -50,7 +52,9 @@ def _check_matrix(name: str, array: Any, dtype: np.dtype[Any]) -> None:
     if max(array.shape) > MAX_SIDE:
         raise InputError(f"{name} is {array.shape}, but a side can be at most {MAX_SIDE:,}. Multiply it in parts.")
     if isinstance(array, DeviceArray) and any(n % dtype.itemsize for n in (array.pointer, *array.strides)):
-        raise InputError(f"The elements of {name} are not aligned to their size, {dtype.itemsize} bytes. Copy it first.")
+        raise InputError(
+            f"The elements of {name} are not aligned to their size, {dtype.itemsize} bytes. Copy it first."
+        )
 
 
 def _repeats_elements(out: Any) -> bool:

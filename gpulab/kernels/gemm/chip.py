@@ -35,7 +35,9 @@ class Chip(NamedTuple):
             slow_tf32 = self.generation not in (80, 90, 100, 103)
             return "portable" if float32 and slow_tf32 else self.paths[-1]
         if path not in self.paths:
-            raise InputError(f"path={path!r} is not available on {self.architecture}. Use 'auto' or one of {self.paths}.")
+            raise InputError(
+                f"path={path!r} is not available on {self.architecture}. Use 'auto' or one of {self.paths}."
+            )
         return path
 
 
@@ -43,7 +45,9 @@ class Chip(NamedTuple):
 def chip_of(device: Device, architecture: str) -> Chip:
     """Describe the current GPU, for kernels built for `architecture`."""
     assert device.index is not None
-    bandwidth = 2e3 * attribute(device.index, "MEMORY_CLOCK_RATE") * attribute(device.index, "GLOBAL_MEMORY_BUS_WIDTH") / 8
+    bandwidth = (
+        2e3 * attribute(device.index, "MEMORY_CLOCK_RATE") * attribute(device.index, "GLOBAL_MEMORY_BUS_WIDTH") / 8
+    )
     chip = Chip(architecture, device.sm_count, device.shared_per_block, bandwidth)
     if "wgmma" not in chip.paths:
         return chip

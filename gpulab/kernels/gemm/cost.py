@@ -2,9 +2,12 @@
 
 from functools import lru_cache
 
+import numpy as np
+
 from gpulab.kernels.gemm.candidates import candidates
 from gpulab.kernels.gemm.chip import Chip
-from gpulab.kernels.gemm.hopper_cost import Rates, demands, predict
+from gpulab.kernels.gemm.correction import fitted, inputs_of
+from gpulab.kernels.gemm.hopper_cost import Demands, Rates, demands, predict
 from gpulab.kernels.gemm.plan import Plan
 from gpulab.kernels.gemm.problem import Problem, ceil_div
 
@@ -18,13 +21,19 @@ _RESIDENT_BLOCKS = 2
 
 @lru_cache(maxsize=4096)
 def best_plan(problem: Problem, chip: Chip, path: str) -> Plan:
-    return min(candidates(problem, chip, path), key=lambda plan: cost(plan, problem, chip))
+    return ranked_plans(problem, chip, path)[0][1]
 
 
-def cost(plan: Plan, problem: Problem, chip: Chip) -> float:
-    if plan.on_hopper:
-        return float(predict(demands(plan, problem, chip), Rates()))
-    return _before_hopper(plan, problem, chip)
+def ranked_plans(problem: Problem, chip: Chip, path: str) -> list[tuple[float, Plan]]:
+    """Every candidate after its predicted time, quickest first."""
+    plans = list(candidates(problem, chip, path))
+    if path == "wgmma":
+        asked = Demands(*np.array([demands(plan, problem, chip) for plan in plans], float).T)
+        plain = predict(asked, Rates())
+        times = (plain * np.exp(fitted().log_factors(inputs_of(asked, plain)))).tolist()
+    else:
+        times = [_before_hopper(plan, problem, chip) for plan in plans]
+    return sorted(zip(times, plans, strict=True))
 
 
 def _before_hopper(plan: Plan, problem: Problem, chip: Chip) -> float:

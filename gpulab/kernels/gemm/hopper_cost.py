@@ -13,52 +13,50 @@ _SECTOR_BYTES = 32
 class Rates(NamedTuple):
     """Microseconds for one of each, or a plain factor. `python -m tools.fit_gemm_costs` fits them to an H100."""
 
-    launch: float = 0.00391
-    launch_unshared: float = 0.593
-    launch_clustered: float = 0.00357
-    launch_persistent: float = 0.0177
-    launch_loaders: float = 0.315
-    dram: float = 1.06
-    dram_narrow: float = 0.00203
-    dram_written: float = 1.72
-    dram_off_sector: float = 0.0816
-    l2_megabyte: float = 0.142
-    l2_off_line: float = 0.34
+    launch: float = 0.333
+    launch_unshared: float = 0.535
+    launch_clustered: float = 0.0333
+    launch_persistent: float = 0.0783
+    launch_loaders: float = 0.351
+    dram: float = 1.05
+    dram_narrow: float = 0.00939
+    dram_written: float = 0.389
+    dram_off_sector: float = 0.0769
+    l2_megabyte: float = 0.145
+    l2_off_line: float = 0.311
     l2_off_sector: float = 0.459
-    l2_shared_x: float = 0.000754
-    column_16: float = 0.00131
-    step_16: float = 0.0981
-    column_32: float = 0.00552
-    step_32: float = 0.121
-    chain_column_32: float = 0.00135
-    chain_32: float = 0.135
-    split_column: float = 0.00228
-    line_received: float = 0.000213
-    line_requested: float = 0.000667
-    line_off: float = 0.502
-    round_trip: float = 1.05
-    line_by_words: float = 0.00344
-    line_by_registers: float = 0.00478
-    line_transposed: float = 0.00706
-    loader_step: float = 0.0157
-    tile: float = 1.63
-    tile_kilobyte: float = 0.0329
-    tile_persistent: float = 0.762
-    tile_shared: float = 0.728
-    wave_shared: float = 0.609
-    crowding: float = 0.000429
-    exchange: float = 0.211
-    exchange_kilobyte: float = 0.0395
-    exchange_piece: float = 0.0124
-    pack: float = 1.93
-    pack_dram: float = 0.831
-    pack_transposed: float = 0.41
-    reduce: float = 1.21
-    reduce_dram: float = 0.733
-    reduce_slice: float = 0.154
-    tail: float = 0.474
-    sharpness: float = 3.12
-    step_sharpness: float = 3.8
+    column_16: float = 0.00125
+    step_16: float = 0.0992
+    column_32: float = 0.00553
+    step_32: float = 0.111
+    chain_column_32: float = 0.00121
+    chain_32: float = 0.152
+    split_column: float = 0.00231
+    line_received: float = 0.000346
+    line_requested: float = 0.000657
+    line_off: float = 0.546
+    round_trip: float = 1.06
+    line_by_words: float = 0.00329
+    line_by_registers: float = 0.00472
+    line_transposed: float = 0.0068
+    loader_step: float = 0.0313
+    tile: float = 1.34
+    tile_kilobyte: float = 0.041
+    tile_persistent: float = 0.833
+    tile_shared: float = 0.795
+    wave_shared: float = 0.598
+    exchange: float = 0.19
+    exchange_kilobyte: float = 0.0423
+    exchange_piece: float = 0.0334
+    pack: float = 1.91
+    pack_dram: float = 0.844
+    pack_transposed: float = 0.342
+    reduce: float = 1.47
+    reduce_dram: float = 0.883
+    reduce_slice: float = 0.12
+    tail: float = 0.369
+    sharpness: float = 3.09
+    step_sharpness: float = 3.48
 
 
 class Demands(NamedTuple):
@@ -70,7 +68,10 @@ class Demands(NamedTuple):
     splitters: float
     loaders: float
     clustered: float
-    exchanges: float
+    cluster: float
+    team_x: float
+    team_y: float
+    tiles_y: float
     blocks: float
     waves: float
     """Of blocks, with one on each SM."""
@@ -84,7 +85,6 @@ class Demands(NamedTuple):
     lines_requested: float
     lines_off_line: float
     lines_off_sector: float
-    lines_of_shared_x: float
     lines_by_words: float
     lines_by_registers: float
     lines_transposed: float
@@ -127,7 +127,6 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
         # Rows past the operand's edge are filled with zeros, not fetched.
         requested = lines / sharers * side.rows / (tiles[0] * plan.tile_x if is_x else tiles[1] * plan.tile_y)
         counts["lines_requested"] += requested
-        counts["lines_of_shared_x"] += requested * (is_x and 1 < tiles[1] <= 8)
         if feed != "packed":
             counts["lines_off_line"] += requested * (side.alignment < LINE_BYTES)
             counts["lines_off_sector"] += requested * (side.alignment < _SECTOR_BYTES)
@@ -145,7 +144,10 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
         splitters=plan.has_splitters(problem),
         loaders=plan.by_threads,
         clustered=together > 1,
-        exchanges=exchanges,
+        cluster=plan.cluster,
+        team_x=plan.team_x,
+        team_y=plan.team_y,
+        tiles_y=tiles[1],
         blocks=clusters * together,
         waves=ceil_div(clusters, chip.clusters[together - 1]),
         even_waves=max(clusters * together / chip.sm_count, 1),
@@ -168,20 +170,19 @@ def predict(d: Demands, r: Rates) -> Any:
     start = r.launch + alone * r.launch_unshared + d.clustered * r.launch_clustered
     start += d.persistent * r.launch_persistent + d.loaders * r.launch_loaders
 
-    # Blocks that share an SM spread more evenly than whole waves, but may also land together while another SM idles.
+    # Blocks that share an SM spread more evenly than whole waves.
     waves = d.waves - d.shares_sm * r.wave_shared * (d.waves - d.even_waves)
-    crowded = 1 + d.shares_sm * r.crowding / d.waves
     step = _step(d, r)
     ending = r.tile + d.tile_kilobytes * r.tile_kilobyte
-    ending += d.exchanges * r.exchange + d.exchanged_kilobytes * r.exchange_kilobyte + d.pieces * r.exchange_piece
+    ending += (d.cluster > 1) * r.exchange + d.exchanged_kilobytes * r.exchange_kilobyte + d.pieces * r.exchange_piece
     exposed = d.persistent * r.tile_persistent + d.shares_sm * r.tile_shared + (alone - d.persistent)
     between_tiles = exposed * ending + (alone - d.persistent) * r.round_trip
-    sm = waves * d.steps * step * crowded + (waves - 1) * between_tiles
+    sm = waves * d.steps * step + (waves - 1) * between_tiles
 
     dram = d.dram_read * r.dram + d.dram_narrow * r.dram_narrow + d.dram_off_sector * r.dram_off_sector
     dram += d.dram_written * r.dram_written
     lines = d.lines_requested + d.lines_off_line * r.l2_off_line + d.lines_off_sector * r.l2_off_sector
-    l2 = d.blocks * d.steps * (lines - d.lines_of_shared_x * r.l2_shared_x) * LINE_BYTES / 1e6 * r.l2_megabyte
+    l2 = d.blocks * d.steps * lines * LINE_BYTES / 1e6 * r.l2_megabyte
 
     packing = d.packs * r.pack + d.dram_packed * r.pack_dram + d.dram_transposed * r.pack_transposed
     reducing = (d.slices > 0) * r.reduce + d.dram_partials * r.reduce_dram + d.slices * r.reduce_slice

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from gpulab.cuda import arrays, context
-from gpulab.cuda.arrays import DeviceArray, interface_of
+from gpulab.cuda.arrays import DeviceArray
 from gpulab.cuda.devices import Device
+from gpulab.cuda.glance import choose_stream, glance
 from gpulab.cuda.placement import device_for
-from gpulab.cuda.streams import DEFAULT, Stream, as_stream, stream_of
+from gpulab.cuda.streams import DEFAULT, Stream
 from gpulab.errors import InputError
 from gpulab.kernels.gemm.arguments import check_layouts
 from gpulab.kernels.gemm.chip import PATHS, chip_of
@@ -47,17 +48,18 @@ def matmul(
     path: "portable", "mma" or "wgmma" forces one family of kernels.
     tune: time the likeliest kernels once, remember the fastest on disk, and use it.
     """
-    faces = (interface_of(a), interface_of(b), interface_of(out))
+    identities, handles = zip(glance(a), glance(b), glance(out), strict=True)
+    on_device = [identity is not None for identity in identities]
     key = None
-    if faces[0] and faces[1] and faces[2]:
-        key = (*map(_identity, faces), alpha, beta, device, path, tune, context.current_id())
+    if all(on_device):
+        key = (identities, alpha, beta, device, path, tune, context.current_id())
         try:
             repeat = _repeats.get(key)
         except TypeError:  # something unhashable: the checks below will name it, if it is wrong
             key = repeat = None
         if repeat is not None:
             with phase("multiply"):
-                repeat(stream_of((a, b, out), faces) if stream is None else as_stream(stream))
+                repeat(choose_stream(stream, (a, b, out), handles))
             return out
 
     given = [_layout(a), _layout(b), None if out is None else _layout(out, writes=True)]
@@ -67,7 +69,7 @@ def matmul(
     gpu = device_for(given, device)
     before = context.current_id() if key else None
     with context.activate(gpu):
-        chosen = stream_of((a, b, out), faces) if stream is None else as_stream(stream)
+        chosen = choose_stream(stream, (a, b, out), handles)
         with phase("upload"):
             kept = [arrays.to_device(array) if isinstance(array, np.ndarray) else array for array in given[:2]]
             target = _target(given, beta)
@@ -78,12 +80,12 @@ def matmul(
             if len(_repeats) >= _MOST_REPEATS:
                 _repeats.clear()
             _repeats[key] = call
-        if faces[2]:
-            if not (faces[0] and faces[1]):
+        if on_device[2]:
+            if not all(on_device[:2]):
                 chosen.synchronize()  # the uploaded copy is about to be freed
             return out
-        if out is None and (faces[0] or faces[1]):
-            if not (faces[0] and faces[1]):
+        if out is None and any(on_device):
+            if not all(on_device[:2]):
                 chosen.synchronize()
             elif chosen.handle:
                 DEFAULT.wait_for(chosen)  # a GPUArray names no stream, so its readers will use the default one
@@ -95,10 +97,6 @@ def matmul(
         return result
     out[...] = result
     return out
-
-
-def _identity(face: Any) -> tuple[Any, ...]:
-    return face["data"], face["shape"], face.get("strides"), face["typestr"]
 
 
 def _layout(array: Any, writes: bool = False) -> Any:
@@ -128,6 +126,8 @@ def _run(product: Product, gpu: Device, path: str, tune: bool, stream: Stream) -
     if not problem.depth:
         call = scale_only(product)
     else:
-        call = Call(product, tuned_plan(product, chip, path, gpu) if tune else best_plan(problem, chip, path), chip, gpu.index)
+        call = Call(
+            product, tuned_plan(product, chip, path, gpu) if tune else best_plan(problem, chip, path), chip, gpu.index
+        )
     call(stream)
     return call

@@ -134,7 +134,11 @@ class Plan(NamedTuple):
 
     def shares_sm(self, problem: Problem) -> bool:
         """Whether a second block fits beside this one: another of its own, or the next launch's."""
-        return self.schedule == "split_k" and self.registers_fit_twice(problem) and self.shared_bytes(problem) <= HALF_AN_SM
+        return (
+            self.schedule == "split_k"
+            and self.registers_fit_twice(problem)
+            and self.shared_bytes(problem) <= HALF_AN_SM
+        )
 
     def _registers_held(self, problem: Problem) -> int:
         """A multiplying thread's sums and operands."""

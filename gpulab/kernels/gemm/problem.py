@@ -129,4 +129,6 @@ class Product(NamedTuple):
     @property
     def problem(self) -> Problem:
         itemsize = self.a.dtype.itemsize
-        return Problem(itemsize, self.a.shape[1], Operand.of(self.a).side(itemsize), Operand.of(self.b.T).side(itemsize))
+        return Problem(
+            itemsize, self.a.shape[1], Operand.of(self.a).side(itemsize), Operand.of(self.b.T).side(itemsize)
+        )

@@ -14,9 +14,8 @@ from gpulab.cuda.compiler import cache_folder
 from gpulab.cuda.devices import Device
 from gpulab.cuda.graphs import Graph
 from gpulab.cuda.streams import Stream
-from gpulab.kernels.gemm.candidates import candidates
 from gpulab.kernels.gemm.chip import Chip
-from gpulab.kernels.gemm.cost import cost
+from gpulab.kernels.gemm.cost import ranked_plans
 from gpulab.kernels.gemm.launches import Call
 from gpulab.kernels.gemm.plan import Plan
 from gpulab.kernels.gemm.problem import Problem, Product
@@ -28,7 +27,8 @@ _SECONDS_EACH = 0.03
 
 def tuned_plan(product: Product, chip: Chip, path: str, device: Device) -> Plan:
     problem = product.problem
-    plans = sorted(candidates(problem, chip, path), key=lambda plan: cost(plan, problem, chip))
+    ranked = ranked_plans(problem, chip, path)
+    plans, calls = [plan for _, plan in ranked], 1 + int(_GRAPH_MICROSECONDS / ranked[0][0])
     name = hashlib.sha256(repr((problem, chip, path)).encode()).hexdigest()[:24]
     entry = cache_folder() / "gemm" / re.sub(r"\W+", "-", device.name) / f"{name}.json"
     with suppress(OSError, ValueError, TypeError):
@@ -40,7 +40,7 @@ def tuned_plan(product: Product, chip: Chip, path: str, device: Device) -> Plan:
     context.synchronize()
     spare = arrays.empty(product.out.shape, product.out.dtype)
     trial = product._replace(out=arrays.layout_of(spare), beta=0.0)
-    winner = min(finalists, key=lambda plan: _seconds(trial, plan, chip, device))
+    winner = min(finalists, key=lambda plan: _seconds(trial, plan, chip, device, calls))
     _remember(entry, winner)
     return winner
 
@@ -52,11 +52,10 @@ def build_all(jobs: list[tuple[Plan, Problem]], architecture: str) -> None:
         list(pool.map(lambda kernel: kernel.build(architecture), kernels))
 
 
-def _seconds(product: Product, plan: Plan, chip: Chip, device: Device) -> float:
+def _seconds(product: Product, plan: Plan, chip: Chip, device: Device, calls: int) -> float:
     from gpulab.timing.measure import measure  # brings in SciPy, which a plain matmul has no use for
 
     assert device.index is not None
-    calls = 1 + int(_GRAPH_MICROSECONDS / cost(plan, product.problem, chip))
     graph = Graph(partial(_repeat, Call(product, plan, chip, device.index), calls))
     timing = measure(graph.launch, device=device, method="events", calls=calls, budget=_SECONDS_EACH)
     return timing.gpu or timing.wall

@@ -7,10 +7,10 @@ import numpy as np
 from gpulab.cuda import arrays, context
 from gpulab.cuda.arrays import DeviceArray, interface_of
 from gpulab.cuda.devices import Device
+from gpulab.cuda.glance import choose_stream, glance
 from gpulab.cuda.placement import device_for
 from gpulab.cuda.streams import DEFAULT, Stream
 from gpulab.errors import InputError
-from gpulab.kernels.parallel.glance import choose_stream, glance
 from gpulab.kernels.parallel.network import MOST_KEYS, Sorter
 from gpulab.kernels.parallel.operands import operand
 from gpulab.kernels.parallel.workspace import recall, workspace

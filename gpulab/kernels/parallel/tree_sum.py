@@ -11,11 +11,11 @@ import numpy as np
 from gpulab.cuda import arrays, context
 from gpulab.cuda.arrays import DeviceArray
 from gpulab.cuda.devices import Device
+from gpulab.cuda.glance import choose_stream, glance
 from gpulab.cuda.launch import Kernel
 from gpulab.cuda.placement import device_for
 from gpulab.cuda.streams import Stream
 from gpulab.errors import InputError
-from gpulab.kernels.parallel.glance import choose_stream, glance
 from gpulab.kernels.parallel.operands import operand
 from gpulab.kernels.parallel.workspace import MOST_BLOCKS, recall, workspace
 from gpulab.timing.phases import phase

@@ -11,6 +11,7 @@ from gpulab.inputs.shapes import Shape, read_shapes
 from gpulab.kernels.gemm.problem import Problem, round_up
 from gpulab.resources import data_path
 from gpulab.studies.gemm.operands import operand_sets
+from gpulab.studies.jobs import is_full
 from gpulab.timing.timing import Label
 
 PUBLISHED = data_path("openai_gemm_published.csv")
@@ -40,7 +41,9 @@ class Case(NamedTuple):
     def ragged(self) -> bool:
         """Whether any of the three matrices has rows that do not start on 16-byte boundaries."""
         m, n, k, op = self.shape
-        return any(length * self.dtype.itemsize % 16 for length in (m if op[0] == "T" else k, k if op[1] == "T" else n, n))
+        return any(
+            length * self.dtype.itemsize % 16 for length in (m if op[0] == "T" else k, k if op[1] == "T" else n, n)
+        )
 
     @property
     def problem(self) -> Problem:
@@ -56,8 +59,7 @@ class Case(NamedTuple):
 
 def choose_cases(size: str, shapes_file: str) -> list[Case]:
     """The reader's shapes if there are any. Otherwise DeepBench's: all and some random ones, or a few of each class."""
-    if size not in ("quick", "full"):
-        raise InputError(f"size is {size!r}. Use 'quick' or 'full'.")
+    full = is_full(size)
     if shapes_file:
         groups = {"yours": list(dict.fromkeys(read_shapes(shapes_file)))}
         if len(groups["yours"]) > MOST_SHAPES:
@@ -65,11 +67,13 @@ def choose_cases(size: str, shapes_file: str) -> list[Case]:
     else:
         listed = read_shapes(PUBLISHED)
         groups = {name: [shape for shape in listed if _class_of(shape) == name] for name in DEEPBENCH_CLASSES}
-        if size == "full":
+        if full:
             groups["random"] = random_shapes(_RANDOM_SHAPES, _RANDOM_SEED)
         else:
             groups = {name: shapes[:: 7 if name == "skinny" else 6][:7] for name, shapes in groups.items()}
-    return [Case(shape, np.dtype(dtype), name) for dtype in TYPES for name, shapes in groups.items() for shape in shapes]
+    return [
+        Case(shape, np.dtype(dtype), name) for dtype in TYPES for name, shapes in groups.items() for shape in shapes
+    ]
 
 
 def _class_of(shape: Shape) -> str:

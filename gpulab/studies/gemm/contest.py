@@ -37,7 +37,9 @@ class WrongResultError(GpulabError):
 
 def require_accurate(name: str, case: Case, error: float) -> None:
     if not error <= _error_limit(case):
-        raise WrongResultError(f"{name} is wrong on {case}: a row is off by {error:.2g}. Please report this to its authors.")
+        raise WrongResultError(
+            f"{name} is wrong on {case}: a row is off by {error:.2g}. Please report this to its authors."
+        )
 
 
 def _error_limit(case: Case) -> float:
@@ -52,7 +54,9 @@ class Operands:
 
     def __init__(self, case: Case, padded: bool = False) -> None:
         self.case, count = case, sets_needed(case.shape, case.dtype)
-        self._memory = arrays.empty(bytes_needed(case.shape, case.dtype, count, padded) // case.dtype.itemsize, case.dtype)
+        self._memory = arrays.empty(
+            bytes_needed(case.shape, case.dtype, count, padded) // case.dtype.itemsize, case.dtype
+        )
         fill_uniform(self._memory.ptr, self._memory.size, case.dtype)
         self.sets = operand_sets(case.shape, case.dtype, count, self._memory.ptr, padded)
         self._referee = Referee(self.sets[0])

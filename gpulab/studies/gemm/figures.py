@@ -24,7 +24,9 @@ def ratios(shapes: pd.DataFrame, source: str) -> Figure:
         groups = rows.groupby("class")
         x = rows["class"].map(names.index) + 0.9 * ((groups.cumcount() + 0.5) / groups["M"].transform("size") - 0.5)
         spread = [rows["ratio"] - rows["low"], (rows["high"] - rows["ratio"]).replace(np.inf, np.nan)]
-        ax.errorbar(x, rows["ratio"], np.abs(spread), fmt="o", ms=3.5, capsize=0, color=colour(OURS), label="over cuBLAS")
+        ax.errorbar(
+            x, rows["ratio"], np.abs(spread), fmt="o", ms=3.5, capsize=0, color=colour(OURS), label="over cuBLAS"
+        )
         padded = "over cuBLAS on operands padded beforehand"
         ax.plot(x, rows[PADDED] / rows[OURS], "x", ms=4, color=colour(THEIRS), label=padded)
         ax.axhline(1, color="black", linewidth=1)

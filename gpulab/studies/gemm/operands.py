@@ -76,7 +76,10 @@ class Referee:
     def error(self) -> float:
         context.synchronize()
         out = self._out
-        rows = [DeviceArray(out.pointer + row * out.strides[0], out.shape[1:], out.strides[1:], out.dtype) for row in self._rows]
+        rows = [
+            DeviceArray(out.pointer + row * out.strides[0], out.shape[1:], out.strides[1:], out.dtype)
+            for row in self._rows
+        ]
         return worst_row_error(np.array([arrays.to_host(row) for row in rows]), self._exact)
 
 

@@ -3,9 +3,8 @@
 from functools import partial
 
 from gpulab.cuda.devices import Device
-from gpulab.kernels.gemm.candidates import candidates
 from gpulab.kernels.gemm.chip import chip_of
-from gpulab.kernels.gemm.cost import cost
+from gpulab.kernels.gemm.cost import ranked_plans
 from gpulab.kernels.gemm.plan import Plan
 from gpulab.studies.gemm.cases import Case
 from gpulab.studies.gemm.contest import THEIRS, Multiply, Operands, chosen_plan, contest, run_plan
@@ -27,12 +26,11 @@ def ladder(case: Case, device: Device) -> dict[str, Plan]:
     if "wgmma" in chip.paths:
         best = plans.pop()
         # The plain form gives each block one tile and all of K, and reads through the copy engine alone.
-        plain = [
+        first = next(
             plan
-            for plan in candidates(problem, chip, "wgmma")
-            if plan.schedule == "split_k" and plan.cluster == 1 and not plan.by_threads
-        ]
-        first = min(plain, key=lambda plan: cost(plan, problem, chip))
+            for _, plan in ranked_plans(problem, chip, "wgmma")
+            if plan.schedule == "split_k" and plan.cluster * plan.team == 1 and not plan.by_threads
+        )
         plans += [first._replace(early=False), best._replace(early=False), best]
     return dict(zip(STEPS, plans, strict=False))
 

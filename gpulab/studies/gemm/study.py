@@ -1,27 +1,22 @@
 """What the notebook calls."""
 
-import sys
-from collections.abc import Callable
 from functools import partial
 
 import pandas as pd
 from matplotlib.figure import Figure
-from tqdm import tqdm
 
 from gpulab.cuda import context
 from gpulab.cuda.devices import resolve
-from gpulab.errors import GpulabError, OutOfMemoryError
 from gpulab.kernels.gemm.tuning import build_all
 from gpulab.peers import cublas
 from gpulab.results.recording import record
-from gpulab.results.records import Record, recorded
+from gpulab.results.records import Record
 from gpulab.results.table import Table
 from gpulab.studies.gemm import contest, figures, on_cpu, python_loop, steps, tables, verdict
 from gpulab.studies.gemm.cases import Case, choose_cases
+from gpulab.studies.gpu_side import caption, joint_verdict, stand_in
+from gpulab.studies.jobs import Job, Outcomes
 from gpulab.timing.ceilings import ceilings
-from gpulab.timing.timing import Timing
-
-Job = tuple[Case, Callable[[Case], list[Timing]]]
 
 
 class Study:
@@ -29,20 +24,16 @@ class Study:
 
     def __init__(self, device: str = "auto", *, size: str = "quick", shapes: str = "") -> None:
         self._device, self._cases = resolve(device), choose_cases(size, shapes)
-        self._live: list[Timing] = []
-        self._skipped: list[str] = []
-        self._wrong: list[str] = []
-        if self._device.is_gpu:
-            self._shown, self._ceilings = self._live, ceilings(self._device)
-            self._source = f"Measured on {self._device.name}"
-        else:
-            stored = recorded("gemm")[0]
-            self._shown, self._ceilings = stored.timings, stored.tables["ceilings"][0]
-            self._source = f"Recorded on {stored.machine}, {stored.created[:10]}, not on this machine"
+        self._outcomes = Outcomes(contest.WrongResultError)
+        self._live = self._outcomes.timings
+        stored = stand_in("gemm", self._device)
+        self._shown = stored.timings if stored else self._live
+        self._ceilings = stored.tables["ceilings"][0] if stored else ceilings(self._device)
+        self._source = caption(self._device, stored)
 
     def __repr__(self) -> str:
         lines = [f"{len(self._cases) // 2} shapes, on {self._device!r}.", f"GPU figures: {self._source}."]
-        return "\n".join([*lines, *(f"Skipped: {reason}." for reason in self._skipped)])
+        return "\n".join([*lines, *self._outcomes.notes])
 
     def prediction(self) -> Table:
         """For each type and class, the range of arithmetic per byte and of the floor, and the limits that set it."""
@@ -57,40 +48,35 @@ class Study:
 
     def run(self) -> "Study":
         """Check and time everything, in place of any earlier run."""
-        for earlier in (self._live, self._skipped, self._wrong):
-            earlier.clear()
+        self._outcomes.clear()
         if self._device.is_gpu:
             with context.activate(self._device):
-                self._work_through(self._gpu_jobs())
+                self._outcomes.work_through(self._gpu_jobs())
         else:
-            jobs: list[Job] = [(case, on_cpu.time_numpy) for case in self._cases if on_cpu.suits_cpu(case)]
-            self._skipped.append(f"{len(self._cases) - len(jobs)} cases that are float16 or too large for a CPU")
-            self._work_through(jobs)
+            jobs = [(str(case), partial(on_cpu.time_numpy, case)) for case in self._cases if on_cpu.suits_cpu(case)]
+            self._outcomes.skipped.append(
+                f"{len(self._cases) - len(jobs)} cases that are float16 or too large for a CPU"
+            )
+            self._outcomes.work_through(jobs)
         return self
 
     def _gpu_jobs(self) -> list[Job]:
         device, samples = self._device, steps.samples(self._cases)
         missing = ["cuBLAS"] * (cublas.version() is None) + python_loop.missing_libraries()
-        self._skipped += [f"{name}, which is not installed for this GPU" for name in missing]
+        self._outcomes.skipped += [f"{name}, which is not installed for this GPU" for name in missing]
         plans = [(contest.chosen_plan(case, device), case.problem) for case in [*self._cases, *python_loop.CASES]]
         plans += [(plan, case.problem) for case in samples for plan in steps.ladder(case, device).values()]
         build_all(plans, device.architecture)
-        parts = ((self._cases, contest.against_cublas), (samples, steps.climb), (python_loop.CASES, python_loop.time_loops))
-        return [(case, partial(job, device=device)) for cases, job in parts for case in cases]
-
-    def _work_through(self, jobs: list[Job]) -> None:
-        for case, job in tqdm(jobs, unit="case", leave=False, mininterval=1, file=sys.stdout):
-            try:
-                self._live += job(case)
-            except contest.WrongResultError as error:
-                self._wrong.append(str(error))
-            except OutOfMemoryError:
-                self._skipped.append(f"{case}, which does not fit in the GPU's free memory")
+        parts = (
+            (self._cases, contest.against_cublas),
+            (samples, steps.climb),
+            (python_loop.CASES, python_loop.time_loops),
+        )
+        return [(str(case), partial(job, case, device=device)) for cases, job in parts for case in cases]
 
     def check(self) -> str:
         """Raise if any contender's result was wrong. Such a case was not timed."""
-        if self._wrong:
-            raise GpulabError(" ".join(self._wrong))
+        self._outcomes.require_right()
         return "Every result that was timed agrees with float64."
 
     def numpy_table(self) -> Table | None:
@@ -124,13 +110,11 @@ class Study:
 
     def record(self) -> Record:
         """Hand this run's timings, the verdict and the key picture to the report."""
-        words, kept, version = verdict.on_gpu(self._shapes), {}, None
+        words, kept, version = verdict.on_gpu(self._shapes), self._outcomes.tables, None
         if self._device.is_gpu:
             kept["ceilings"], version = pd.DataFrame([self._ceilings]), cublas.version()
         else:
-            words = f"{verdict.on_cpu(tables.on_cpu(self._live))} {self._source}: {words[0].lower()}{words[1:]}"
-        if self._skipped:
-            kept["skipped"] = pd.DataFrame({"what": self._skipped})
+            words = joint_verdict(verdict.on_cpu(tables.on_cpu(self._live)), self._source, words)
         libraries = {"cublas": version} if version else None
         return record(self._live, verdict=words, figure=self.ratio_figure(), tables=kept, libraries=libraries)
 

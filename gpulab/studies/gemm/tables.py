@@ -34,7 +34,11 @@ def peak(ceilings: Mapping[str, float], dtype: str) -> float:
 
 def floor(flops: float, nbytes: float, dtype: str, ceilings: Mapping[str, float]) -> tuple[float, str]:
     """The least time that a product can take, and the limit that sets it."""
-    limits = {"memory": nbytes / ceilings["memory"], "arithmetic": flops / peak(ceilings, dtype), "launch": _LAUNCH_SECONDS}
+    limits = {
+        "memory": nbytes / ceilings["memory"],
+        "arithmetic": flops / peak(ceilings, dtype),
+        "launch": _LAUNCH_SECONDS,
+    }
     limit = max(limits, key=limits.__getitem__)
     return limits[limit], limit
 
@@ -46,7 +50,13 @@ def by_shape(timings: Iterable[Timing], ceilings: Mapping[str, float]) -> pd.Dat
         ours = contenders[OURS]
         assert ours.flops and ours.nbytes
         least, limit = floor(ours.flops, ours.nbytes, labels["type"], ceilings)
-        row = labels | {"flops": ours.flops, "nbytes": ours.nbytes, "floor": least, "limit": limit, "plan": ours.kernels[0]}
+        row = labels | {
+            "flops": ours.flops,
+            "nbytes": ours.nbytes,
+            "floor": least,
+            "limit": limit,
+            "plan": ours.kernels[0],
+        }
         row |= {name: timing.seconds for name, timing in contenders.items()}
         row |= {f"{name} error": timing.metrics["error"] for name, timing in contenders.items()}
         if THEIRS in contenders:
@@ -54,7 +64,9 @@ def by_shape(timings: Iterable[Timing], ceilings: Mapping[str, float]) -> pd.Dat
             row["ratio"], (row["low"], row["high"]) = race.speedup(OURS, THEIRS), race.interval(OURS, THEIRS)
         rows.append(row)
     measured = [OURS, THEIRS, PADDED, f"{OURS} error", f"{THEIRS} error", "ratio", "low", "high"]
-    table = pd.DataFrame(rows, columns=["class", "type", *SHAPE, "flops", "nbytes", "floor", "limit", "plan", *measured])
+    table = pd.DataFrame(
+        rows, columns=["class", "type", *SHAPE, "flops", "nbytes", "floor", "limit", "plan", *measured]
+    )
     return table.astype(dict.fromkeys(["flops", "nbytes", "floor", *measured], float))
 
 
@@ -68,7 +80,11 @@ def by_class(shapes: pd.DataFrame) -> pd.DataFrame:
         for name in (*DEEPBENCH_CLASSES, ALL_DEEPBENCH, *CLASSES[len(DEEPBENCH_CLASSES) :]):
             group, padded = groups[name], (groups[name][PADDED] / groups[name][OURS]).dropna()
             if len(group):
-                ratios = {"speed-up": gmean(group["ratio"]), "worst": group["ratio"].min(), "best": group["ratio"].max()}
+                ratios = {
+                    "speed-up": gmean(group["ratio"]),
+                    "worst": group["ratio"].min(),
+                    "best": group["ratio"].max(),
+                }
                 ratios["over padded"] = gmean(padded) if len(padded) == len(group) else float("nan")
                 floors = {f"{who} / floor": gmean(group[who] / group["floor"]) for who in (OURS, THEIRS)}
                 counts = {"shapes": len(group), "losses": int((group["high"] < 1).sum())}
@@ -94,7 +110,9 @@ def explained(shapes: pd.DataFrame) -> pd.DataFrame:
     table = shapes[["type", *SHAPE, "limit"]].copy()
     for who in ("floor", OURS, THEIRS, PADDED):
         table[f"{who} (µs)"] = (shapes[who] * 1e6).round(1)
-    return table.assign(ratio=shapes["ratio"].round(2), plan=shapes["plan"], why=list(map(_why, shapes.to_dict("records"))))
+    return table.assign(
+        ratio=shapes["ratio"].round(2), plan=shapes["plan"], why=list(map(_why, shapes.to_dict("records")))
+    )
 
 
 def _why(row: dict[str, Any]) -> str:
@@ -128,6 +146,9 @@ def on_cpu(timings: Iterable[Timing]) -> pd.DataFrame:
     rows = []
     for labels, contenders in races(timings, "numpy"):
         (timing,) = contenders.values()
-        rates = {"NumPy (ms)": round(timing.seconds * 1e3, 2), "GFLOP/s": round((timing.flops or 0) / timing.seconds / 1e9, 1)}
+        rates = {
+            "NumPy (ms)": round(timing.seconds * 1e3, 2),
+            "GFLOP/s": round((timing.flops or 0) / timing.seconds / 1e9, 1),
+        }
         rows.append(labels | rates | {"error": f"{timing.metrics['error']:.1e}"})
     return pd.DataFrame(rows)

@@ -19,13 +19,17 @@ def on_gpu(shapes: pd.DataFrame) -> str:
         if len(rows):
             means = " and ".join(f"{row['speed-up']:.2f}x in {row['type']}" for row in rows.to_dict("records"))
             subject = "it is" if sentences else "gpulab's speed against cuBLAS is"
-            sentences.append(f"On {rows['shapes'].max()} {which}, {subject} {means}{'' if sentences else ' (geometric means)'}.")
+            sentences.append(
+                f"On {rows['shapes'].max()} {which}, {subject} {means}{'' if sentences else ' (geometric means)'}."
+            )
     losses = raced[raced["high"] < 1]
     if losses.empty:
         return " ".join([*sentences, "It is clearly slower on none."])
     worst = losses.loc[losses["ratio"].idxmin()]
     where = "{M} x {N} x {K} {op} in {type}".format(**worst)
-    return " ".join([*sentences, f"It loses {len(losses)} of {len(raced)} races, at worst {worst['ratio']:.2f}x on {where}."])
+    return " ".join(
+        [*sentences, f"It loses {len(losses)} of {len(raced)} races, at worst {worst['ratio']:.2f}x on {where}."]
+    )
 
 
 def on_cpu(table: pd.DataFrame) -> str:

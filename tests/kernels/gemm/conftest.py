@@ -27,7 +27,9 @@ class Arena:
         """A matrix from element `start`, with `slack` unused elements after each line and `step` within one."""
         rows, columns = shape[::-1] if transposed else shape
         size = self.dtype.itemsize
-        view = DeviceArray(buffer.ptr + start * size, (rows, columns), ((columns * step + slack) * size, step * size), self.dtype)
+        view = DeviceArray(
+            buffer.ptr + start * size, (rows, columns), ((columns * step + slack) * size, step * size), self.dtype
+        )
         assert view.span[1] <= buffer.ptr + buffer.nbytes
         return view.T if transposed else view
 
@@ -52,7 +54,9 @@ class Arena:
         before = np.full(self.cursor, np.nan, self.dtype)
         for product, _ in self.queue:
             if product.beta:
-                self._host(before, self.device_outputs, product.out)[...] = self._host(self.old, self.device_outputs, product.out)
+                self._host(before, self.device_outputs, product.out)[...] = self._host(
+                    self.old, self.device_outputs, product.out
+                )
         self.device_outputs[: self.cursor].set(before)
         for product, plan in self.queue:
             Call(product, plan, self.chip, self.gpu.index)(DEFAULT)
@@ -68,7 +72,9 @@ class Arena:
             old = self._host(before, self.device_outputs, product.out).astype(float) if product.beta else 0
             want = product.alpha * exact + product.beta * old
             rounding = abs(want) * np.finfo(self.dtype).eps / 2 + np.finfo(self.dtype).smallest_subnormal
-            if not (abs(got - want) <= rounding + 1e-6 * (abs(product.alpha) * magnitude + abs(product.beta * old))).all():
+            if not (
+                abs(got - want) <= rounding + 1e-6 * (abs(product.alpha) * magnitude + abs(product.beta * old))
+            ).all():
                 wrong.append(f"{plan!r} {self.problem(*inputs)} out strides {product.out.strides} beta {product.beta}")
             got[...] = np.nan
         count, self.queue, self.cursor = len(self.queue), [], GUARD

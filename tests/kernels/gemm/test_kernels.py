@@ -76,7 +76,8 @@ def test_every_cut_of_a_deep_k(arena, op):
 @pytest.mark.parametrize("op", OPS)
 def test_blocks_that_take_several_tiles(arena, op):
     a, b = arena.operands(2440, 2100, 136, op)
-    widths = {plan.tile_y: plan for plan in plans_by_kernel(arena, a, b)["persistent"]}
-    for plan, scaling in zip(widths.values(), itertools.cycle(SCALINGS)):
+    plans = plans_by_kernel(arena, a, b)["persistent"]
+    widths, teams = {plan.tile_y: plan for plan in plans}, {(plan.team_x, plan.team_y): plan for plan in plans}
+    for plan, scaling in zip([*widths.values(), *teams.values()], itertools.cycle(SCALINGS)):
         arena.add(a, b, plan, *scaling, transposed=plan.tile_y % 3 == 0)
     arena.check()

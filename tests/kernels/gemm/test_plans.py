@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from gpulab.cuda.arrays import DeviceArray
 from gpulab.errors import InputError
-from gpulab.kernels.gemm.candidates import candidates
-from gpulab.kernels.gemm.cost import best_plan, cost
+from gpulab.kernels.gemm.cost import best_plan, ranked_plans
 from gpulab.kernels.gemm.launches import scratch_parts
 from gpulab.kernels.gemm.plan import MAX_CLUSTER, MAX_STAGES, SOURCES, Plan
 from gpulab.kernels.gemm.problem import Operand, Problem, Side
@@ -28,11 +27,11 @@ def product(m, n, k, itemsize=2, aligned=True):
 def test_every_candidate_can_launch(chips, problem):
     for chip in chips.values():
         for path in chip.paths:
-            plans = list(candidates(problem, chip, path))
+            plans = ranked_plans(problem, chip, path)
             assert plans
-            for plan in plans:
+            for time, plan in plans:
                 parts = plan.cluster * plan.slices
-                assert 0 < cost(plan, problem, chip) < np.inf
+                assert 0 < time < np.inf
                 assert plan.shared_bytes(problem) <= chip.shared_per_block
                 assert plan.team == 1 or (plan.cluster == 1 and not plan.by_threads)
                 assert plan.cluster <= MAX_CLUSTER and plan.slices < 2**16 and parts <= problem.steps

@@ -28,6 +28,6 @@ def choose_stream(stream: Any, arrays: tuple[Any, ...], handles: tuple[int | Non
     """`stream` if given, else the one that the arrays ask for. A handle of None is one that a glance could not tell."""
     if stream is not None:
         return as_stream(stream)
-    if None in handles or handles[0] != handles[-1]:
+    if None in handles or len(set(handles)) > 1:
         return stream_of(arrays, [interface_of(array) for array in arrays])
     return as_stream(handles[0]) if handles[0] else DEFAULT
