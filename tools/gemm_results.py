@@ -51,6 +51,15 @@ class GemmResults:
                 rows.append({"worst for": who} | _case(worst) | errors)
         return pd.DataFrame(rows)
 
+    def against_pytorch(self) -> str:
+        """Who finishes the Python loop first on PyTorch's tensors. Empty if PyTorch did not run."""
+        ratios = [
+            "{ratio:.2f}x on {M} x {N} x {K} in {type}".format(ratio=theirs.seconds / ours.seconds, **labels)
+            for labels, calls in tables.races(self._timings, "loop")
+            if (ours := calls.get("gpulab on PyTorch")) and (theirs := calls.get("PyTorch's mm"))
+        ]
+        return f"On PyTorch's tensors, gpulab's speed against `torch.mm` is {', '.join(ratios)}." if ratios else ""
+
 
 def _case(labels: Mapping[str, Any]) -> dict[str, Any]:
     return {"type": labels["type"], "class": labels["class"], "M x N x K": "{M} x {N} x {K} {op}".format(**labels)}
