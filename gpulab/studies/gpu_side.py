@@ -1,20 +1,25 @@
-"""Where a study's GPU figures come from."""
+"""Where a study's GPU figures come from: this run, or on a CPU a record that ships with gpulab."""
 
 from gpulab.cuda.devices import Device
 from gpulab.errors import InputError
 from gpulab.results.records import Record, recorded
 
 
-def gpu_side(study: str, device: Device) -> tuple[Record | None, str]:
-    """The record that stands in for a GPU where there is none, and a caption that names the source."""
+def stand_in(study: str, device: Device) -> Record | None:
+    """The record that stands in for a GPU, or None if the device is one."""
     if device.is_gpu:
-        return None, f"Measured on {device.name}"
+        return None
     if not (records := recorded(study)):
         raise InputError(f"There is no recorded GPU run of {study} to show on the CPU. Run it on a GPU.")
-    return records[0], f"Recorded on {records[0].machine}, {records[0].created[:10]}, not on this machine"
+    return records[0]
 
 
-def is_full(size: str) -> bool:
-    if size not in ("quick", "full"):
-        raise InputError(f"size is {size!r}. Use 'quick' or 'full'.")
-    return size == "full"
+def caption(device: Device, stored: Record | None, *also: str) -> str:
+    """Name the source of the GPU figures. `also` is any other hardware that took part."""
+    machine = " and ".join([stored.machine if stored else device.name, *also])
+    return f"Recorded on {machine}, {stored.created[:10]}, not on this machine" if stored else f"Measured on {machine}"
+
+
+def joint_verdict(on_cpu: str, source: str, on_gpu: str) -> str:
+    """The verdict of a run on a CPU: its own findings, then the recorded ones under their caption."""
+    return f"{on_cpu} {source}: {on_gpu[0].lower()}{on_gpu[1:]}"

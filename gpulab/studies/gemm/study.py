@@ -13,7 +13,7 @@ from gpulab.results.recording import record
 from gpulab.results.records import Record
 from gpulab.results.table import Table
 from gpulab.studies.gemm import contest, figures, on_cpu, python_loop, steps, tables, verdict
-from gpulab.studies.gemm.cases import Case, choose_cases
+from gpulab.studies.gemm.cases import choose_cases
 from gpulab.studies.gpu_side import caption, joint_verdict, stand_in
 from gpulab.studies.jobs import Job, Outcomes
 from gpulab.timing.ceilings import ceilings

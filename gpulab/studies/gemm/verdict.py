@@ -1,5 +1,7 @@
 """The study's findings in words."""
 
+from collections.abc import Iterator
+
 import pandas as pd
 
 from gpulab.studies.gemm.contest import OURS
@@ -13,27 +15,32 @@ def on_gpu(shapes: pd.DataFrame) -> str:
     if raced.empty:
         best = (shapes["flops"] / shapes[OURS]).max() / 1e12
         return f"gpulab reaches up to {best:.3g} TFLOP/s. cuBLAS is not installed, so there was no race."
-    sentences, classes = [], by_class(shapes)
+    return " ".join([*_means(by_class(shapes)), _losses(raced)])
+
+
+def _means(classes: pd.DataFrame) -> Iterator[str]:
+    sentence = "On {} {}, gpulab's speed against cuBLAS is {} (geometric means)."
     for name, which in ((ALL_DEEPBENCH, "DeepBench shapes"), ("random", "random shapes"), ("yours", "of your shapes")):
         rows = classes[classes["class"] == name]
         if len(rows):
             means = " and ".join(f"{row['speed-up']:.2f}x in {row['type']}" for row in rows.to_dict("records"))
-            subject = "it is" if sentences else "gpulab's speed against cuBLAS is"
-            sentences.append(
-                f"On {rows['shapes'].max()} {which}, {subject} {means}{'' if sentences else ' (geometric means)'}."
-            )
+            yield sentence.format(rows["shapes"].max(), which, means)
+            sentence = "On {} {}, it is {}."
+
+
+def _losses(raced: pd.DataFrame) -> str:
     losses = raced[raced["high"] < 1]
     if losses.empty:
-        return " ".join([*sentences, "It is clearly slower on none."])
+        return "It is clearly slower on none."
     worst = losses.loc[losses["ratio"].idxmin()]
     where = "{M} x {N} x {K} {op} in {type}".format(**worst)
-    return " ".join(
-        [*sentences, f"It loses {len(losses)} of {len(raced)} races, at worst {worst['ratio']:.2f}x on {where}."]
-    )
+    return f"It loses {len(losses)} of {len(raced)} races, at worst {worst['ratio']:.2f}x on {where}."
 
 
 def on_cpu(table: pd.DataFrame) -> str:
     if table.empty:
         return "Every shape was too large to run on a CPU."
-    rates = table["GFLOP/s"]
-    return f"On this CPU, NumPy multiplies float32 at {rates.min():.0f} to {rates.max():.0f} GFLOP/s ({len(table)} shapes)."
+    low, high = table["GFLOP/s"].min(), table["GFLOP/s"].max()
+    if len(table) == 1:
+        return f"On this CPU, NumPy multiplies float32 at {low:,g} GFLOP/s (one shape)."
+    return f"On this CPU, NumPy multiplies float32 at {low:,g} to {high:,g} GFLOP/s ({len(table)} shapes)."

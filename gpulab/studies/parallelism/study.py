@@ -1,20 +1,18 @@
 """What the notebook calls."""
 
-import sys
-from collections.abc import Callable
 from functools import partial
 
 import numba
 import pandas as pd
 from matplotlib.figure import Figure
-from tqdm import tqdm
 
 from gpulab.cuda import context
 from gpulab.cuda.devices import cpu, resolve
-from gpulab.errors import GpulabError, InputError
 from gpulab.results.recording import record
-from gpulab.results.records import Record, recorded
+from gpulab.results.records import Record
 from gpulab.results.table import Table
+from gpulab.studies.gpu_side import caption, joint_verdict, stand_in
+from gpulab.studies.jobs import Job, Outcomes, is_full
 from gpulab.studies.parallelism import (
     break_even,
     cold,
@@ -36,91 +34,68 @@ from gpulab.studies.parallelism.programs import (
     fastest_on,
     time_program,
 )
-from gpulab.timing.timing import Timing
-
-Jobs = dict[str, Callable[[], list[Timing]]]
 
 
 class Study:
     """One run of the study. On the CPU, its contenders run live and whatever involves a GPU comes from a record."""
 
     def __init__(self, device: str = "auto", *, size: str = "quick") -> None:
-        if size not in SIZES:
-            raise InputError(f"size is {size!r}. Use 'quick' or 'full'.")
-        self._device, self._size, self._threads = resolve(device), size, numba.get_num_threads()
+        self._device, self._size = resolve(device), "full" if is_full(size) else "quick"
+        self._threads = numba.get_num_threads()
         self.programs = fastest_on(self._device)
         """`sum`, `sort` and `longest_collatz` on this device."""
-        self._live: list[Timing] = []
-        self._skipped: list[str] = []
-        self._wrong: list[str] = []
-        self._here = f"Measured on {self._threads} threads of {cpu().name}"
-        if self._device.is_gpu:
+        self._outcomes = Outcomes(WrongResultError)
+        self._live = self._outcomes.timings
+        if stored := stand_in("parallelism", self._device):
+            self._shown, self._limits = stored.timings, stored.tables["limits"][0]
+        else:
             with context.activate(self._device):
                 self._shown, self._limits = self._live, limits.measure_limits(self._device) | {"threads": self._threads}
-            self._source = f"Measured on {self._device.name} and {self._threads} CPU threads"
-        else:
-            stored = recorded("parallelism")[0]
-            self._shown, self._limits = stored.timings, stored.tables["limits"][0]
-            machine = f"{stored.machine} and {self._limits['threads']:.0f} CPU threads"
-            self._source = f"Recorded on {machine}, {stored.created[:10]}, not on this machine"
+        self._source = caption(self._device, stored, f"{self._limits['threads']:.0f} CPU threads")
+        self._here = f"Measured on {self._threads} threads of {cpu().name}"
 
     def __repr__(self) -> str:
         lines = [f"On {self._device!r}, with {self._threads} CPU threads.", f"GPU figures: {self._source}."]
-        return "\n".join([*lines, *(f"Skipped: {reason}." for reason in self._skipped)])
+        return "\n".join([*lines, *self._outcomes.notes])
 
     def prediction(self) -> Table:
         return Table(limits.prediction(self._limits), self._source)
 
     def run(self) -> "Study":
         """Check and time everything, in place of any earlier run."""
-        for earlier in (self._live, self._skipped, self._wrong):
-            earlier.clear()
+        self._outcomes.clear()
         if self._device.is_gpu:
             with context.activate(self._device):
-                self._skipped += [f"{name}, which is not installed for this GPU" for name in libraries.missing()]
-                self._work_through(self._jobs() | self._gpu_jobs())
+                self._outcomes.skipped += [
+                    f"{name}, which is not installed for this GPU" for name in libraries.missing()
+                ]
+                self._outcomes.work_through(self._jobs() + self._gpu_jobs())
         else:
-            self._work_through(self._jobs())
+            self._outcomes.work_through(self._jobs())
         return self
 
-    def _jobs(self) -> Jobs:
+    def _jobs(self) -> list[Job]:
         device = self._device
-        jobs: Jobs = {
-            f"the {program} of {size:,}": partial(time_program, program, size, device)
-            for program, sizes in SIZES[self._size].items()
-            for size in sizes
-        }
-        return jobs | {
-            "Bend's sort": partial(time_program, SORT, BEND_KEYS, device, spread.BENDS, spread.RUNS),
-            "the closest race": partial(spread.time_closest, self._live, device),
-        }
+        cases = [(program, size) for program, sizes in SIZES[self._size].items() for size in sizes]
+        return [
+            *((f"the {name} of {n:,}", partial(time_program, name, n, device)) for name, n in cases),
+            ("Bend's sort", partial(time_program, SORT, BEND_KEYS, device, spread.BENDS, spread.RUNS)),
+            ("the closest race", partial(spread.time_closest, self._live, device)),
+        ]
 
-    def _gpu_jobs(self) -> Jobs:
-        gpu = self._device
+    def _gpu_jobs(self) -> list[Job]:
+        gpu, spilled = self._device, spill.SIZES[self._size].items()
         cases = [(SUM, SIZES[self._size][SUM][-1]), *((SORT, size) for size in libraries.SORT_SIZES[self._size])]
-        jobs: Jobs = {
-            f"the libraries' {name} of {n:,}": partial(libraries.time_libraries, name, n, gpu) for name, n in cases
-        }
-        for program, size in spill.SIZES[self._size].items():
-            jobs[f"the spilled {program}"] = partial(spill.time_spilled, program, size, gpu)
-        return jobs | {
-            "the search on few threads": partial(work_and_span.time_threads, gpu),
-            "the cold starts": partial(cold.time_start_ups, gpu),
-        }
-
-    def _work_through(self, jobs: Jobs) -> None:
-        for name, job in tqdm(jobs.items(), unit="race", leave=False, mininterval=1, file=sys.stdout):
-            try:
-                self._live += job()
-            except WrongResultError as error:
-                self._wrong.append(str(error))
-            except MemoryError:
-                self._skipped.append(f"{name}, which does not fit in the free memory")
+        return [
+            *((f"a library's {name} of {n:,}", partial(libraries.time_libraries, name, n, gpu)) for name, n in cases),
+            *((f"the spilled {name}", partial(spill.time_spilled, name, n, gpu)) for name, n in spilled),
+            ("the search on few threads", partial(work_and_span.time_threads, gpu)),
+            ("the cold starts", partial(cold.time_start_ups, gpu)),
+        ]
 
     def check(self) -> str:
         """Raise if any contender's answer was wrong. Such a race was not timed."""
-        if self._wrong:
-            raise GpulabError(" ".join(self._wrong))
+        self._outcomes.require_right()
         return "Every answer that was timed is right."
 
     def cpu_size_figure(self) -> Figure | None:
@@ -167,11 +142,9 @@ class Study:
 
     def record(self) -> Record:
         """Hand this run's timings, the verdict and the key picture to the report."""
-        words, kept = verdict.on_gpu(self._shown), {}
+        words, kept = verdict.on_gpu(self._shown), self._outcomes.tables
         if self._device.is_gpu:
             kept["limits"] = pd.DataFrame([self._limits])
         else:
-            words = f"{verdict.on_cpu(self._live, self._threads)} {self._source}: {words[0].lower()}{words[1:]}"
-        if self._skipped:
-            kept["skipped"] = pd.DataFrame({"what": self._skipped})
+            words = joint_verdict(verdict.on_cpu(self._live, self._threads), self._source, words)
         return record(self._live, verdict=words, figure=self.cpu_size_figure() or self.size_figure(), tables=kept)

@@ -10,7 +10,8 @@ from gpulab.peers import timers
 from gpulab.results.recording import record
 from gpulab.results.records import Record
 from gpulab.results.table import Table
-from gpulab.studies.gpu_side import gpu_side, is_full
+from gpulab.studies.gpu_side import caption, joint_verdict, stand_in
+from gpulab.studies.jobs import is_full
 from gpulab.studies.timers import figures, limits, readings
 from gpulab.studies.timers.readings import NO_WAIT, OURS, TRUTH, Row
 from gpulab.timing.ceilings import ceilings
@@ -23,7 +24,8 @@ class Study:
 
     def __init__(self, device: str = "auto", *, size: str = "quick") -> None:
         self._device, self._full = resolve(device), is_full(size)
-        stored, self._source = gpu_side("timers", self._device)
+        stored = stand_in("timers", self._device)
+        self._source = caption(self._device, stored)
         self._gpu: dict[str, list[Row]] = dict(stored.tables) if stored else {}
         self._cpu_rows: list[Row] = []
         self._timings: list[Timing] = []
@@ -93,7 +95,7 @@ class Study:
             live = _microseconds(self._cpu_rows)
             gap = (live - live.columns).abs().iloc[:, 0].max() / 1e6
             lead = f"On this CPU every timer reads a {live.columns[0]} µs loop to within {format_seconds(gap)}."
-            words, kept = f"{lead} {self._source}: {words[0].lower()}{words[1:]}", {"readings": self._cpu_rows}
+            words, kept = joint_verdict(lead, self._source, words), {"readings": self._cpu_rows}
         tables = {name: pd.DataFrame(rows) for name, rows in kept.items()}
         return record(self._timings, verdict=words, figure=self.reading_figure(), tables=tables)
 

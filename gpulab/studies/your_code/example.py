@@ -8,7 +8,7 @@ import pandas as pd
 
 from gpulab.cuda import context
 from gpulab.cuda.devices import Device
-from gpulab.studies.gpu_side import gpu_side
+from gpulab.studies.gpu_side import caption, stand_in
 from gpulab.studies.your_code import heat, walk
 from gpulab.timing.explain.diagnosis import Diagnosis
 from gpulab.timing.explain.observation import Observation
@@ -23,7 +23,8 @@ class Example:
     """Making one runs it."""
 
     def __init__(self, device: Device, side: int) -> None:
-        stored, self.source = gpu_side("your_code", device)
+        stored = stand_in("your_code", device)
+        self.source = caption(device, stored)
         self.tables: dict[str, pd.DataFrame] = {}
         if stored:
             label = {"device": f"{stored.machine} (recorded)"}

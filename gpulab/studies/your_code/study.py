@@ -15,7 +15,8 @@ from gpulab.inputs.functions import FunctionLoader
 from gpulab.results.recording import record
 from gpulab.results.records import Record
 from gpulab.results.table import Table
-from gpulab.studies.gpu_side import is_full
+from gpulab.studies.gpu_side import caption, joint_verdict
+from gpulab.studies.jobs import is_full
 from gpulab.studies.your_code import figures, heat
 from gpulab.studies.your_code.example import Example
 from gpulab.timing.explain.diagnosis import Diagnosis
@@ -60,7 +61,7 @@ class Study:
         if self._target:
             self._diagnosis = explain(self._target, cpu=self._cpu, device=self._device, nbytes=self._nbytes)
             self._versions = {self._diagnosis.observation.name: self._diagnosis}
-            self._source = f"Measured on {self._device.name}"
+            self._source = caption(self._device, None)
         else:
             self._example = Example(self._device, self._side)
             self._diagnosis = self._example.steps[0].diagnosis
@@ -95,5 +96,5 @@ class Study:
         if not self._device.is_gpu:
             largest = example.live[-1]
             live = f"On this CPU, NumPy takes {format_seconds(largest.wall)} for a side of {largest.workload['size']}."
-            words = f"{live} {self._source}: {words[0].lower()}{words[1:]}"
+            words = joint_verdict(live, self._source, words)
         return record(example.live, verdict=words, figure=self.part_figure(), tables=example.tables)

@@ -1,0 +1,55 @@
+"""How much a study runs, and working through its jobs so that one bad job costs no other."""
+
+import sys
+from collections.abc import Callable, Collection
+
+import pandas as pd
+from tqdm import tqdm
+
+from gpulab.errors import GpulabError, InputError
+from gpulab.timing.timing import Timing
+
+Job = tuple[str, Callable[[], list[Timing]]]
+"""A name, and the function that checks and times it."""
+
+
+def is_full(size: str) -> bool:
+    if size not in ("quick", "full"):
+        raise InputError(f"size is {size!r}. Use 'quick' or 'full'.")
+    return size == "full"
+
+
+class Outcomes:
+    """What a study's jobs came to. A job that finds a wrong answer raises `wrong_result`."""
+
+    def __init__(self, wrong_result: type[Exception]) -> None:
+        self.timings: list[Timing] = []
+        self.skipped: list[str] = []
+        self._wrong: list[str] = []
+        self._wrong_result = wrong_result
+
+    def clear(self) -> None:
+        for earlier in (self.timings, self.skipped, self._wrong):
+            earlier.clear()
+
+    def work_through(self, jobs: Collection[Job]) -> None:
+        for name, job in tqdm(jobs, unit="job", leave=False, mininterval=1, file=sys.stdout):
+            try:
+                self.timings += job()
+            except self._wrong_result as error:
+                self._wrong.append(str(error))
+            except MemoryError:
+                self.skipped.append(f"{name}, which does not fit in the free memory")
+
+    def require_right(self) -> None:
+        if self._wrong:
+            raise GpulabError(" ".join(self._wrong))
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"Skipped: {reason}." for reason in self.skipped]
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """What the record keeps beside the timings."""
+        return {"skipped": pd.DataFrame({"what": self.skipped})} if self.skipped else {}
