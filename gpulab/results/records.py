@@ -57,10 +57,11 @@ class Record:
         return str(self.environment.get("gpu") or self.environment.get("cpu") or "an unknown machine")
 
     def __repr__(self) -> str:
-        return f"{self.verdict}\nMeasured on {self.machine}."
+        return f"{self.verdict}\nRun on {self.machine}."
 
     def _repr_html_(self) -> str:
-        return f"<p><strong>{escape(self.verdict)}</strong></p><p>Measured on {escape(self.machine)}.</p>"
+        lines = "".join(f"<p><strong>{escape(line)}</strong></p>" for line in self.verdict.splitlines())
+        return f"{lines}<p>Run on {escape(self.machine)}.</p>"
 
 
 def save_record(record: Record, path: str | Path) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from html import escape
 
+import numpy as np
 import pandas as pd
 
 _FOLD_FROM = 25
@@ -19,8 +20,17 @@ class Table:
         return f"{self.frame.to_string(index=False, na_rep='')}\n{self.caption}."
 
     def _repr_html_(self) -> str:
-        cells = self.frame.astype(object).where(self.frame.notna(), "").map(str)
+        cells = self.frame.apply(_as_text)
         shown = f"{cells.to_html(index=False, border=0)}<p><small>{escape(self.caption)}.</small></p>"
         if len(self.frame) < _FOLD_FROM:
             return shown
         return f"<details><summary>Show the table ({len(self.frame)} rows)</summary>{shown}</details>"
+
+
+def _as_text(column: pd.Series) -> pd.Series:
+    """Floats all get the decimals of the longest, so that their points line up."""
+    form = "{}"
+    if pd.api.types.is_float_dtype(column):
+        decimals = (len(np.format_float_positional(value).partition(".")[2]) for value in column)
+        form = f"{{:,.{max(decimals, default=0)}f}}"
+    return column.astype(object).map(form.format, na_action="ignore").where(column.notna(), "")

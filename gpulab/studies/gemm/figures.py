@@ -28,14 +28,15 @@ def ratios(shapes: pd.DataFrame, source: str) -> Figure:
             x, rows["ratio"], np.abs(spread), fmt="o", ms=3.5, capsize=0, color=colour(OURS), label="over cuBLAS"
         )
         padded = "over cuBLAS on operands padded beforehand"
-        ax.plot(x, rows[PADDED] / rows[OURS], "x", ms=4, color=colour(THEIRS), label=padded)
+        ax.plot(x, rows[PADDED] / rows[OURS], label=padded, **_marks(THEIRS))
         ax.axhline(1, color="black", linewidth=1)
-        ax.set(title=dtype, ylabel="gpulab's speed-up (x)", xticks=range(len(names)), xticklabels=names)
+        ax.set(title=dtype, yscale="log", ylabel="gpulab's speed-up (x)")
+        ax.set_xticks(range(len(names)), names)
         ax.set_xticks(np.arange(len(names) + 1) - 0.5, minor=True)
         ax.grid(False, axis="x")
         ax.grid(True, axis="x", which="minor")
-        _plain_log(ax, (1, 1.5, 2, 3, 5, 7))
-    fig.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+        _plain_log(ax.yaxis, (1, 1.5, 2, 3, 5, 8))
+    _legend_below(fig, axes[0])
     fig.suptitle(f"One dot per shape, with its 99% interval. Above 1, gpulab is faster.\n{source}", fontsize=10)
     return describe(fig, f"gpulab's speed-up over cuBLAS for each shape, by class, in float32 and float16. {source}")
 
@@ -49,11 +50,12 @@ def roofline(shapes: pd.DataFrame, ceilings: Mapping[str, float], source: str) -
         ax.plot(x, np.minimum(x * ceilings["memory"], peak(ceilings, dtype)) / 1e12, color="black", label="ceiling")
         if dtype == "float32":
             ax.axhline(ceilings["float32"] / 1e12, color="black", linestyle=":", label="without tensor cores")
-        for who, marker in ((THEIRS, "x"), (OURS, "o")):
-            ax.plot(intensity, rows["flops"] / rows[who] / 1e12, marker, ms=3.5, color=colour(who), label=who)
-        ax.set(title=dtype, xscale="log", xlabel="arithmetic per byte (FLOP/B)", ylabel="rate (TFLOP/s)")
-        _plain_log(ax, (1, 3))
-        ax.legend(loc="lower right")
+        for who in (THEIRS, OURS):
+            ax.plot(intensity, rows["flops"] / rows[who] / 1e12, label=who, **_marks(who))
+        ax.set(title=dtype, xscale="log", yscale="log", xlabel="arithmetic per byte (FLOP/B)", ylabel="rate (TFLOP/s)")
+        _plain_log(ax.yaxis, (1, 3))
+        _plain_log(ax.xaxis, (1,))
+    _legend_below(fig, axes[0])
     fig.suptitle(source, fontsize=10)
     return describe(fig, f"Roofline: each shape's rate under the ceilings of memory and arithmetic. {source}")
 
@@ -62,12 +64,13 @@ def errors(shapes: pd.DataFrame, source: str) -> Figure:
     fig, axes = figure(1, 2)
     for ax, dtype in zip(axes, TYPES, strict=True):
         rows = shapes[shapes["type"] == dtype]
-        for who, marker in ((THEIRS, "x"), (OURS, "o")):
-            ax.plot(rows["K"], rows[f"{who} error"], marker, ms=3.5, color=colour(who), label=who)
+        for who in (THEIRS, OURS):
+            ax.plot(rows["K"], rows[f"{who} error"], label=who, **_marks(who))
         ax.set(title=dtype, xscale="log", xlabel="K (terms in each sum)", ylabel="worst row's relative error")
-        ax.set_ylim(bottom=0)
+        ax.set_ylim(0, 1.05 * ax.get_ylim()[1])
         ax.ticklabel_format(axis="y", scilimits=(0, 0))
-        ax.legend()
+        _plain_log(ax.xaxis, (1,) if rows["K"].max() > 30 * rows["K"].min() else (1, 2, 5))
+    _legend_below(fig, axes[0])
     fig.suptitle(source, fontsize=10)
     return describe(fig, f"Each result's relative error against float64, by the depth of its sums. {source}")
 
@@ -90,8 +93,17 @@ def steps(timings: list[Timing], source: str) -> Figure:
     return describe(fig, f"The time of one shape of each class after each technique, with cuBLAS's beside it. {source}")
 
 
-def _plain_log(ax: Any, marks: tuple[float, ...]) -> None:
-    ax.set_yscale("log")
-    ax.yaxis.set_major_locator(LogLocator(subs=marks))
-    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    ax.yaxis.set_minor_formatter(NullFormatter())
+def _marks(who: str) -> dict[str, Any]:
+    """cuBLAS's cross is the larger, so that it shows under a dot in the same place."""
+    marker, size = ("x", 6) if who == THEIRS else ("o", 3.5)
+    return {"marker": marker, "ms": size, "linestyle": "", "color": colour(who)}
+
+
+def _legend_below(fig: Figure, ax: Any) -> None:
+    fig.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+
+
+def _plain_log(axis: Any, marks: tuple[float, ...]) -> None:
+    axis.set_major_locator(LogLocator(subs=marks))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+    axis.set_minor_formatter(NullFormatter())
