@@ -14,7 +14,7 @@ from gpulab.cuda.streams import Stream
 
 
 def with_scratch(index: int, size: int, stream: Stream, work: Callable[[int, Stream], None]) -> None:
-    """Call `work(address, stream)` with `size` bytes on GPU `index` that its launches on `stream` have to themselves."""
+    """Call `work(address, stream)` with `size` bytes on GPU `index`, for its launches on `stream` alone."""
     cuda = driver.bindings()
     # The default stream cannot be captured, which spares the commonest call a question.
     if stream.handle:

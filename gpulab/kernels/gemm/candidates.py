@@ -59,7 +59,9 @@ def _teams(plan: Plan, problem: Problem, chip: Chip) -> Iterator[Plan]:
     for xs, ys in _TEAMS[:1] if plan.by_threads else _TEAMS:
         # Each block asks for whole groups of eight lines, which is where the swizzle repeats.
         divides = plan.majors(problem)[1] or plan.tile_y % (8 * xs) == 0
-        if divides and xs <= tiles_x and ys <= tiles_y and chip.clusters[xs * ys - 1]:
+        # Groups of SMs do not all divide by four, so such teams leave some idle: too dear over many tiles.
+        wasteful = xs * ys == 4 and tiles_x * tiles_y > 3 * chip.sm_count
+        if divides and not wasteful and xs <= tiles_x and ys <= tiles_y and chip.clusters[xs * ys - 1]:
             yield plan._replace(team_x=xs, team_y=ys)
 
 

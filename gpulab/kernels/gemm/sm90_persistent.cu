@@ -40,7 +40,8 @@ gemm(const __grid_constant__ Maps maps, Output out, int depth, int stages, Team 
     const int warp = warp_index(), steps = ceil_div(depth, STEP);
     Ring ring(stages);
     Walk walk(out, team);
-    const Requests<true, true> requests(maps, team, out.ys <= TILE_Y);
+    const bool x_once = out.ys <= TILE_Y;
+    const Requests<true, true> requests(maps, team, x_once);
     if (warp == 0) ring.init(1, team.size() * MATH_WARPS), mbarrier_publish();
     if (threadIdx.x == MATH_THREADS) requests.prefetch_maps();
     __syncthreads();
@@ -70,7 +71,11 @@ gemm(const __grid_constant__ Maps maps, Output out, int depth, int stages, Team 
             } while (walk.next());
         } else {
             do {
-                requests.fill(ring, walk.x0, walk.y0, Share(steps, 0, 1));
+                // With few stages a free one must be refilled at once, so the usual team gets code without branches.
+                if (team.xs == 2 && team.ys == 1 && !x_once)
+                    Requests<true, true>(maps, {2, 1}, false).fill(ring, walk.x0, walk.y0, Share(steps, 0, 1));
+                else
+                    requests.fill(ring, walk.x0, walk.y0, Share(steps, 0, 1));
             } while (walk.next());
             ring.await_all_empty();
         }
