@@ -6,14 +6,15 @@ import shlex
 import signal
 import sys
 from contextlib import ExitStack, closing, redirect_stdout
+from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 from gpulab import __version__
-from gpulab.errors import GpulabError
+from gpulab.errors import GpulabError, InputError
 
 FAILED, REFUSED, INTERRUPTED = 1, 2, 130
 
@@ -34,11 +35,18 @@ def _program(
 
 
 class _RunCommand(TyperCommand):
-    """typer has no annotation for an option that both repeats and takes two values."""
+    """typer has no option that both repeats and takes two values, so `-p NAME VALUE` becomes `-p NAME -p VALUE`."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        next(option for option in self.params if option.name == "parameter").nargs = 2
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words, spread = iter(args), []
+        for word in words:
+            if not word.startswith("-p"):
+                spread.append(word)
+            elif word == "-p" and len(pair := list(islice(words, 2))) == 2:
+                spread += ["-p", pair[0], "-p", pair[1]]
+            else:
+                raise InputError("-p takes a name and a value, as separate words: -p shapes mine.csv.")
+        return super().parse_args(ctx, spread)
 
 
 @app.command(cls=_RunCommand)
@@ -65,7 +73,8 @@ def run(
     from gpulab.batch import fleet, jobs, local, run
     from gpulab.batch.notebooks import find_notebooks
 
-    settings = cast("list[tuple[str, str]]", parameter or [])
+    words = parameter or []
+    settings = list(zip(words[::2], words[1::2], strict=True))
     requests = jobs.make_requests(find_notebooks(studies or []), settings, size=size, timeout=timeout)
     names = [name.strip().lower() for name in device or []]
     # A batch system's stop is treated as Ctrl-C is.

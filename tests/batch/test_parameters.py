@@ -87,3 +87,17 @@ def test_any_text_is_refused_or_has_the_defaults_type(default, text):
     except InputError:
         return
     assert type(value) is type(default)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["-p", "shapes"], "-p takes a name and a value"),
+        (["-pshapes", "mine.csv"], "-p takes a name and a value"),
+        (["-p", "shapes", "-p", "-p", "shaeps", "-1"], "shaeps"),
+    ],
+)
+def test_the_command_line_reads_parameters_in_pairs(cli, words, message):
+    status, output = cli("run", "gemm", *words)
+    assert status == 2
+    assert message in output
