@@ -33,6 +33,8 @@ class Study:
 
     @cached_property
     def rows(self) -> list[Row]:
+        if len({entry.path.parent for entry in self.finished}) < 2:  # One device's folder may hold many races.
+            return []
         return cross_device_rows([entry.record for entry in self.entries if entry.record])
 
 

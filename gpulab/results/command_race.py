@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from gpulab.cuda.devices import resolve
 from gpulab.errors import InputError
@@ -61,7 +61,10 @@ def _picture(race: CommandRace) -> Figure:
     labels = [textwrap.fill(name, 30, max_lines=3, placeholder="…") for name in race.timings]
     medians.set_yticks(range(len(labels)), labels, parse_math=False)
     medians.invert_yaxis()
-    medians.set(title="Median, with its 99% interval", xlabel="wall time (s)")
-    runs.set(title="Every run", xlabel="round", ylabel="wall time (s)", ylim=(0, None))
+    medians.set(title="Median, with its 99% interval", xlabel="wall time")
+    runs.set(title="Every run", xlabel="round", ylabel="wall time", ylim=(0, None))
     runs.xaxis.set_major_locator(MaxNLocator(integer=True))
+    medians.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    for axis in (medians.xaxis, runs.yaxis):
+        axis.set_major_formatter(EngFormatter("s"))
     return fig

@@ -73,7 +73,10 @@ def _picture(figure: Figure, alt: str | None, verdict: str) -> Picture:
 
 
 def _rows(table: pd.DataFrame) -> list[dict[str, Any]]:
-    frame = pd.DataFrame(table)
+    try:
+        frame = pd.DataFrame(table)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"tables maps names to DataFrames, but one is of type {type(table).__name__}.") from error
     if any(frame.index.names) or not pd.api.types.is_integer_dtype(frame.index):  # Such an index is data too.
         frame = frame.reset_index(allow_duplicates=True)
         frame = frame.loc[:, ~frame.columns.duplicated()]

@@ -40,6 +40,13 @@ def test_report_merges_folders_and_skips_what_it_cannot_read(cli):
         assert text in index
 
 
+def test_races_on_one_device_get_no_table_across_devices(cli):
+    for number in (1, 2):
+        save_record(record("A", ours=[number]), f"run/cpu/race-{number}.json")
+    assert cli("report", "run")[0] == 0
+    assert "Across devices" not in Path("run/index.html").read_text()
+
+
 def test_somebody_elses_index_is_not_overwritten(cli):
     save_record(record("A"), "site/cpu/s.json")
     Path("site/index.html").write_text("my home page")

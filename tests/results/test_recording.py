@@ -65,6 +65,7 @@ def test_the_environment_names_neither_user_nor_host():
         ({"a": "text"}, {}, "Cannot record a str"),
         ([], {"verdict": None}, "verdict has to be text"),
         ([], {"figure": "plot.png"}, "Pass a Matplotlib Figure"),
+        ([], {"tables": {"a": 3}}, "maps names to DataFrames"),
     ],
 )
 def test_what_cannot_be_recorded_is_refused(results, options, message):

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gpulab.errors import InputError
@@ -29,6 +29,8 @@ def compare(
     given. Records need no options; for them `factors` names workload labels to treat as factors.
     """
     given = _checked(paths)
+    if not isinstance(value, str | None):
+        raise InputError(f"value is {value!r}. Give the name of a column.")
     is_record = [path.is_dir() or path.suffix.lower() == ".json" for path in given]
     if not any(is_record):
         labels = None if workload is None else _names(workload)
@@ -58,7 +60,10 @@ def _checked(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
 
 
 def _names(names: str | Sequence[str]) -> list[str]:
-    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names) if name.strip()]
+    listed = names.split(",") if isinstance(names, str) else list(names) if isinstance(names, Iterable) else [names]
+    if not all(isinstance(name, str) for name in listed):
+        raise InputError(f"{names!r} does not name columns. Give names, such as ['gpu', 'driver'].")
+    return [name.strip() for name in listed if name.strip()]
 
 
 def _analyse(

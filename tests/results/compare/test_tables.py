@@ -179,3 +179,9 @@ def test_too_many_pairs_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(effects, "MAX_PAIRS", 11)
     with pytest.raises(InputError, match="12 matched pairs"):
         planted(tmp_path)
+
+
+@pytest.mark.parametrize("options", [{"value": 3}, {"factors": 3}, {"workload": [0, 1]}])
+def test_columns_are_given_by_name(options):
+    with pytest.raises(InputError, match=r"Give (the name|names)"):
+        gpulab.compare(data_path("maxwell_pascal.csv"), **options)
