@@ -65,7 +65,7 @@ def _finish_merge(rows: Any, first: int, count: int, distance: int) -> None:
 
 
 @njit(cache=True)
-def _run_tile(keys: Any, rows: Any, out: Any, kind: int, distance: int, flip: bool, tile: int) -> None:
+def _run_tile(keys: Any, rows: Any, out: Any, kind: int, distance: int, flip: bool, tile: Any) -> None:
     count = min(len(rows), _TILE_ROWS)
     first = tile * count
     if kind == _SORT_TILES:

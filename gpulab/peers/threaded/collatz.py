@@ -42,6 +42,8 @@ def _checked(start: int, terms: int) -> tuple[int, int]:
 @njit(cache=True)
 def _count_wide(jumps: Any, terms: Any, n: int) -> Any:
     """The chain's terms, in three limbs of 32, 32 and 63 bits."""
+    factor: Any
+    rest: Any
     low, middle, high, count = n & _HALF, n >> 32, 0, 0
     while high or middle or low >> _BITS:
         if high >= _NARROW:
@@ -85,6 +87,6 @@ def _search(jumps: Any, terms: Any, first: int, stop: int) -> tuple[int, int]:
 def _on_all_threads(jumps: Any, terms: Any, first: int, stop: int, parts: int) -> Any:
     found, share = np.empty((parts, 2), np.int64), -((first - stop) // parts)
     for part in prange(parts):
-        mine = first + np.int64(part) * share
+        mine: Any = first + np.int64(part) * share
         found[part, 0], found[part, 1] = _search(jumps, terms, mine, min(mine + share, stop))
     return found

@@ -148,7 +148,7 @@ def on_cpu(timings: Iterable[Timing]) -> pd.DataFrame:
         (timing,) = contenders.values()
         rates = {
             "NumPy (ms)": round(timing.seconds * 1e3, 2),
-            "GFLOP/s": round((timing.flops or 0) / timing.seconds / 1e9, 1),
+            "GFLOP/s": float(f"{(timing.flops or 0) / timing.seconds / 1e9:.3g}"),
         }
         rows.append(labels | rates | {"error": f"{timing.metrics['error']:.1e}"})
     return pd.DataFrame(rows)
