@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 
 from gpulab.kernels.gemm.correction import LIMIT, Array, Correction
 
-_HIDDEN = 32
+_NETWORKS, _HIDDEN = 5, 24
 _DECAY = 0.012
 _SMALL_MISS = 0.03  # larger ones count in proportion, not squared
 
@@ -31,7 +31,8 @@ def train(inputs: Array, misses: Array, weights: Array, standing: Callable[[Arra
         gradient = np.vstack([scaled.T @ at_hidden, at_hidden.sum(0), at_output @ hidden]).ravel()
         return weights @ sizes + _DECAY * flat @ flat, gradient + 2 * _DECAY * flat
 
-    start = np.random.default_rng(0).normal(0, 0.1, (count + 2) * _HIDDEN)
-    scaled = unpack(start).scaled(inputs)
-    found = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 1200})
-    return Correction(*(part.round(3) for part in unpack(found.x)))
+    starts = np.random.default_rng(0).normal(0, 0.1, (_NETWORKS, (count + 2) * _HIDDEN))
+    scaled = unpack(starts[0]).scaled(inputs)
+    found = [minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 600}).x for start in starts]
+    rows = np.reshape(found, (_NETWORKS, count + 2, _HIDDEN)).round(3)
+    return Correction(low.round(4), high.round(4), rows[:, :count], rows[:, count, None], rows[:, count + 1, :, None])

@@ -66,7 +66,9 @@ def regrets(sweep: pd.DataFrame, rates: Rates, network: Correction) -> pd.DataFr
     """For each case, the time of the plan that is picked over that of the best one measured."""
     asked = columns_of(sweep)
     plain = predict(asked, rates)
-    corrected = plain * np.exp(network.log_factors(inputs_of(asked, plain)))
+    corrected = network.apply(
+        asked, plain, sweep.assign(plain=plain).groupby("case")["plain"].transform("min").to_numpy()
+    )
     cases = sweep.assign(formulas=plain, corrected=corrected).groupby("case")
     picks = {name: sweep.loc[cases[name].idxmin()].set_index("case")["measured"] for name in ("formulas", "corrected")}
     return pd.DataFrame(picks).div(cases["measured"].min(), axis=0)

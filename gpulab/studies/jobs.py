@@ -19,14 +19,17 @@ def is_full(size: str) -> bool:
     return size == "full"
 
 
-class Outcomes:
-    """What a study's jobs came to. A job that finds a wrong answer raises `wrong_result`."""
+class WrongResultError(GpulabError):
+    """A contender's answer was wrong, so nobody in its race was timed."""
 
-    def __init__(self, wrong_result: type[Exception]) -> None:
+
+class Outcomes:
+    """What a study's jobs came to."""
+
+    def __init__(self) -> None:
         self.timings: list[Timing] = []
         self.skipped: list[str] = []
         self._wrong: list[str] = []
-        self._wrong_result = wrong_result
 
     def clear(self) -> None:
         for earlier in (self.timings, self.skipped, self._wrong):
@@ -36,7 +39,7 @@ class Outcomes:
         for name, job in tqdm(jobs, unit="job", leave=False, mininterval=1, file=sys.stdout):
             try:
                 self.timings += job()
-            except self._wrong_result as error:
+            except WrongResultError as error:
                 self._wrong.append(str(error))
             except MemoryError:
                 self.skipped.append(f"{name}, which does not fit in the free memory")

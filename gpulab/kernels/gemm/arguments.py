@@ -75,6 +75,6 @@ def _overlap(out: Any, array: Any) -> bool:
         # Column blocks of one matrix interleave without touching, so spans alone would refuse too much.
         out, array = out.phantom(), array.phantom()
     try:
-        return bool(np.shares_memory(out, array, max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type]
+        return bool(np.shares_memory(out, array, max_work=_OVERLAP_EFFORT))
     except np.exceptions.TooHardError:
         return True

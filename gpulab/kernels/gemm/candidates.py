@@ -76,7 +76,7 @@ def _split_k(problem: Problem, chip: Chip, swap: bool) -> Iterator[Plan]:
         y_feeds = ("direct", "packed") if x.aligned and y.aligned and not y.mn_major else indirect
     heights = (64, 128) if x.rows > 64 else (64,)
     for height, width, x_feed, y_feed in product(heights, _widths(_SPLIT_K_WIDTHS, y.rows), x_feeds, y_feeds):
-        whole = Plan("split_k", swap, height, width, x_feed, y_feed)  # type: ignore[arg-type]
+        whole = Plan("split_k", swap, height, width, x_feed, y_feed)
         if whole.by_threads and problem.float32 and width > 64:
             continue  # the sums and the loader warps do not both fit in the registers
         for plan in _cuts_of_k(whole, problem, chip):

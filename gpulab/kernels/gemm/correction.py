@@ -11,13 +11,18 @@ from numpy.typing import NDArray
 from gpulab.kernels.gemm.hopper_cost import Demands
 
 FILE = Path(__file__).with_suffix(".json")
-LIMIT = 0.4  # of the factor's logarithm, so that on shapes unlike any it was fitted on, the formulas still decide
+LIMIT = 0.4  # of the factor's logarithm
+_FADES_AT = 100  # microseconds; longer products are simple enough for the formulas, and few were fitted
+_WITHIN_REACH = 1.3  # plans that the formulas put further behind are rarely measured, so the network is not asked
 
 Array = NDArray[np.float64]
 
 
 class Correction(NamedTuple):
-    """One hidden layer. Inputs are scaled to lie within `low` and `high`, the range that the fit saw."""
+    """The mean of a few networks, which lie along the first axis and have one hidden layer each.
+
+    Inputs are held within `low` and `high`, the range that the fit saw.
+    """
 
     low: Array
     high: Array
@@ -28,9 +33,13 @@ class Correction(NamedTuple):
     def scaled(self, inputs: Array) -> Array:
         return 2 * (np.clip(inputs, self.low, self.high) - self.low) / (self.high - self.low) - 1
 
-    def log_factors(self, inputs: Array) -> Array:
-        hidden = np.tanh(self.scaled(inputs) @ self.weights + self.biases)
-        return LIMIT * np.tanh(hidden @ self.outputs)
+    def apply(self, asked: Demands, predicted: Array, quickest: Array) -> Array:
+        """Corrected times. `quickest` is the least of the predictions for the same problem."""
+        hidden = np.tanh(self.scaled(inputs_of(asked, predicted)) @ self.weights + self.biases)
+        opinion = np.tanh(hidden @ self.outputs).mean(axis=(0, 2))
+        logs = LIMIT * np.where(predicted <= _WITHIN_REACH * quickest, opinion, 1)
+        corrected: Array = predicted * np.exp(logs / (1 + (quickest / _FADES_AT) ** 2))
+        return corrected
 
 
 def inputs_of(asked: Demands, predicted: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpulab.kernels.gemm.candidates import candidates
 from gpulab.kernels.gemm.chip import Chip
-from gpulab.kernels.gemm.correction import fitted, inputs_of
+from gpulab.kernels.gemm.correction import fitted
 from gpulab.kernels.gemm.hopper_cost import Demands, Rates, demands, predict
 from gpulab.kernels.gemm.plan import Plan
 from gpulab.kernels.gemm.problem import Problem, ceil_div
@@ -30,7 +30,7 @@ def ranked_plans(problem: Problem, chip: Chip, path: str) -> list[tuple[float, P
     if path == "wgmma":
         asked = Demands(*np.array([demands(plan, problem, chip) for plan in plans], float).T)
         plain = predict(asked, Rates())
-        times = (plain * np.exp(fitted().log_factors(inputs_of(asked, plain)))).tolist()
+        times = fitted().apply(asked, plain, plain.min()).tolist()
     else:
         times = [_before_hopper(plan, problem, chip) for plan in plans]
     return sorted(zip(times, plans, strict=True))

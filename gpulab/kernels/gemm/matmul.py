@@ -48,10 +48,10 @@ def matmul(
     path: "portable", "mma" or "wgmma" forces one family of kernels.
     tune: time the likeliest kernels once, remember the fastest on disk, and use it.
     """
-    identities, handles = zip(glance(a), glance(b), glance(out), strict=True)
-    on_device = [identity is not None for identity in identities]
+    glances = glance(a), glance(b), glance(out)
+    identities, handles = (glances[0][0], glances[1][0], glances[2][0]), (glances[0][1], glances[1][1], glances[2][1])
     key = None
-    if all(on_device):
+    if None not in identities:
         key = (identities, alpha, beta, device, path, tune, context.current_id())
         try:
             repeat = _repeats.get(key)
@@ -62,6 +62,7 @@ def matmul(
                 repeat(choose_stream(stream, (a, b, out), handles))
             return out
 
+    on_device = [identity is not None for identity in identities]
     given = [_layout(a), _layout(b), None if out is None else _layout(out, writes=True)]
     check_layouts(given[0], given[1], given[2], alpha, beta)
     if path != "auto" and path not in PATHS:
@@ -73,7 +74,8 @@ def matmul(
         with phase("upload"):
             kept = [arrays.to_device(array) if isinstance(array, np.ndarray) else array for array in given[:2]]
             target = _target(given, beta)
-        product = Product(*map(arrays.layout_of, (*kept, target)), float(alpha), float(beta))  # type: ignore[call-arg]
+        left, right, into = map(arrays.layout_of, (*kept, target))
+        product = Product(left, right, into, float(alpha), float(beta))
         with phase("multiply"):
             call = _run(product, gpu, path, tune, chosen)
         if key and before == context.current_id():

@@ -33,7 +33,8 @@ def sort(x: Any, out: Any = None, *, stream: Any = None, device: "str | Device" 
     key = ("sort", identity, out_identity, device)
     repeat = recall(key) if resident else None
     if repeat is not None:
-        return _sort_resident(*repeat, out, choose_stream(stream, (x, out), (handle, out_handle)))
+        sorter, into = repeat
+        return _sort_resident(sorter, into, out, choose_stream(stream, (x, out), (handle, out_handle)))
 
     keys, target = operand(x, "x"), None if out is None else _writable(out)
     _check(keys, target)

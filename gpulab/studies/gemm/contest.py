@@ -9,7 +9,6 @@ from gpulab.cuda import arrays
 from gpulab.cuda.devices import Device
 from gpulab.cuda.graphs import Graph
 from gpulab.cuda.streams import DEFAULT, Stream
-from gpulab.errors import GpulabError
 from gpulab.kernels.gemm.chip import chip_of
 from gpulab.kernels.gemm.cost import best_plan
 from gpulab.kernels.gemm.launches import Call
@@ -19,6 +18,7 @@ from gpulab.kernels.gemm.problem import Product
 from gpulab.peers import cublas
 from gpulab.studies.gemm.cases import Case
 from gpulab.studies.gemm.operands import COLD_BYTES, Referee, bytes_needed, fill_uniform, operand_sets, sets_needed
+from gpulab.studies.jobs import WrongResultError
 from gpulab.timing.measure import measure
 from gpulab.timing.race import race
 from gpulab.timing.timing import Timing
@@ -29,10 +29,6 @@ _MOST_CALLS = 256
 _ROUNDS = 16
 
 Multiply = Callable[[Product, Stream], object]
-
-
-class WrongResultError(GpulabError):
-    """A contender disagrees with float64."""
 
 
 def require_accurate(name: str, case: Case, error: float) -> None:

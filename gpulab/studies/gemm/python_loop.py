@@ -45,7 +45,7 @@ def time_loops(case: Case, device: Device) -> list[Timing]:
     referee, timings = Referee(None), []
     for name, call in calls.items():
         referee.check(name, call())
-        loop, launches = partial(_repeat, call), {"launches": chosen_plan(case, device).launches}
+        loop, launches = partial(_repeat, call), {"launches": float(chosen_plan(case, device).launches)}
         for part, clock in (("host", "cpu"), ("loop", device)):
             options: dict[str, Any] = {"setup": context.synchronize, "calls": _CALLS, "budget": 0.1, "method": "events"}
             timing = measure(loop, device=clock, name=name, workload=case.workload(part), **options)

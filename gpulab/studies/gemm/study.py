@@ -24,7 +24,7 @@ class Study:
 
     def __init__(self, device: str = "auto", *, size: str = "quick", shapes: str = "") -> None:
         self._device, self._cases = resolve(device), choose_cases(size, shapes)
-        self._outcomes = Outcomes(contest.WrongResultError)
+        self._outcomes = Outcomes()
         self._live = self._outcomes.timings
         stored = stand_in("gemm", self._device)
         self._shown = stored.timings if stored else self._live

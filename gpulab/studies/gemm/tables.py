@@ -85,7 +85,7 @@ def by_class(shapes: pd.DataFrame) -> pd.DataFrame:
                     "worst": group["ratio"].min(),
                     "best": group["ratio"].max(),
                 }
-                ratios["over padded"] = gmean(padded) if len(padded) == len(group) else float("nan")
+                ratios["over padded"] = gmean(padded) if len(padded) else float("nan")
                 floors = {f"{who} / floor": gmean(group[who] / group["floor"]) for who in (OURS, THEIRS)}
                 counts = {"shapes": len(group), "losses": int((group["high"] < 1).sum())}
                 rows.append({"type": dtype, "class": name} | counts | ratios | floors)

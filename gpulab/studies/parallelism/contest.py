@@ -8,7 +8,7 @@ import numpy as np
 
 from gpulab.cuda import arrays
 from gpulab.cuda.devices import Device
-from gpulab.errors import GpulabError
+from gpulab.studies.jobs import WrongResultError
 from gpulab.timing.race_result import Race
 from gpulab.timing.sampling import sample_rounds
 from gpulab.timing.timing import Label, Samples, Timing
@@ -16,10 +16,6 @@ from gpulab.timing.timing import Label, Samples, Timing
 _BUDGET = 0.15
 _ROUNDS = (5, 60)
 _SHORT = 5e-3
-
-
-class WrongResultError(GpulabError):
-    """A contender's answer was wrong, so nobody in its race was timed."""
 
 
 class Entrant(NamedTuple):

@@ -24,7 +24,6 @@ from gpulab.studies.parallelism import (
     verdict,
     work_and_span,
 )
-from gpulab.studies.parallelism.contest import WrongResultError
 from gpulab.studies.parallelism.programs import (
     BEND_KEYS,
     RESIDENT,
@@ -44,7 +43,7 @@ class Study:
         self._threads = numba.get_num_threads()
         self.programs = fastest_on(self._device)
         """`sum`, `sort` and `longest_collatz` on this device."""
-        self._outcomes = Outcomes(WrongResultError)
+        self._outcomes = Outcomes()
         self._live = self._outcomes.timings
         if stored := stand_in("parallelism", self._device):
             self._shown, self._limits = stored.timings, stored.tables["limits"][0]

@@ -1,4 +1,7 @@
-"""Runs one plan of each kind on arrays that are allocated to the byte, for compute-sanitizer to watch."""
+"""Runs one plan of each kind on arrays that are allocated to the byte, for compute-sanitizer to watch.
+
+The race checker is very slow, so each has few blocks and steps. Two stages make those few go round the ring.
+"""
 
 import sys
 
@@ -8,33 +11,42 @@ from gpulab.cuda import arrays, context
 from gpulab.cuda.devices import gpus
 from gpulab.cuda.streams import DEFAULT
 from gpulab.kernels.gemm.chip import chip_of
-from gpulab.kernels.gemm.cost import ranked_plans
 from gpulab.kernels.gemm.launches import Call
+from gpulab.kernels.gemm.plan import Plan
 from gpulab.kernels.gemm.problem import Product
 
-SHAPES = [(136, 200, 1816), (21, 131, 1733), (10, 70, 1702)]
+PATHS = {"fma": "portable", "mma": "mma", "persistent": "wgmma", "split_k": "wgmma"}
 
 
-def kind(plan):
-    return plan.schedule, plan.x_feed, plan.y_feed, plan.cluster > 1, plan.slices > 1, plan.team > 1, plan.tile_y > 64
+def runs(float32):
+    """M, N, K and a plan. B is stored transposed."""
+    step, split = (32, "packed") if float32 else (64, "direct")
+    yield 70, 9, 4 * step + 1, Plan("fma", False, 64, 16, slices=2)
+    yield 70, 9, 17, Plan("fma", False, 128, 128)
+    yield 70, 9, 4 * step + 1, Plan("mma", False, 64, 32, "packed", "packed", stages=3)
+    yield 300, 16, 3 * step, Plan("persistent", False, 128, 16, "direct", split)
+    yield 300, 16, 3 * step, Plan("persistent", False, 128, 16, "direct", split, team_x=2)
+    yield 100, 100, 3 * step, Plan("split_k", False, 128, 128)
+    yield 100, 24, 3 * step, Plan("split_k", False, 64, 16, team_x=2, team_y=2)
+    yield 16, 64, 7 * step, Plan("split_k", True, 64, 16, cluster=3)
+    yield 16, 64, 4 * step, Plan("split_k", True, 64, 16, "direct", split, cluster=2, slices=2)
+    yield 61, 7, 2 * step + 1, Plan("split_k", False, 64, 8, "threads", "threads")
+    yield 61, 7, 2 * step + 2, Plan("split_k", False, 64, 8, "threads", "threads", cluster=2)
 
 
 def main(dtype):
-    gpu, random, seen = gpus()[0], np.random.default_rng(0), set()
+    gpu, random = gpus()[0], np.random.default_rng(0)
     with context.activate(gpu):
-        chip = chip_of(gpu, gpu.architecture)
-        for m, n, k in SHAPES:
-            a, b = (random.uniform(-1, 1, shape).astype(dtype) for shape in ((m, k), (k, n)))
-            held = [arrays.to_device(a), arrays.to_device(b), arrays.empty((m, n), dtype)]
-            product, exact = Product(*map(arrays.layout_of, held)), a.astype(float) @ b
-            for path in chip.paths:
-                plans = {kind(plan): plan for _, plan in reversed(ranked_plans(product.problem, chip, path))}
-                for new in plans.keys() - seen:
-                    arrays.fill_bytes(held[2].ptr, held[2].nbytes, 0xFF)
-                    Call(product, plans[new], chip, gpu.index)(DEFAULT)
-                    np.testing.assert_allclose(held[2].get(), exact, rtol=1e-3, atol=1e-3, err_msg=repr(plans[new]))
-                seen |= plans.keys()
-    print(f"Ran {len(seen)} kinds of plan.")
+        # With room for one cluster only, persistent blocks take several tiles.
+        chip = chip_of(gpu, gpu.architecture)._replace(clusters=(1,) * 8)
+        for m, n, k, plan in runs(dtype == "float32"):
+            if PATHS[plan.schedule] in chip.paths:
+                print(plan, flush=True)
+                a, b = (random.uniform(-1, 1, (rows, k)).astype(dtype) for rows in (m, n))
+                held = [arrays.to_device(x) for x in (a, b.T, np.full((m, n), np.nan, dtype))]
+                Call(Product(*map(arrays.layout_of, held)), plan, chip, gpu.index)(DEFAULT)
+                np.testing.assert_allclose(held[2].get(), a.astype(float) @ b.T, rtol=1e-3, atol=1e-3)
+    print("All were right.")
 
 
 if __name__ == "__main__":

@@ -18,4 +18,4 @@ def test_compute_sanitizer_finds_nothing(tool, dtype):
         [sanitizer, "--tool", tool, "--error-exitcode", "1", *program], capture_output=True, text=True
     )
     assert result.returncode == 0, result.stdout[:6000] + result.stdout[-500:] + result.stderr[-2000:]
-    assert "kinds of plan" in result.stdout
+    assert "All were right" in result.stdout

@@ -44,7 +44,7 @@ def check_twins():
         assert cause not in left, fixed
         if cause in ("hidden_syncs", "transfers", "pageable_memory"):
             assert f"with_{library}.py:" in first.evidence
-        assert slow.observation.library == library
+        assert slow.observation.library == library or cause == "no_gpu_work"  # which uses none
 
     return check
 

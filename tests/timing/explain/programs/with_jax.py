@@ -45,8 +45,8 @@ def transfers():
 
 @program
 def host_bound():
-    x = jnp.ones(LARGE)
-    return Twins(lambda: (python_work(), double(x)), lambda: double(x))
+    a, product = jnp.ones((8192, 8192), jnp.bfloat16), jax.jit(jnp.matmul)  # long beside JAX's own time to dispatch
+    return Twins(lambda: (python_work(), product(a, a)), lambda: product(a, a))
 
 
 @program
