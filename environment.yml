@@ -18,6 +18,10 @@ dependencies:
   - numba
   - scipy
   - pandas
+  - pyarrow
+  - scikit-learn
+  - gensim
+  - pytorch
   - matplotlib-base
   - jinja2
   - typer
