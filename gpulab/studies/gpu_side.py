@@ -4,14 +4,17 @@ from gpulab.cuda.devices import Device
 from gpulab.errors import InputError
 from gpulab.results.records import Record, recorded
 
+NOT_RECORDED = "No GPU run of this study has been recorded. Run it on a GPU to see that side."
 
-def stand_in(study: str, device: Device) -> Record | None:
-    """The record that stands in for a GPU, or None if the device is one."""
+
+def stand_in(study: str, device: Device, *, required: bool = True) -> Record | None:
+    """The record that stands in for a GPU, or None if the device is one. Unless `required`, there may be no record."""
     if device.is_gpu:
         return None
-    if not (records := recorded(study)):
-        raise InputError(f"There is no recorded GPU run of {study} to show on the CPU. Run it on a GPU.")
-    return records[0]
+    records = recorded(study)
+    if required and not records:
+        raise InputError(NOT_RECORDED)
+    return next(iter(records), None)
 
 
 def caption(device: Device, stored: Record | None, *also: str) -> str:
