@@ -14,8 +14,10 @@ def test_compute_sanitizer_finds_nothing(tool, dtype):
     if sanitizer is None:
         pytest.skip("not run: needs compute-sanitizer")
     program = [sys.executable, Path(__file__).with_name("one_of_each.py"), dtype]
+    # `timeout` kills the whole process group. Killing the sanitizer alone would leave a hung kernel on the GPU.
+    limit = ["timeout", "--signal=KILL", "90"]
     result = subprocess.run(
-        [sanitizer, "--tool", tool, "--error-exitcode", "1", *program], capture_output=True, text=True
+        [*limit, sanitizer, "--tool", tool, "--error-exitcode", "1", *program], capture_output=True, text=True
     )
     assert result.returncode == 0, result.stdout[:6000] + result.stdout[-500:] + result.stderr[-2000:]
     assert "All were right" in result.stdout
