@@ -6,6 +6,7 @@ from gpulab.cuda.compiler import find_nvcc
 from gpulab.cuda.context import activate
 from gpulab.cuda.devices import gpu_required, gpus
 from gpulab.errors import CompileError, NoGpuError
+from gpulab.peers.optional import gpu_library
 
 
 def pytest_runtest_setup(item):
@@ -32,6 +33,11 @@ def gpu():
     """The first GPU, current for the whole test."""
     with activate(gpus()[0]):
         yield gpus()[0]
+
+
+@pytest.fixture
+def torch():
+    return gpu_library("torch") or pytest.skip("not run: needs PyTorch built for CUDA")
 
 
 @pytest.fixture(scope="session")

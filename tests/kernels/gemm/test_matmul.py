@@ -69,8 +69,7 @@ def test_reversed_and_broadcast_cupy_views(dtype, path):
     np.testing.assert_allclose(out.get()[::-1], a[::-1, ::-1].astype(float) @ np.broadcast_to(b, (90, 50)), 1e-3, 1e-5)
 
 
-def test_pytorch_stream_and_graph():
-    torch = pytest.importorskip("torch")
+def test_pytorch_stream_and_graph(torch):
     a, b = uniform(300, 515), uniform(515, 1200)
     left, right, out = torch.zeros(300, 515).cuda(), torch.tensor(b).cuda(), torch.zeros(300, 1200).cuda()
     source = torch.tensor(a).cuda()

@@ -104,8 +104,7 @@ def test_a_graph_sorts_new_data_on_each_replay(gpu, random_bits):
         assert_sorted(out.get(), keys)
 
 
-def test_a_tensor_is_sorted_on_pytorchs_stream():
-    torch = pytest.importorskip("torch")
+def test_a_tensor_is_sorted_on_pytorchs_stream(torch):
     keys, source = torch.randn(300_000, device="cuda"), torch.zeros(300_000, device="cuda")
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
@@ -117,8 +116,7 @@ def test_a_tensor_is_sorted_on_pytorchs_stream():
     assert torch.equal(torch.as_tensor(parallel.sort(keys), device="cuda"), keys.sort().values)
 
 
-def test_the_most_keys_that_fit(gpu):
-    torch = pytest.importorskip("torch")
+def test_the_most_keys_that_fit(gpu, torch):
     count = min(2**31, context.free_memory() // 32)
     keys = torch.randint(-(2**31), 2**31, (count,), dtype=torch.int32, device="cuda")
     total = parallel.sum(keys)

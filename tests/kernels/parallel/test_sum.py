@@ -96,8 +96,7 @@ def test_threads_do_not_share_results():
         assert list(pool.map(repeat, range(4))) == [{200_000 * step} for step in range(4)]
 
 
-def test_a_tensor_is_summed_on_pytorchs_stream():
-    torch = pytest.importorskip("torch")
+def test_a_tensor_is_summed_on_pytorchs_stream(torch):
     values = torch.zeros(100_000, dtype=torch.int32, device="cuda")
     assert parallel.sum(values) == 0
     with torch.cuda.stream(torch.cuda.Stream()):
@@ -106,8 +105,7 @@ def test_a_tensor_is_summed_on_pytorchs_stream():
         assert parallel.sum(values) == 300_000
 
 
-def test_tensors_at_one_address_are_told_apart():
-    torch = pytest.importorskip("torch")
+def test_tensors_at_one_address_are_told_apart(torch):
     values = torch.arange(1000, dtype=torch.float32, device="cuda")
     for view in 2 * (values, values[:500], values[::2], values.view(torch.int32), torch.nn.Parameter(values, False)):
         assert parallel.sum(view) == view.double().sum().item()

@@ -24,10 +24,12 @@ def save(name, slow, fixed):
         Path(folder, f"{name}.json.gz").write_bytes(gzip.compress(content.encode(), mtime=0))
 
 
-def test_the_planted_cause_ranks_first(program, check_twins, monkeypatch):
+def test_the_planted_cause_ranks_first(program, check_twins, monkeypatch, request):
     library, name = program.split("-")
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     pytest.importorskip("numba.cuda" if library == "numba" else library)
+    if library == "torch":
+        request.getfixturevalue("torch")
     monkeypatch.syspath_prepend(Path(__file__).with_name("programs"))
     twins = import_module(f"with_{library}").PROGRAMS[name]()
     slow, fixed = (fn and gpulab.explain(fn, budget=0.04, **twins.options) for fn in (twins.slow, twins.fixed))
