@@ -3,7 +3,6 @@
 import subprocess
 import sys
 import time
-from importlib.util import find_spec
 
 import pytest
 
@@ -62,7 +61,7 @@ def test_a_ten_millisecond_call_is_answered_quickly():
     assert seconds[0] < 1 and seconds[1] < 5, seconds
 
 
-@pytest.mark.skipif(not find_spec("torch"), reason="not run: needs PyTorch")
+@pytest.mark.usefixtures("torch")
 def test_gpulab_and_torch_profiler_can_take_turns():
     code = """
 import torch, gpulab
