@@ -21,6 +21,8 @@ _FIXED = {
     "cublas": _VERMILION,
     "cublaslt": _VERMILION,
     "flashlib": _VERMILION,
+    "flash": _PINK,
+    "tutorial": _SKY,
     "numpy": _GREEN,
     "scikit": _ORANGE,
     "gensim": _ORANGE,
