@@ -1,7 +1,7 @@
 """`gpulab.record`: how a notebook's results reach its JSON file and the index."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,12 +25,14 @@ def record(
     alt: str | None = None,
     tables: Mapping[str, pd.DataFrame] | None = None,
     libraries: Mapping[str, str] | None = None,
+    factors: Sequence[str] = (),
 ) -> Record:
     """Give a notebook's results, its verdict and its key picture to the report.
 
     `results` is a timing, a race or phases, or any nesting of lists and dicts of them. `alt` describes the figure,
-    and `libraries` adds versions such as cuBLAS's to the environment. Only under `gpulab run` is a file written;
-    there, a later call adds to an earlier one. The record that is returned displays as the verdict.
+    and `libraries` adds versions such as cuBLAS's to the environment. `factors` names the workload labels that are
+    settings, whose effects `compare` should report. Only under `gpulab run` is a file written; there, a later call adds
+    to an earlier one. The record that is returned displays as the verdict.
     """
     if not isinstance(verdict, str) or not verdict.strip():
         raise InputError("The verdict has to be text: one or two sentences that say what the run found.")
@@ -45,6 +47,7 @@ def record(
         figure=None if figure is None else _picture(figure, alt, verdict),
         timings=timings,
         tables={name: _rows(table) for name, table in (tables or {}).items()},
+        factors=_factors(factors, timings),
     )
     if path:
         save_record(_merge(load_record(path), made) if Path(path).exists() else made, path)
@@ -64,6 +67,13 @@ def _timings(results: object) -> Iterator[Timing]:
             f"Cannot record a {type(results).__name__}. Pass what measure, race or phases gave, "
             "or [] if there is none. Other data goes in tables=."
         )
+
+
+def _factors(factors: Sequence[str], timings: Sequence[Timing]) -> list[str]:
+    labels = sorted({name for timing in timings for name in timing.workload})
+    if not isinstance(factors, list | tuple) or any(name not in labels for name in factors):
+        raise InputError(f"factors is {factors!r}. Give a list of the timings' workload labels, out of {labels}.")
+    return list(factors)
 
 
 def _picture(figure: Figure, alt: str | None, verdict: str) -> Picture:
@@ -93,4 +103,5 @@ def _merge(earlier: Record, later: Record) -> Record:
         figure=earlier.figure or later.figure,
         timings=earlier.timings + later.timings,
         tables=earlier.tables | later.tables,
+        factors=list(dict.fromkeys(earlier.factors + later.factors)),
     )

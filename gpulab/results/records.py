@@ -50,6 +50,8 @@ class Record:
     figure: Picture | None = None
     timings: list[Timing] = field(default_factory=list)
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    factors: list[str] = field(default_factory=list)
+    """The workload labels that the study varied on purpose, whose effects `compare` reports."""
 
     @property
     def machine(self) -> str:
@@ -151,6 +153,7 @@ def _decode(content: dict[str, Any]) -> Record:
         figure=Picture(b64decode(_field(figure, "png", str)), _field(figure, "alt", str)) if figure else None,
         timings=[_decode_timing(timing) for timing in _field(content, "timings", list)],
         tables={name: [dict(row) for row in rows] for name, rows in tables.items()},
+        factors=list(map(str, _field({"factors": []} | content, "factors", list))),
     )
 
 

@@ -2,13 +2,17 @@
 
 import io
 import re
+import textwrap
 from base64 import b64encode
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import matplotlib.style
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
 
 # Okabe and Ito's palette, whose colours stay distinct under the common kinds of colour blindness.
 _BLUE, _VERMILION, _GREEN, _ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
@@ -76,6 +80,33 @@ def describe(fig: Figure, alt: str) -> Figure:
     fig.set_label(alt)
     vars(fig)["_repr_mimebundle_"] = partial(_bundle, fig)
     return fig
+
+
+def captioned(fig: Figure, subject: str, source: str) -> Figure:
+    """Put what a figure shows, and where its numbers come from, above it and into its alt text."""
+    width = round(12.5 * fig.get_figwidth())
+    fig.suptitle("\n".join(textwrap.fill(line, width) for line in (subject, source)), fontsize=10, parse_math=False)
+    return describe(fig, f"{subject}. {source}")
+
+
+def whiskers(values: Sequence[float], intervals: Sequence[Sequence[float]]) -> Any:
+    """Intervals as Matplotlib's `xerr` or `yerr`. An unbounded one gets no whiskers."""
+    reach = np.abs(np.reshape(intervals, (-1, 2)).T - np.asarray(values))
+    return np.where(np.isfinite(reach).all(axis=0), reach, 0)
+
+
+def plain_log(axis: Any, marks: Sequence[float]) -> None:
+    """Label a logarithmic axis with plain numbers, at these multiples of each power of ten."""
+    axis.set_major_locator(LogLocator(subs=marks))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def seconds_log(axis: Any) -> None:
+    """Label a logarithmic axis of seconds in their own units. Call it once the axis has its limits."""
+    low, high = sorted(axis.get_view_interval())
+    plain_log(axis, (1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else range(1, 10))
+    axis.set_major_formatter(EngFormatter("s"))
 
 
 def png(fig: Figure) -> bytes:

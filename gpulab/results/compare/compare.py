@@ -2,17 +2,18 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from gpulab.errors import InputError
 from gpulab.results.compare.comparison import Comparison
 from gpulab.results.compare.effects import find_effects
 from gpulab.results.compare.experiment import Experiment
-from gpulab.results.compare.from_records import differences, from_records, load_all
+from gpulab.results.compare.from_records import Loaded, differences, from_records, load_all
 from gpulab.results.compare.from_tables import from_tables
 from gpulab.results.compare.gaps import Gap, find_gaps
 from gpulab.results.compare.interactions import measure_interactions, notable
+from gpulab.results.records import Record
 
 
 def compare(
@@ -42,9 +43,19 @@ def compare(
     if (value, workload, higher_is_better) != (None, None, None):
         raise InputError("--value, --workload and --higher-is-better describe tables. Leave them out for records.")
     loaded, notes = load_all(given)
+    return _compare_loaded(loaded, list(map(str, given)), _names(factors), notes)
+
+
+def compare_records(records: Mapping[str, Record]) -> Comparison:
+    """The same for records in memory, each under the name of its run."""
+    loaded = [Loaded(record, source, name) for source, (name, record) in enumerate(records.items())]
+    return _compare_loaded(loaded, list(records), [], [])
+
+
+def _compare_loaded(loaded: list[Loaded], sources: list[str], factors: list[str], notes: list[str]) -> Comparison:
     machines = {each.label: each.record.machine for each in loaded}
     hint = " ".join(["Give two runs of the same study, with the same parameters.", *notes])
-    return _analyse(from_records(loaded, given, _names(factors)), machines, differences(loaded), notes, hint)
+    return _analyse(from_records(loaded, sources, factors), machines, differences(loaded), notes, hint)
 
 
 def _checked(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:

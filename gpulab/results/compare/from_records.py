@@ -55,8 +55,8 @@ def differences(loaded: Sequence[Loaded]) -> dict[str, dict[str, str]]:
     return {name: values for name, values in facts.items() if len(set(values.values())) > 1}
 
 
-def from_records(loaded: Sequence[Loaded], paths: Sequence[Path], factors: Sequence[str]) -> list[Experiment]:
-    """`factors` names workload labels to treat as factors, beside those of the environment."""
+def from_records(loaded: Sequence[Loaded], paths: Sequence[str], factors: Sequence[str]) -> list[Experiment]:
+    """`factors` names workload labels to treat as factors, beside the environment's and those that records name."""
     subjects = defaultdict(list)
     for each in loaded:
         for timing in each.record.timings:
@@ -78,8 +78,9 @@ def _factors(record: Record, *, on_gpu: bool) -> dict[str, str]:
 
 
 def _experiment(
-    subject: str, timings: Sequence[tuple[Loaded, Timing]], paths: Sequence[Path], promoted: Sequence[str]
+    subject: str, timings: Sequence[tuple[Loaded, Timing]], paths: Sequence[str], factors: Sequence[str]
 ) -> Experiment:
+    promoted = [*factors, *{name for each, _ in timings for name in each.record.factors}]
     facts = [
         _factors(each.record, on_gpu=timing.device != "cpu")
         | {name: str(label) for name, label in timing.workload.items() if name in promoted}
@@ -106,14 +107,14 @@ def _workload(timing: Timing, promoted: Sequence[str]) -> Workload:
     return tuple(sorted((labels if timing.cache == "warm" else {"cache": timing.cache} | labels).items()))
 
 
-def _run_levels(settings: Sequence[tuple[str, ...]], sources: Sequence[int], paths: Sequence[Path]) -> list[str]:
+def _run_levels(settings: Sequence[tuple[str, ...]], sources: Sequence[int], paths: Sequence[str]) -> list[str]:
     """Counts the paths that share a setting. The count is named after its path where only one path has it."""
     turns: dict[tuple[str, ...], dict[int, int]] = defaultdict(dict)
     counts = [turns[s].setdefault(source, len(turns[s])) for s, source in zip(settings, sources, strict=True)]
     holders = defaultdict(set)
     for count, source in zip(counts, sources, strict=True):
         holders[count].add(source)
-    return [str(paths[min(holders[count])]) if len(holders[count]) == 1 else f"#{count + 1}" for count in counts]
+    return [paths[min(holders[count])] if len(holders[count]) == 1 else f"#{count + 1}" for count in counts]
 
 
 def _distinct(items: Iterable[str]) -> list[str]:
