@@ -47,3 +47,5 @@ dependencies:
       # conda-forge has no build of cuda-bindings that fits the packages above.
       - cuda-bindings==12.8.0
       - cuda-pathfinder>=1.4.1
+      # It drives the system's Chromium in the tests of the reports.
+      - playwright

@@ -4,15 +4,17 @@ import io
 import re
 import textwrap
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import matplotlib.style
 import numpy as np
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
+from numpy.typing import ArrayLike
 
 # Okabe and Ito's palette, whose colours stay distinct under the common kinds of colour blindness.
 _BLUE, _VERMILION, _GREEN, _ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
@@ -89,10 +91,17 @@ def captioned(fig: Figure, subject: str, source: str) -> Figure:
     return describe(fig, f"{subject}. {source}")
 
 
-def whiskers(values: Sequence[float], intervals: Sequence[Sequence[float]]) -> Any:
+def whiskers(values: ArrayLike, intervals: ArrayLike) -> Any:
     """Intervals as Matplotlib's `xerr` or `yerr`. An unbounded one gets no whiskers."""
     reach = np.abs(np.reshape(intervals, (-1, 2)).T - np.asarray(values))
     return np.where(np.isfinite(reach).all(axis=0), reach, 0)
+
+
+def mark_intervals(ax: Any, line: Any, intervals: Iterable[Sequence[float]]) -> None:
+    """Draw an interval through each point of a plotted line. A wide one does not stretch the axis."""
+    points = zip(line.get_xdata(), intervals, strict=True)
+    bars = [[(x, low), (x, high)] for x, (low, high) in points if low > 0 and np.isfinite(high)]
+    ax.add_collection(LineCollection(bars, colors=line.get_color(), linewidths=1), autolim=False)
 
 
 def plain_log(axis: Any, marks: Sequence[float]) -> None:

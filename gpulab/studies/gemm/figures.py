@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from gpulab.results.style import colour, describe, figure
+from gpulab.results.style import captioned, colour, figure, plain_log, whiskers
 from gpulab.studies.gemm.cases import CLASSES, TYPES
 from gpulab.studies.gemm.contest import OURS, PADDED, THEIRS
 from gpulab.studies.gemm.tables import peak, races
@@ -23,10 +22,8 @@ def ratios(shapes: pd.DataFrame, source: str) -> Figure:
         # Each class gets the same width, however many shapes it has.
         groups = rows.groupby("class")
         x = rows["class"].map(names.index) + 0.9 * ((groups.cumcount() + 0.5) / groups["M"].transform("size") - 0.5)
-        spread = [rows["ratio"] - rows["low"], (rows["high"] - rows["ratio"]).replace(np.inf, np.nan)]
-        ax.errorbar(
-            x, rows["ratio"], np.abs(spread), fmt="o", ms=3.5, capsize=0, color=colour(OURS), label="over cuBLAS"
-        )
+        spread = whiskers(rows["ratio"], rows[["low", "high"]].to_numpy())
+        ax.errorbar(x, rows["ratio"], spread, fmt="o", ms=3.5, capsize=0, color=colour(OURS), label="over cuBLAS")
         padded = "over cuBLAS on operands padded beforehand"
         ax.plot(x, rows[PADDED] / rows[OURS], label=padded, **_marks(THEIRS))
         ax.axhline(1, color="black", linewidth=1)
@@ -35,10 +32,9 @@ def ratios(shapes: pd.DataFrame, source: str) -> Figure:
         ax.set_xticks(np.arange(len(names) + 1) - 0.5, minor=True)
         ax.grid(False, axis="x")
         ax.grid(True, axis="x", which="minor")
-        _plain_log(ax.yaxis, (1, 1.5, 2, 3, 5, 8))
+        plain_log(ax.yaxis, (1, 1.5, 2, 3, 5, 8))
     _legend_below(fig, axes[0])
-    fig.suptitle(f"One dot per shape, with its 99% interval. Above 1, gpulab is faster.\n{source}", fontsize=10)
-    return describe(fig, f"gpulab's speed-up over cuBLAS for each shape, by class, in float32 and float16. {source}")
+    return captioned(fig, "gpulab's speed-up over cuBLAS on each shape, with 99% intervals. Above 1 it wins", source)
 
 
 def roofline(shapes: pd.DataFrame, ceilings: Mapping[str, float], source: str) -> Figure:
@@ -53,11 +49,10 @@ def roofline(shapes: pd.DataFrame, ceilings: Mapping[str, float], source: str) -
         for who in (THEIRS, OURS):
             ax.plot(intensity, rows["flops"] / rows[who] / 1e12, label=who, **_marks(who))
         ax.set(title=dtype, xscale="log", yscale="log", xlabel="arithmetic per byte (FLOP/B)", ylabel="rate (TFLOP/s)")
-        _plain_log(ax.yaxis, (1, 3))
-        _plain_log(ax.xaxis, (1,))
+        plain_log(ax.yaxis, (1, 3))
+        plain_log(ax.xaxis, (1,))
     _legend_below(fig, axes[0])
-    fig.suptitle(source, fontsize=10)
-    return describe(fig, f"Roofline: each shape's rate under the ceilings of memory and arithmetic. {source}")
+    return captioned(fig, "Roofline: each shape's median rate under the ceilings of memory and arithmetic", source)
 
 
 def errors(shapes: pd.DataFrame, source: str) -> Figure:
@@ -69,10 +64,9 @@ def errors(shapes: pd.DataFrame, source: str) -> Figure:
         ax.set(title=dtype, xscale="log", xlabel="K (terms in each sum)", ylabel="worst row's relative error")
         ax.set_ylim(0, 1.05 * ax.get_ylim()[1])
         ax.ticklabel_format(axis="y", scilimits=(0, 0))
-        _plain_log(ax.xaxis, (1,) if rows["K"].max() > 30 * rows["K"].min() else (1, 2, 5))
+        plain_log(ax.xaxis, (1,) if rows["K"].max() > 30 * rows["K"].min() else (1, 2, 3, 5))
     _legend_below(fig, axes[0])
-    fig.suptitle(source, fontsize=10)
-    return describe(fig, f"Each result's relative error against float64, by the depth of its sums. {source}")
+    return captioned(fig, "Each result's relative error against float64, by the depth of its sums", source)
 
 
 def steps(timings: list[Timing], source: str) -> Figure:
@@ -82,15 +76,14 @@ def steps(timings: list[Timing], source: str) -> Figure:
     for labels, contenders in climbs:
         ax = axes[names.index(labels["class"]), TYPES.index(labels["type"])]
         times = np.array([(timing.seconds, *timing.interval) for timing in contenders.values()]) * 1e6
-        spread = np.nan_to_num(np.abs(times[:, 1:] - times[:, :1]).T, posinf=0)
+        spread = whiskers(times[:, 0], times[:, 1:])
         colours = [colour(THEIRS if name == THEIRS else OURS) for name in contenders]
         bars = ax.barh(list(contenders), times[:, 0], xerr=spread, color=colours)
         ax.bar_label(bars, [f"{time:,.1f}" for time in times[:, 0]], padding=3, fontsize=8)
         ax.set_title("{class}, {type}: {M} x {N} x {K} {op}".format(**labels), fontsize=9)
         ax.set(xlabel="time (µs)", xlim=(0, times[:, 0].max() * 1.2))
     axes[0, 0].invert_yaxis()
-    fig.suptitle(source, fontsize=10)
-    return describe(fig, f"The time of one shape of each class after each technique, with cuBLAS's beside it. {source}")
+    return captioned(fig, "One shape of each class after each technique, beside cuBLAS, with 99% intervals", source)
 
 
 def _marks(who: str) -> dict[str, Any]:
@@ -101,9 +94,3 @@ def _marks(who: str) -> dict[str, Any]:
 
 def _legend_below(fig: Figure, ax: Any) -> None:
     fig.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=4)
-
-
-def _plain_log(axis: Any, marks: tuple[float, ...]) -> None:
-    axis.set_major_locator(LogLocator(subs=marks))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
-    axis.set_minor_formatter(NullFormatter())

@@ -10,7 +10,7 @@ from matplotlib.ticker import StrMethodFormatter
 
 from gpulab.results.compare.effects import Effect
 from gpulab.results.compare.experiment import joined
-from gpulab.results.style import captioned, colour, figure, plain_log, seconds_log, whiskers
+from gpulab.results.style import captioned, colour, figure, mark_intervals, plain_log, seconds_log, whiskers
 from gpulab.studies.generations import tables
 from gpulab.studies.generations.training import LAYERS, stack_of
 from gpulab.timing.timing import Timing
@@ -35,15 +35,13 @@ def layers(timings: Sequence[Timing], source: str) -> Figure:
         for number, stack in enumerate(stacks):
             own = [each for each in parts if stack_of(each) == stack and each.workload["pass"] == direction]
             x = [names.index(each.workload["layer"]) + 0.7 * ((number + 0.5) / len(stacks) - 0.5) for each in own]
-            seconds = [each.seconds for each in own]
-            spread = whiskers(seconds, [each.interval for each in own])
-            ax.errorbar(x, seconds, spread, fmt=_MARKERS[number], color=f"C{number}", capsize=0, label=str(stack))
+            (line,) = ax.plot(x, [t.seconds for t in own], _MARKERS[number], color=f"C{number}", label=str(stack))
+            mark_intervals(ax, line, (each.interval for each in own))
         ax.set(title=direction, yscale="log", ylabel="GPU time" if parts[0].by == "gpu" else "wall time")
         ax.set_xticks(range(len(names)), names)
         ax.set_xticks(np.arange(len(names) + 1) - 0.5, minor=True)
         ax.grid(False, axis="x")
         ax.grid(True, axis="x", which="minor")
-    axes[0].set_ylim(min(each.seconds for each in parts) / 2, max(each.seconds for each in parts) * 2)
     seconds_log(axes[0].yaxis)
     fig.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return captioned(fig, "Each layer alone, with 99% intervals", source)

@@ -132,7 +132,7 @@ class Study:
     def effect_figure(self) -> Figure:
         comparison = self.comparison()
         machines = comparison.machines if comparison else {}
-        source = "; ".join(["The reported case is a user's", *(f"{run} is on {on}" for run, on in machines.items())])
+        source = "; ".join(["The reported case: a user's figures", *(f"{run}: {on}" for run, on in machines.items())])
         return figures.effects(self.reported.effects, verdict.from_baselines(comparison) if comparison else [], source)
 
     def record(self) -> Record:

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
-from gpulab.results.style import colour, describe, figure
+from gpulab.results.style import captioned, colour, figure, mark_intervals, seconds_log
 from gpulab.studies.parallelism import break_even, libraries, spread
+from gpulab.studies.parallelism.contest import races
 from gpulab.studies.parallelism.programs import COLLATZ, ONE_THREAD, PROGRAMS, SORT, SUM, TRANSFERRED
+from gpulab.timing.statistics import median_interval
 from gpulab.timing.timing import Timing
 
 _SIZE_MEANS = {SUM: "int32 values", SORT: "int32 keys", COLLATZ: "starts below"}
@@ -19,16 +20,19 @@ _SIZE_MEANS = {SUM: "int32 values", SORT: "int32 keys", COLLATZ: "starts below"}
 def against_size(timings: Sequence[Timing], source: str, *, cold: bool = False) -> Figure:
     fig, axes = figure(1, len(PROGRAMS), size=(10, 4.2), sharey=True)
     for ax, program in zip(axes, PROGRAMS, strict=True):
+        by_size = races(timings, "size", part="sizes", program=program)
         for name, curve in (break_even.cold_curves if cold else break_even.curves)(timings, program).items():
-            ax.plot(list(curve), list(curve.values()), label=name, **_look(name))
+            (line,) = ax.plot(list(curve), list(curve.values()), label=name, **_look(name))
+            if not cold:
+                mark_intervals(ax, line, (by_size[size].timings[name].interval for size in curve))
         ax.set(title=program, xscale="log", xlabel=_SIZE_MEANS[program])
     if cold:
         axes[0].set(ylabel="start-up and one run (s)", ylim=(0, None))
     else:
         _time_axis(axes[0], "wall time")
     fig.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
-    when = "from a cold process" if cold else "in a running process"
-    return _finish(fig, f"Median time against size, {when}", source)
+    when = "from a cold process" if cold else "in a running process, with 99% intervals"
+    return captioned(fig, f"Median time against size, {when}", source)
 
 
 def against_radix(timings: Sequence[Timing], source: str) -> Figure:
@@ -36,23 +40,25 @@ def against_radix(timings: Sequence[Timing], source: str) -> Figure:
     for ax, clock, title in zip(axes, ("wall", "gpu"), ("wall time", "GPU time"), strict=True):
         for name, curve in libraries.sort_curves(timings).items():
             label = f"{name} ({'bitonic' if name == libraries.OURS else 'radix'})"
-            ax.plot(list(curve), [getattr(timing, clock) for timing in curve.values()], label=label, **_look(name))
+            (line,) = ax.plot(list(curve), [getattr(t, clock) for t in curve.values()], label=label, **_look(name))
+            mark_intervals(ax, line, (median_interval(getattr(t.samples, clock)) for t in curve.values()))
         ax.set(title=title, xlabel="int32 keys")
         ax.set_xscale("log", base=2)
     _time_axis(axes[0], "time")
     axes[0].legend()
-    return _finish(fig, "Sorting resident keys: the bitonic network against the libraries' radix sorts", source)
+    return captioned(fig, "The bitonic network against radix sorts, on resident keys, with 99% intervals", source)
 
 
 def against_threads(frame: pd.DataFrame, source: str) -> Figure:
     fig, ax = figure(size=(7, 4.2))
-    ax.plot(frame["threads"], frame["measured"], label="measured on the GPU", **_look("gpulab"))
+    (line,) = ax.plot(frame["threads"], frame["measured"], label="measured on the GPU", **_look("gpulab"))
+    mark_intervals(ax, line, frame["interval"])
     ax.plot(frame["threads"], frame["predicted"], ":", color="black", label="predicted from work and span")
     ax.plot(frame["threads"], frame["one_cpu_thread"], "--", color=colour(ONE_THREAD), label="one CPU thread")
     ax.set(xscale="log", xlabel="GPU threads")
     _time_axis(ax, "wall time")
     ax.legend()
-    return _finish(fig, "The same Collatz search on ever more GPU threads", source)
+    return captioned(fig, "The same Collatz search on ever more GPU threads, with 99% intervals", source)
 
 
 def single_runs(timings: Sequence[Timing], source: str) -> Figure:
@@ -65,9 +71,9 @@ def single_runs(timings: Sequence[Timing], source: str) -> Figure:
             ax.vlines(race.timings[name].seconds, row - 0.4, row + 0.4, color="black", linewidth=1)
         ax.set(title=title, xscale="log", yticks=range(len(race.ranking)), yticklabels=race.ranking)
         ax.invert_yaxis()
-        _in_seconds(ax.xaxis)
+        seconds_log(ax.xaxis)
     axes[-1, 0].set_xlabel("wall time of each run, first to last from the top of its row; the bar is the median")
-    return _finish(fig, f"{spread.RUNS} interleaved runs of each contender", source)
+    return captioned(fig, f"{spread.RUNS} interleaved runs of each contender", source)
 
 
 def _look(name: str) -> dict[str, Any]:
@@ -77,16 +83,4 @@ def _look(name: str) -> dict[str, Any]:
 
 def _time_axis(ax: Any, label: str) -> None:
     ax.set(yscale="log", ylabel=label)
-    _in_seconds(ax.yaxis)
-
-
-def _in_seconds(axis: Any) -> None:
-    low, high = sorted(axis.get_view_interval())
-    axis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else "all"))
-    axis.set_major_formatter(EngFormatter("s"))
-    axis.set_minor_formatter(NullFormatter())
-
-
-def _finish(fig: Figure, subject: str, source: str) -> Figure:
-    fig.suptitle(f"{subject}\n{source}", fontsize=10)
-    return describe(fig, f"{subject}. {source}")
+    seconds_log(ax.yaxis)

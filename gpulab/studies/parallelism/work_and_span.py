@@ -51,17 +51,18 @@ def time_threads(gpu: Device) -> list[Timing]:
 
 def by_threads(timings: Sequence[Timing], limits: Limits) -> pd.DataFrame:
     """Measured and predicted seconds. The prediction's two constants come from two small searches on one thread."""
-    times = {(t.contender, t.workload["size"]): t.seconds for t in timings if t.workload["part"] == "threads"}
-    idle, small = (times[_name(1), below] for below in _CALIBRATIONS)
+    times = {(t.contender, t.workload["size"]): t for t in timings if t.workload["part"] == "threads"}
+    idle, small = (times[_name(1), below].seconds for below in _CALIBRATIONS)
     step = (small - idle) / look_ups(_CALIBRATIONS[1]).sum()
     work, span = look_ups(BELOW).sum(), look_ups(BELOW).max()
     rows = []
-    for (name, below), seconds in times.items():
+    for (name, below), timing in times.items():
         if below == BELOW and name != ONE_THREAD:
             threads = int(name.split()[1])
-            rows.append((threads, seconds, idle + step * (work / min(threads, limits["lanes"]) + span)))
-    frame = pd.DataFrame(rows, columns=["threads", "measured", "predicted"])
-    return frame.assign(one_cpu_thread=times[ONE_THREAD, BELOW], step=step, idle=idle)
+            predicted = idle + step * (work / min(threads, limits["lanes"]) + span)
+            rows.append((threads, timing.seconds, timing.interval, predicted))
+    frame = pd.DataFrame(rows, columns=["threads", "measured", "interval", "predicted"])
+    return frame.assign(one_cpu_thread=times[ONE_THREAD, BELOW].seconds, step=step, idle=idle)
 
 
 def table(timings: Sequence[Timing], limits: Limits) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from gpulab.timing.units import format_bytes
 
 def readings(table: pd.DataFrame, source: str) -> Figure:
     """`table` has a row for each timer and a column of microseconds for each kernel."""
-    fig, axes = style.figure(1, len(table.columns), size=(10, 1.3 + 0.33 * len(table)), sharey=True)
+    fig, axes = style.figure(1, len(table.columns), size=(10, 1.5 + 0.33 * len(table)), sharey=True)
     timers = table.drop(TRUTH)
     colours = [style.colour("gpulab" if name.startswith("gpulab") else "published") for name in timers.index]
     for ax, length in zip(axes, table.columns, strict=True):
@@ -22,8 +22,9 @@ def readings(table: pd.DataFrame, source: str) -> Figure:
         ax.set(title=f"{length:,} µs kernel", xlabel="reading (µs)", xlim=(0, 1.4 * table[length].max()))
         ax.grid(axis="y", visible=False)
     axes[0].invert_yaxis()
-    fig.supxlabel(f"The dashed line is {TRUTH}. {source}.", fontsize=9)
-    return style.describe(fig, f"What each timer reads for kernels of known length, beside {TRUTH}. {source}.")
+    return style.captioned(
+        fig, f"What each timer reads for kernels of known length. The dashed line is {TRUTH}", source
+    )
 
 
 def transfers(table: pd.DataFrame, source: str) -> Figure:
@@ -35,7 +36,6 @@ def transfers(table: pd.DataFrame, source: str) -> Figure:
         ax.xaxis.set_major_formatter(
             FuncFormatter(lambda size, _: format_bytes(size).replace(".00", "").replace(".0", ""))
         )
-    axes[0].set(ylabel="GB/s", ylim=(0, None))
+    axes[0].set(ylabel="speed (GB/s)", ylim=(0, None))
     axes[0].legend(title="host memory")
-    fig.supxlabel(f"{source}.", fontsize=9)
-    return style.describe(fig, f"Transfer speed by size, for pinned and pageable memory, in each direction. {source}.")
+    return style.captioned(fig, "Median transfer speed by size, from pinned and from pageable memory", source)

@@ -28,8 +28,11 @@ class Example:
         self.tables: dict[str, pd.DataFrame] = {}
         if stored:
             label = {"device": f"{stored.machine} (recorded)"}
-            seen = ((row["fixed"], json.loads(row["observation"]) | label) for row in stored.tables["versions"])
-            self.steps = [walk.Step(fixed, Diagnosis(Observation.from_dict(each))) for fixed, each in seen]
+            timed = (timing for timing in stored.timings if "size" not in timing.workload)
+            self.steps = []
+            for row, timing in zip(stored.tables["versions"], timed, strict=True):
+                seen = Observation.from_dict(json.loads(row["observation"]) | label)
+                self.steps.append(walk.Step(row["fixed"], Diagnosis(seen, {seen.name: timing})))
             self.swept = [timing for timing in stored.timings if "size" in timing.workload]
             self.live = [_time_numpy(each) for each in walk.SIDES]
             return
@@ -42,7 +45,7 @@ class Example:
 
     @property
     def versions(self) -> dict[str, Diagnosis]:
-        return {f"without {fixed}" if fixed else "as written": diagnosis for fixed, diagnosis in self.steps}
+        return {f"without {_in_words(fixed)}" if fixed else "as written": diagnosis for fixed, diagnosis in self.steps}
 
     def savings(self) -> pd.DataFrame:
         """What each finding promised, beside what its fix saved."""
@@ -64,12 +67,17 @@ class Example:
         sides = sorted({float(each.workload["size"]) for each in self.swept})
         races = {int(side): Race({t.contender: t for t in self.swept if t.workload["size"] == side}) for side in sides}
         outcome = f"The example takes {format_seconds(first.wall)}, and explain found none of its mistakes."
-        if fixes := [step.fixed for step in self.steps[1:]]:
+        if fixes := [_in_words(step.fixed) for step in self.steps[1:]]:
             outcome = (
                 f"Fixing {', then '.join(fixes)} takes the example from {format_seconds(first.wall)} to "
                 f"{format_seconds(last.wall)}, which is {format_ratio(first.wall / last.wall)} as fast."
             )
-        return f"{outcome} By the side of the grid, with transfers: {Sweep(dict(races.items())).verdict}"
+        sweep = Sweep(dict(races.items())).verdict
+        return f"{outcome} With its transfers counted, and the grid's side as the size: {sweep}"
+
+
+def _in_words(cause: str) -> str:
+    return {"serial_kernel": "the serial kernel"}.get(cause, cause.replace("_", " "))
 
 
 def _time_numpy(side: int) -> Timing:
