@@ -1,13 +1,16 @@
 """Read a list of matrix-product shapes from a table."""
 
 import os
+import re
 from typing import NamedTuple
 
 from gpulab.inputs.numbers import read_numbers
-from gpulab.inputs.tables import Row, Table, read_table
+from gpulab.inputs.tables import Row, Table, fold, read_table
 
 OPS = ("NN", "NT", "TN", "TT")
 MAX_SIZE = 2**31 - 1
+
+_LETTERS = dict.fromkeys(("", "n", "no", "false", "0"), "N") | dict.fromkeys(("t", "y", "yes", "true", "1"), "T")
 
 
 class Shape(NamedTuple):
@@ -23,8 +26,7 @@ def read_shapes(path: str | os.PathLike[str]) -> list[Shape]:
     """One shape per row of a table with the columns M, N, K and optionally op. Other columns are ignored."""
     table = read_table(path, expect=("M", "N", "K", "op"))
     sizes = [_sizes(table, table.index(name)) for name in "MNK"]
-    ops = [_op(table, row) for row in table.rows]
-    return [Shape(*fields) for fields in zip(*sizes, ops, strict=True)]
+    return [Shape(*fields) for fields in zip(*sizes, _ops(table), strict=True)]
 
 
 def _sizes(table: Table, column: int) -> list[int]:
@@ -37,11 +39,29 @@ def _sizes(table: Table, column: int) -> list[int]:
     return sizes
 
 
-def _op(table: Table, row: Row) -> str:
-    if not table.has("op"):
-        return "NN"
-    column = table.index("op")
+def _ops(table: Table) -> list[str]:
+    """From the column op, else from one that holds such values, else from a column for each operand."""
+    holding = (i for i in range(len(table.columns)) if all(row.cells[i].upper() in OPS for row in table.rows))
+    column = table.index("op") if table.has("op") else next(holding, None)
+    if column is not None:
+        return [_op(table, row, column) for row in table.rows]
+    return [a + b for a, b in zip(_transposes(table, "a"), _transposes(table, "b"), strict=True)]
+
+
+def _op(table: Table, row: Row, column: int) -> str:
     op = row.cells[column].upper() or "NN"
     if op not in OPS:
         raise table.error(row, column, f"but it must be one of {', '.join(OPS)}, or empty for NN.")
     return op
+
+
+def _transposes(table: Table, operand: str) -> list[str]:
+    """One operand's letters, from a column named like BLAS's transA or DeepBench's a_t."""
+    name = re.compile(rf"{operand}t(rans(posed?)?)?|(op|trans(posed?)?){operand}")
+    column = next((i for i, each in enumerate(table.columns) if name.fullmatch(fold(each))), None)
+    if column is None:
+        return ["N"] * len(table.rows)
+    for row in table.rows:
+        if row.cells[column].lower() not in _LETTERS:
+            raise table.error(row, column, "but it must be N or T, or false or true.")
+    return [_LETTERS[row.cells[column].lower()] for row in table.rows]

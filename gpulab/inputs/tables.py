@@ -20,6 +20,7 @@ SEPARATORS = ",;\t| "
 _HEAD_ROWS, _HEAD_CHARACTERS = 100, 100_000  # the header is looked for within these
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u200b\ufeff]+")
+_MARKDOWN = re.compile(r"(\*\*|`)(?P<stressed>[^*`]+)\1|\[(?P<linked>[^]]+)\]\([^)]*\)")  # around a whole cell
 _DECORATION = re.compile(r"[-:=+ ]*|(```|#|sep=).*")  # empty rows, Markdown rules and fences, comments
 _SUMMARY = re.compile(r"(grand |sub)?totals?|sum|average|avg|mean|geomean|median", re.IGNORECASE)
 _STARTS_AS_NUMBER = re.compile(r"[-+]?[.,]?\d")
@@ -132,7 +133,9 @@ def _all_rows(text: str, separator: str, path: Path) -> list[Row]:
 
 
 def _clean(cell: str) -> str:
-    return unicodedata.normalize("NFC", _BLANKS.sub(" ", _COLOUR_CODE.sub("", cell))).strip()
+    text = unicodedata.normalize("NFC", _BLANKS.sub(" ", _COLOUR_CODE.sub("", cell))).strip()
+    marked = _MARKDOWN.fullmatch(text)
+    return marked["stressed"] or marked["linked"] if marked else text
 
 
 def _header_guesses(text: str, separator: str, expect: Sequence[str]) -> Iterator[tuple[tuple[int, ...], str, Row]]:

@@ -1,5 +1,6 @@
 """A study's table as a notebook shows it: whole, with a caption, and folded away when it is long."""
 
+import re
 from dataclasses import dataclass
 from html import escape
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 _FOLD_FROM = 25
+_BEFORE_UNIT = re.compile(r"(?<=\d) (?=\S{1,7}$)")
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,4 +35,5 @@ def _as_text(column: pd.Series) -> pd.Series:
     if pd.api.types.is_float_dtype(column):
         decimals = (len(np.format_float_positional(value).partition(".")[2]) for value in column)
         form = f"{{:,.{max(decimals, default=0)}f}}"
-    return column.astype(object).map(form.format, na_action="ignore").where(column.notna(), "")
+    texts = column.astype(object).map(form.format, na_action="ignore").where(column.notna(), "")
+    return texts.map(lambda text: _BEFORE_UNIT.sub("\N{NO-BREAK SPACE}", text))

@@ -19,6 +19,12 @@ def is_full(size: str) -> bool:
     return size == "full"
 
 
+def require_run(finished: bool) -> None:
+    """A notebook's cells can be run in any order."""
+    if not finished:
+        raise InputError("This study has not been run to its end. Run the cell with `study.run()` first.")
+
+
 class WrongResultError(GpulabError):
     """A contender's answer was wrong, so nobody in its race was timed."""
 
@@ -30,10 +36,12 @@ class Outcomes:
         self.timings: list[Timing] = []
         self.skipped: list[str] = []
         self._wrong: list[str] = []
+        self._finished = False
 
     def clear(self) -> None:
         for earlier in (self.timings, self.skipped, self._wrong):
             earlier.clear()
+        self._finished = False
 
     def work_through(self, jobs: Collection[Job]) -> None:
         for name, job in tqdm(jobs, unit="job", leave=False, mininterval=1, file=sys.stdout):
@@ -43,8 +51,16 @@ class Outcomes:
                 self._wrong.append(str(error))
             except MemoryError:
                 self.skipped.append(f"{name}, which does not fit in the free memory")
+        self._finished = True
+
+    @property
+    def final(self) -> list[Timing]:
+        """The timings of a run that has reached its end."""
+        require_run(self._finished)
+        return self.timings
 
     def require_right(self) -> None:
+        require_run(self._finished)
         if self._wrong:
             raise GpulabError(" ".join(self._wrong))
 

@@ -87,6 +87,8 @@ def test_a_page_fits_a_phone_without_shrinking_its_text(browser, report, name):
         assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
         sizes = "all => all.map(each => parseFloat(getComputedStyle(each).fontSize))"
         assert min(page.eval_on_selector_all("p, td, pre, dd, small", sizes)) >= 12
+        scales = page.eval_on_selector_all("img", "all => all.map(each => each.width / each.naturalWidth)")
+        assert min(scales, default=1) >= 0.5
 
 
 @pytest.mark.parametrize("name", [PAGES[0], *PAGES[2:]])

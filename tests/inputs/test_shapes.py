@@ -19,6 +19,10 @@ def read(tmp_path, text):
         'M,N,K,op\n16.0,"1,760",5.12e2,NN\n"7,000",35,2048,TN\n',
         "M     N     K     op\n16    1760  512   NN\n7000  35    2048  TN\n",
         ",M,N,K,op\n0,16,1760,512,NN\n1,7000,35,2048,TN\n",
+        "M,N,K,layout\n16,1760,512,NN\n7000,35,2048,TN\n",
+        "M,N,K,A Transpose,B Transpose\n16,1760,512,N,N\n7000,35,2048,T,N\n",
+        "m,n,k,a_t,b_t\n16,1760,512,false,false\n7000,35,2048,TRUE,0\n",
+        "m,n,k,transA\n16,1760,512,N\n7000,35,2048,T\n",
     ],
 )
 def test_shapes_as_people_save_them(tmp_path, text):
@@ -42,6 +46,7 @@ def test_op_is_optional(tmp_path):
         ("M,N,K\n1,2,3\n16x32x64\n", "line 3"),
         ("M,N,K\n1,2,9999999999\n", "from 1 to 2147483647"),
         ("M,N,K,op\n1,2,3,XY\n", "one of NN, NT, TN, TT"),
+        ("M,N,K,transB\n1,2,3,C\n", "line 2: transB is 'C', but it must be N or T"),
     ],
 )
 def test_bad_shapes_are_refused_with_the_cause(tmp_path, text, message):

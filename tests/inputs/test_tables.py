@@ -31,6 +31,7 @@ SAVED_AS = {
     "total and footnote": CLEAN + "Total,,16.5\nSource: my desk\n",
     "code fence": f"```csv\n{CLEAN}```\n",
     "markdown": "| gpu | cudnn | total_ms |\n|---|:-:|--:|\n| GTX 1080 | 5.10 | 7.5 |\n| Titan X | None | 9 |\n",
+    "markdown cells": CLEAN.replace("7.5", "**7.5**").replace("Titan X", "[Titan X](#titan)").replace("gpu", "`gpu`"),
     "colour codes": CLEAN.replace("Titan X", "\x1b[31mTitan X\x1b[0m"),
 }
 

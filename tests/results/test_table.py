@@ -14,5 +14,9 @@ def test_a_column_has_one_number_of_decimals_and_gaps_stay_empty():
     assert cells(frame) == ["2.30", "1", "&lt;a&gt;", "1,234.56", "", "", "", "3", "c"]
 
 
+def test_a_number_stays_on_one_line_with_its_unit():
+    assert cells(pd.DataFrame({"t": ["269 ms", "1 to 2"]})) == ["269\N{NO-BREAK SPACE}ms", "1 to 2"]
+
+
 def test_a_table_may_be_empty():
     assert cells(pd.DataFrame()) == cells(pd.DataFrame({"x": [1.5]})[:0]) == []

@@ -81,16 +81,19 @@ def _experiment(
     subject: str, timings: Sequence[tuple[Loaded, Timing]], paths: Sequence[str], factors: Sequence[str]
 ) -> Experiment:
     promoted = [*factors, *{name for each, _ in timings for name in each.record.factors}]
+    labels = {name for _, timing in timings for name in timing.workload if name in promoted}
     facts = [
         _factors(each.record, on_gpu=timing.device != "cpu")
-        | {name: str(label) for name, label in timing.workload.items() if name in promoted}
+        | {name: str(label) for name, label in timing.workload.items() if name in labels}
         for each, timing in timings
     ]
     # A library that one run never loaded has no version there, which is not a change of version.
     names = [name for name in _distinct(n for f in facts for n in f) if len({f[name] for f in facts if name in f}) > 1]
     settings = [tuple(f.get(name, NONE) for name in names) for f in facts]
-    runs = _run_levels(settings, [each.source for each, _ in timings], paths)
-    workloads = [_workload(timing, promoted) for _, timing in timings]
+    # A label that only one path has does not make that path's environment another one.
+    environments = [tuple(f.get(name, NONE) for name in names if name not in labels) for f in facts]
+    runs = _run_levels(environments, [each.source for each, _ in timings], paths)
+    workloads = [_workload(timing, labels) for _, timing in timings]
     # GPU time cannot be set against wall time, and every timing has the latter.
     on_wall = {workload for workload, (_, timing) in zip(workloads, timings, strict=True) if timing.by == "wall"}
     readings = []
@@ -102,7 +105,7 @@ def _experiment(
     return Experiment(subject, dict(zip([*names, RUN], levels, strict=True)), readings)
 
 
-def _workload(timing: Timing, promoted: Sequence[str]) -> Workload:
+def _workload(timing: Timing, promoted: set[str]) -> Workload:
     labels = {name: str(label) for name, label in timing.workload.items() if name not in promoted}
     return tuple(sorted((labels if timing.cache == "warm" else {"cache": timing.cache} | labels).items()))
 

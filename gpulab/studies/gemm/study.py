@@ -17,6 +17,7 @@ from gpulab.studies.gemm.cases import choose_cases
 from gpulab.studies.gpu_side import caption, joint_verdict, stand_in
 from gpulab.studies.jobs import Job, Outcomes
 from gpulab.timing.ceilings import ceilings
+from gpulab.timing.timing import Timing
 
 
 class Study:
@@ -25,9 +26,7 @@ class Study:
     def __init__(self, device: str = "auto", *, size: str = "quick", shapes: str = "") -> None:
         self._device, self._cases = resolve(device), choose_cases(size, shapes)
         self._outcomes = Outcomes()
-        self._live = self._outcomes.timings
-        stored = stand_in("gemm", self._device)
-        self._shown = stored.timings if stored else self._live
+        self._stored = stored = stand_in("gemm", self._device)
         self._ceilings = stored.tables["ceilings"][0] if stored else ceilings(self._device)
         self._source = caption(self._device, stored)
 
@@ -117,6 +116,14 @@ class Study:
             words = joint_verdict(verdict.on_cpu(tables.on_cpu(self._live)), self._source, words)
         libraries = {"cublas": version} if version else None
         return record(self._live, verdict=words, figure=self.ratio_figure(), tables=kept, libraries=libraries)
+
+    @property
+    def _live(self) -> list[Timing]:
+        return self._outcomes.final
+
+    @property
+    def _shown(self) -> list[Timing]:
+        return self._stored.timings if self._stored else self._live
 
     @property
     def _shapes(self) -> pd.DataFrame:

@@ -33,18 +33,14 @@ class Study:
         self.reported = story.reported()
         """The comparison of the GTX 980 Ti and the GTX 1080."""
         self._outcomes = Outcomes()
-        self._live = self._outcomes.timings
         self._failures: list[str] = []
         self._libraries: dict[str, str] = {}
         self._here = caption(self._device, None)
         found, self._no_ceilings = in_own_process(partial(limits.measure_ceilings, self._device))
         self._ceilings: dict[str, float] = found[0] if found else {}
-        self._shown, self._shown_ceilings, self._source = self._live, self._ceilings, self._here
-        if stored := stand_in(STUDY, self._device, required=False):
-            self._shown, self._source = stored.timings, caption(self._device, stored)
-            self._shown_ceilings = stored.tables.get("ceilings", [{}])[0]
-        elif not self._device.is_gpu:
-            self._shown, self._shown_ceilings, self._source = [], {}, ""
+        self._stored = stored = stand_in(STUDY, self._device, required=False)
+        self._source = caption(self._device, stored) if stored or self._device.is_gpu else ""
+        self._shown_ceilings = stored.tables.get("ceilings", [{}])[0] if stored else self._ceilings
 
     def __repr__(self) -> str:
         lines = [f"On {self._device!r}.", f"GPU figures: {self._source}." if self._source else NOT_RECORDED]
@@ -96,7 +92,8 @@ class Study:
         return name, work
 
     def check(self) -> str:
-        """Name each configuration that failed or was wrong. It does not raise, so that the others are recorded."""
+        """Name each configuration that failed or was wrong. That is no error here, so the others are recorded."""
+        self._outcomes.require_right()
         return "\n".join(self._failures) or "No configuration failed, and each that was timed agrees with float64."
 
     def cpu_table(self) -> Table | None:
@@ -154,6 +151,14 @@ class Study:
             libraries=self._libraries,
             factors=[name for name in FACTORS if any(name in timing.workload for timing in self._live)],
         )
+
+    @property
+    def _live(self) -> list[Timing]:
+        return self._outcomes.final
+
+    @property
+    def _shown(self) -> list[Timing]:
+        return self._stored.timings if self._stored else self._live if self._device.is_gpu else []
 
 
 def _failed(name: str, error: str) -> str:

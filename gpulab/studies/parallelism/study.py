@@ -33,6 +33,7 @@ from gpulab.studies.parallelism.programs import (
     fastest_on,
     time_program,
 )
+from gpulab.timing.timing import Timing
 
 
 class Study:
@@ -44,12 +45,12 @@ class Study:
         self.programs = fastest_on(self._device)
         """`sum`, `sort` and `longest_collatz` on this device."""
         self._outcomes = Outcomes()
-        self._live = self._outcomes.timings
-        if stored := stand_in("parallelism", self._device):
-            self._shown, self._limits = stored.timings, stored.tables["limits"][0]
+        self._stored = stored = stand_in("parallelism", self._device)
+        if stored:
+            self._limits = stored.tables["limits"][0]
         else:
             with context.activate(self._device):
-                self._shown, self._limits = self._live, limits.measure_limits(self._device) | {"threads": self._threads}
+                self._limits = limits.measure_limits(self._device) | {"threads": self._threads}
         self._source = caption(self._device, stored, f"{self._limits['threads']:.0f} CPU threads")
         self._here = f"Measured on {self._threads} threads of {cpu().name}"
 
@@ -79,7 +80,7 @@ class Study:
         return [
             *((f"the {name} of {n:,}", partial(time_program, name, n, device)) for name, n in cases),
             ("Bend's sort", partial(time_program, SORT, BEND_KEYS, device, spread.BENDS, spread.RUNS)),
-            ("the closest race", partial(spread.time_closest, self._live, device)),
+            ("the closest race", partial(spread.time_closest, self._outcomes.timings, device)),
         ]
 
     def _gpu_jobs(self) -> list[Job]:
@@ -147,3 +148,11 @@ class Study:
         else:
             words = joint_verdict(verdict.on_cpu(self._live, self._threads), self._source, words)
         return record(self._live, verdict=words, figure=self.cpu_size_figure() or self.size_figure(), tables=kept)
+
+    @property
+    def _live(self) -> list[Timing]:
+        return self._outcomes.final
+
+    @property
+    def _shown(self) -> list[Timing]:
+        return self._stored.timings if self._stored else self._live

@@ -11,7 +11,7 @@ from gpulab.results.recording import record
 from gpulab.results.records import Record
 from gpulab.results.table import Table
 from gpulab.studies.gpu_side import caption, joint_verdict, stand_in
-from gpulab.studies.jobs import is_full
+from gpulab.studies.jobs import is_full, require_run
 from gpulab.studies.timers import figures, limits, readings
 from gpulab.studies.timers.readings import NO_WAIT, OURS, TRUTH, Row
 from gpulab.timing.ceilings import ceilings
@@ -60,6 +60,7 @@ class Study:
 
     def check(self) -> str:
         """Raise if gpulab read less than the work is known to take."""
+        require_run(bool(self._timings))
         for timing in self._timings:
             known = float(timing.workload["microseconds"]) / 1e6
             if timing.seconds < 0.98 * known:
@@ -77,11 +78,11 @@ class Study:
         return figures.readings(self._readings, self._source)
 
     def transfer_figure(self) -> Figure:
-        return figures.transfers(pd.DataFrame(self._gpu["transfers"]), self._source)
+        return figures.transfers(pd.DataFrame(self._measured("transfers")), self._source)
 
     def ceiling_table(self) -> Table:
         """The GPU's ceilings, and on the CPU its own too."""
-        rates = {"GPU": self._gpu["ceilings"][0]} | ({} if self._device.is_gpu else {"this CPU": ceilings("cpu")})
+        rates = {"GPU": self._measured("ceilings")[0]} | ({} if self._device.is_gpu else {"this CPU": ceilings("cpu")})
         columns = {
             name: {kind: format_rate(rate, "B" if kind == "memory" else "FLOP") for kind, rate in each.items()}
             for name, each in rates.items()
@@ -90,6 +91,7 @@ class Study:
 
     def record(self) -> Record:
         """Hand this run's timings, the verdict and the key picture to the report."""
+        require_run(bool(self._timings))
         words, kept = _verdict(self._readings), self._gpu
         if not self._device.is_gpu:
             live = _microseconds(self._cpu_rows)
@@ -101,7 +103,11 @@ class Study:
 
     @property
     def _readings(self) -> pd.DataFrame:
-        return _microseconds(self._gpu["readings"])
+        return _microseconds(self._measured("readings"))
+
+    def _measured(self, table: str) -> list[Row]:
+        require_run(table in self._gpu)
+        return self._gpu[table]
 
 
 def _microseconds(rows: list[Row]) -> pd.DataFrame:

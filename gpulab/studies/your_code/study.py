@@ -16,7 +16,7 @@ from gpulab.results.recording import record
 from gpulab.results.records import Record
 from gpulab.results.table import Table
 from gpulab.studies.gpu_side import caption, joint_verdict
-from gpulab.studies.jobs import is_full
+from gpulab.studies.jobs import is_full, require_run
 from gpulab.studies.your_code import figures, heat
 from gpulab.studies.your_code.example import Example
 from gpulab.timing.explain.diagnosis import Diagnosis
@@ -37,6 +37,7 @@ class Study:
         self._target, self._cpu = (load(each) if each else None for each in (target, cpu))
         self._name, self._nbytes = target or "The example", nbytes or None
         self._example: Example | None = None
+        self._versions: dict[str, Diagnosis] = {}
 
     def __repr__(self) -> str:
         return f"{self._name}, on {self._device!r}." + (f"\nGPU figures: {self._source}." if self._example else "")
@@ -59,17 +60,17 @@ class Study:
 
     def run(self) -> "Study":
         if self._target:
-            self._diagnosis = explain(self._target, cpu=self._cpu, device=self._device, nbytes=self._nbytes)
-            self._versions = {self._diagnosis.observation.name: self._diagnosis}
+            diagnosis = explain(self._target, cpu=self._cpu, device=self._device, nbytes=self._nbytes)
+            self._versions = {diagnosis.observation.name: diagnosis}
             self._source = caption(self._device, None)
         else:
             self._example = Example(self._device, self._side)
-            self._diagnosis = self._example.steps[0].diagnosis
             self._versions, self._source = self._example.versions, self._example.source
         return self
 
     def diagnosis(self) -> Diagnosis:
-        return self._diagnosis
+        require_run(bool(self._versions))
+        return next(iter(self._versions.values()))
 
     def last_diagnosis(self) -> Diagnosis | None:
         return self._example.steps[-1].diagnosis if self._example else None
@@ -78,6 +79,7 @@ class Study:
         return Table(self._example.savings(), self._source) if self._example else None
 
     def part_figure(self) -> Figure:
+        require_run(bool(self._versions))
         return figures.parts(self._versions, self._source)
 
     def size_figure(self) -> Figure | None:
@@ -85,7 +87,7 @@ class Study:
 
     def record(self) -> Record:
         """Hand this run's timings, the verdict and the key picture to the report."""
-        diagnosis, example = self._diagnosis, self._example
+        diagnosis, example = self.diagnosis(), self._example
         if not example:
             tables = {
                 "findings": pd.DataFrame(map(asdict, diagnosis.findings)),

@@ -76,6 +76,14 @@ def test_a_workload_label_can_be_a_factor(tmp_path):
         gpulab.compare(folder, factors="dytpe")
 
 
+def test_a_setting_that_only_the_later_run_has_is_no_slowdown(tmp_path):
+    usual, slow = timing(1, workload={"library": "on"}), timing(5, workload={"library": "off"})
+    for name, timings in {"a": [usual], "b": [usual, slow]}.items():
+        save_record(Record(timings=timings, factors=["library"]), tmp_path / name / "study.json")
+    assert gpulab.compare(tmp_path / "a", tmp_path / "b").effect("library").held == {"run": str(tmp_path / "b")}
+    assert command(tmp_path / "a", tmp_path / "b", "--fail-slower", "10%").exit_code == 0
+
+
 def test_a_damaged_record_is_named_and_skipped(tmp_path):
     a, b = run(tmp_path / "a", [timing(2)]), run(tmp_path / "b", [timing(1)])
     (a / "cuda-0" / "broken.json").write_text("{")

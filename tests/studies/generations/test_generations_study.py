@@ -65,10 +65,10 @@ def test_on_a_cpu_only_live_timings_are_recorded(shipped, save_run, pretend):
 def test_a_card_that_changed_with_its_library_gets_no_credit_alone(shipped, save_run, pretend, tmp_path):
     save_run(shipped / "a", "Card A")
     mine = save_run(tmp_path / "mine", "Card B", speed=2, torch="3.0")
-    assert "together with a change of torch" in Study("cpu", runs=str(mine)).record().verdict
+    assert "together with a change of torch" in Study("cpu", runs=str(mine)).run().record().verdict
 
     third = save_run(tmp_path / "third", "Card A", speed=0.5, torch="3.0")
-    comparison = Study("cpu", runs=[mine, third]).comparison()
+    comparison = Study("cpu", runs=[mine, third]).run().comparison()
     assert comparison.effect("gpu", subject=STEP).speedup == pytest.approx(4, rel=0.01)
     assert comparison.effect("torch", subject=STEP).speedup == pytest.approx(0.5, rel=0.01)
 
