@@ -10,7 +10,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
     partial = path.with_name(f".{uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

@@ -1,7 +1,9 @@
 """How much a study runs, and working through its jobs so that one bad job costs no other."""
 
+import os
 import sys
 from collections.abc import Callable, Collection
+from pathlib import Path
 
 import pandas as pd
 from tqdm import tqdm
@@ -17,6 +19,12 @@ def is_full(size: str) -> bool:
     if size not in ("quick", "full"):
         raise InputError(f"size is {size!r}. Use 'quick' or 'full'.")
     return size == "full"
+
+
+def child_variables() -> dict[str, str]:
+    """The environment of a new Python that must find this gpulab, also where it is not installed."""
+    path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
+    return os.environ | {"PYTHONPATH": path}
 
 
 def require_run(finished: bool) -> None:

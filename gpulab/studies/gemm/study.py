@@ -80,7 +80,11 @@ class Study:
 
     def numpy_table(self) -> Table | None:
         """NumPy's rates, or None on a GPU."""
-        return None if self._device.is_gpu else Table(tables.on_cpu(self._live), f"Measured on {self._device.name}")
+        return (
+            None
+            if self._device.is_gpu
+            else Table(tables.on_cpu(self._outcomes.final), f"Measured on {self._device.name}")
+        )
 
     def class_table(self) -> Table:
         return Table(tables.by_class(self._shapes).round(2), self._source)
@@ -113,17 +117,13 @@ class Study:
         if self._device.is_gpu:
             kept["ceilings"], version = pd.DataFrame([self._ceilings]), cublas.version()
         else:
-            words = joint_verdict(verdict.on_cpu(tables.on_cpu(self._live)), self._source, words)
+            words = joint_verdict(verdict.on_cpu(tables.on_cpu(self._outcomes.final)), self._source, words)
         libraries = {"cublas": version} if version else None
-        return record(self._live, verdict=words, figure=self.ratio_figure(), tables=kept, libraries=libraries)
-
-    @property
-    def _live(self) -> list[Timing]:
-        return self._outcomes.final
+        return record(self._outcomes.final, verdict=words, figure=self.ratio_figure(), tables=kept, libraries=libraries)
 
     @property
     def _shown(self) -> list[Timing]:
-        return self._stored.timings if self._stored else self._live
+        return self._stored.timings if self._stored else self._outcomes.final
 
     @property
     def _shapes(self) -> pd.DataFrame:

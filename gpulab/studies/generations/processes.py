@@ -1,6 +1,5 @@
 """Running a job in a new process. Libraries' switches and caches end with it, and so does a crash."""
 
-import os
 import pickle
 import signal
 import subprocess
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 
 from gpulab.errors import GpulabError
 from gpulab.results.files import write_atomically
+from gpulab.studies.jobs import child_variables
 
 TIMEOUT = 180
 NO_MEMORY = "it does not fit in the free memory"
@@ -29,14 +29,12 @@ class Result(NamedTuple):
 
 def in_own_process(job: Callable[[], Iterable[Any]], variables: Mapping[str, str] | None = None) -> Result:
     """`job` and its findings are pickled. `variables` are added to its environment."""
-    # The child must find this gpulab, also where it is not installed.
-    path = os.pathsep.join(filter(None, [str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH")]))
     with tempfile.TemporaryDirectory(prefix="gpulab-") as name:
         scratch = Path(name)
         (scratch / _JOB).write_bytes(pickle.dumps(job))
         _save(scratch, [], _UNFINISHED)
         command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()", name]
-        ending = _run(command, {**os.environ, "PYTHONPATH": path, **(variables or {})}, scratch / _LOG)
+        ending = _run(command, {**child_variables(), **(variables or {})}, scratch / _LOG)
         result: Result = pickle.loads((scratch / _RESULT).read_bytes())
     return result._replace(error=ending) if result.error == _UNFINISHED else result
 

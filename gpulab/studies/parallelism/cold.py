@@ -1,13 +1,12 @@
 """What it costs to start each contender in a new process."""
 
-import os
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 
 from gpulab.cuda.devices import Device
 from gpulab.errors import GpulabError
+from gpulab.studies.jobs import child_variables
 from gpulab.studies.parallelism.contest import Entrant, contest
 from gpulab.studies.parallelism.programs import ALL_THREADS, NUMPY, ONE_THREAD, SORT, TRANSFERRED
 from gpulab.timing.timing import Timing
@@ -31,11 +30,7 @@ def time_start_ups(gpu: Device) -> list[Timing]:
 
 def _run(imports: str, call: str) -> str:
     script = f"import numpy as np; {imports}; keys = np.arange({_KEYS}, dtype=np.int32)[::-1]; print({call}.tolist())"
-    # The child must find this gpulab, also where it is not installed.
-    path = os.pathsep.join(filter(None, [str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH")]))
-    done = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, env=os.environ | {"PYTHONPATH": path}
-    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=child_variables())
     if done.returncode:
         raise GpulabError(f"A new process could not run `{call}`:\n{done.stderr[-1000:]}")
     return done.stdout.strip()

@@ -1,4 +1,5 @@
 import os
+import re
 from functools import partial
 
 import pytest
@@ -9,7 +10,7 @@ from gpulab.studies.generations.processes import NO_MEMORY, in_own_process
 
 def job(*expressions):
     """A job that yields the value of each expression. It is made of built-ins, so the child can unpickle it."""
-    return partial(map, eval, expressions)
+    return partial(map, eval, [re.sub(r"\b(os|sys|signal)\.", r"__import__('\1').", each) for each in expressions])
 
 
 def test_a_job_has_its_own_process_and_variables():

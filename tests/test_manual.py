@@ -1,0 +1,81 @@
+"""The manual's examples that no package's own tests run."""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+import typer
+from typer.testing import CliRunner
+
+import gpulab
+from gpulab.batch.jobs import make_requests
+from gpulab.batch.notebooks import find_notebooks
+from gpulab.cli import app
+from gpulab.cuda import arrays
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+COMMANDS = sorted(
+    {
+        shlex.join(shlex.split(line, comments=True))
+        for page in (ROOT / "docs").glob("*.md")
+        for block in blocks(page.name, "sh")
+        for line in block.splitlines()
+        if line.startswith("gpulab ")
+    }
+)
+
+
+@pytest.mark.parametrize("line", COMMANDS)
+def test_a_command_names_real_options_studies_and_parameters(line):
+    _, name, *words = shlex.split(line)
+    given = typer.main.get_command(app).commands[name].make_context(name, words).params
+    if name == "run":
+        pairs = given["parameter"] or ()
+        settings = list(zip(pairs[::2], pairs[1::2], strict=True))
+        assert make_requests(find_notebooks(given["studies"] or []), settings, size=given["size"], timeout=1)
+    else:
+        assert any(given.values())
+
+
+def test_the_command_on_the_shipped_table_gives_the_quoted_figures(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    (line,) = [line for line in COMMANDS if "maxwell_pascal.csv" in line]
+    printed = CliRunner().invoke(app, shlex.split(line)[1:]).stdout
+    assert "gives 1.11x" in printed and "gives 0.798x" in printed
+
+
+def test_the_api_page_runs_and_names_everything_public(capsys):
+    exec(*blocks("api.md", "python"), {})
+    assert capsys.readouterr().out.startswith("NumPy ")
+    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    assert [name for name in gpulab.__all__ if f"`gpulab.{name}" not in page] == []
+
+
+def test_the_overview_names_every_study():
+    page = (ROOT / "docs" / "studies.md").read_text(encoding="utf-8")
+    assert [notebook.name for notebook in find_notebooks([]) if f"| `{notebook.name}` |" not in page] == []
+
+
+@pytest.mark.gpu
+def test_the_parallel_programs_example_runs():
+    (example,), names = blocks("parallelism.md", "python"), {}
+    exec(example, names)
+    call, promised = example.splitlines()[-1].split("  # ")
+    assert repr(eval(call, names)) == promised
+
+
+@pytest.mark.gpu
+def test_the_matmul_example_runs(gpu):
+    a = np.arange(64, dtype=np.float32).reshape(8, 8)
+    names = {"gpulab": gpulab, "a": a, "b": a} | {name: arrays.to_device(a) for name in ("x", "weights", "out")}
+    exec(blocks("gemm.md", "python")[0], names)
+    assert (names["c"] == a @ a).all()
+    assert (names["out"].get() == a + a @ a.T).all()

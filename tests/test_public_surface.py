@@ -1,0 +1,94 @@
+"""Users' scripts and copied notebooks rely on every line of public_surface.txt.
+
+After adding to the surface, rewrite that file with `python -m tests.test_public_surface`. No line may be lost.
+"""
+
+import inspect
+from importlib import import_module
+from pathlib import Path
+
+import typer
+
+import gpulab
+from gpulab.batch.notebooks import find_notebooks
+from gpulab.batch.parameters import read_parameters
+from gpulab.cli import app
+from gpulab.resources import data_path
+
+PINNED = Path(__file__).with_name("public_surface.txt")
+HELPERS = {
+    "gpulab.results.records": ["find_records", "load_record", "recorded"],
+    "gpulab.results.style": ["figure", "colour", "describe"],
+    "gpulab.timing.ceilings": ["ceilings"],
+}
+
+
+def signature(function):
+    """Without its annotations."""
+    found = inspect.signature(function)
+    bare = [each.replace(annotation=each.empty) for each in found.parameters.values() if each.name != "self"]
+    return str(inspect.Signature(bare))
+
+
+def described(name, thing):
+    """A function's line, or those of a module, a class or an object, with their public members."""
+    if inspect.isroutine(thing):
+        yield name + signature(thing)
+    elif inspect.ismodule(thing):
+        for member in sorted(thing.__all__):
+            yield from described(f"{name}.{member}", getattr(thing, member))
+    elif inspect.isclass(thing) and issubclass(thing, Exception):
+        yield name
+    else:
+        if inspect.isclass(thing):
+            yield name + signature(thing)
+        for member in (member for member in dir(thing) if not member.startswith("_")):
+            found = inspect.getattr_static(thing, member)
+            if not inspect.isfunction(found):
+                yield f"{name}.{member}"
+            elif found.__module__.startswith("gpulab"):  # An inherited method is its own library's to change.
+                yield f"{name}.{member}{signature(found)}"
+
+
+def results():
+    options = {"device": "cpu", "budget": 1e-3}
+    contenders = {"a": lambda: 1, "b": lambda: 1}
+    with gpulab.phases(device="cpu") as phases:
+        timing = gpulab.measure(lambda: 1, **options)
+    comparison = gpulab.compare(data_path("maxwell_pascal.csv"), factors="gpu,cudnn")
+    return [
+        gpulab.devices()[-1],
+        timing,
+        gpulab.race(contenders, **options),
+        gpulab.sweep(lambda size: contenders, [1, 2], **options),
+        gpulab.explain(lambda: 1, **options),
+        phases,
+        gpulab.record(timing, verdict="Yes."),
+        comparison,
+        comparison.effects[0],
+    ]
+
+
+def surface():
+    yield from described("gpulab", gpulab)
+    for module, names in HELPERS.items():
+        for name in names:
+            yield from described(f"{module}.{name}", getattr(import_module(module), name))
+    for result in results():
+        yield from described(type(result).__name__, result)
+    for name, command in typer.main.get_command(app).commands.items():
+        yield f"$ gpulab {name}"
+        for each in command.params:
+            default = "" if each.default in (None, "") else f" = {each.default}"
+            yield f"$ gpulab {name} {'/'.join(each.opts + each.secondary_opts)}{default}"
+    for notebook in find_notebooks([]):
+        yield from (f"{notebook.name}.ipynb: {p.name} = {p.default!r}" for p in read_parameters(notebook).values())
+        yield from described(f"gpulab.studies.{notebook.name}", import_module(f"gpulab.studies.{notebook.name}"))
+
+
+def test_the_public_surface_is_the_pinned_one():
+    assert list(surface()) == PINNED.read_text().splitlines()
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in surface()))
