@@ -61,7 +61,9 @@ class Study:
     def _training_jobs(self) -> list[Job]:
         device = self._device
         if not (gpu_library("torch") if device.is_gpu else find_spec("torch")):
-            self._outcomes.skipped.append("AlexNet, since PyTorch is not installed for this device")
+            self._outcomes.skipped.append(
+                "AlexNet, since PyTorch is not installed for this device. Install gpulab's `torch` extra"
+            )
             return []
         stacks = training.stacks(device, self._full)
         jobs = {str(stack): partial(training.time_stack, stack, device, self._full) for stack in stacks}
