@@ -1,6 +1,5 @@
 """The study's pictures. `source` names the machine, and says so if its figures are recorded ones."""
 
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from gpulab.timing.timing import Timing
 from gpulab.timing.units import format_ratio
 
 _MARKERS = "osD^vP"
+_LONGEST = 30
 
 
 def steps(timings: Sequence[Timing], source: str) -> Figure:
@@ -85,9 +85,12 @@ def effects(reported: Sequence[Effect], measured: Sequence[Effect], source: str)
 
 
 def _change(effect: Effect) -> str:
-    before, after = (textwrap.shorten(joined(side), 28, placeholder="…") for side in (effect.before, effect.after))
-    factor = textwrap.shorten(effect.factor, 32, placeholder="…")
-    return f"{effect.subject or 'The reported case'}: {factor}\n{before} to {after}"
+    before, after = (_cut(joined(side)) for side in (effect.before, effect.after))
+    return f"{effect.subject or 'The reported case'}: {_cut(effect.factor)}\n{before} to {after}"
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…"
 
 
 def _bars(ax: Any, rates: dict[str, Any], shade: str, form: str) -> None:

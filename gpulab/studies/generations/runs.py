@@ -32,7 +32,8 @@ def earlier_runs(folders: Folders) -> tuple[dict[str, Record], list[str]]:
         ours = {each.label: each.record for each in loaded if set(each.record.factors) & set(FACTORS)}
         if not ours:
             raise InputError(f"{path} holds no timings of this study. Make some with `gpulab run {STUDY} --out DIR`.")
-        runs |= ours
+        # The names reach this run's record, which must not name the user.
+        runs |= {label.replace(f"{Path.home()}/", "~/"): record for label, record in ours.items()}
         notes += skipped
     return runs, notes
 

@@ -73,6 +73,12 @@ def test_a_card_that_changed_with_its_library_gets_no_credit_alone(shipped, save
     assert comparison.effect("torch", subject=STEP).speedup == pytest.approx(0.5, rel=0.01)
 
 
+def test_a_run_folder_does_not_name_the_user(shipped, save_run, pretend, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    alt = Study("cpu", runs=save_run(tmp_path / "mine", "Card A")).run().record().figure.alt
+    assert "~/mine: Card A" in alt and str(tmp_path) not in alt
+
+
 def test_the_records_need_no_options_in_compare(save_run, tmp_path):
     result = gpulab.compare(save_run(tmp_path / "a", "Card A"), save_run(tmp_path / "b", "Card B", speed=1.25))
     effect = result.effect("precision", "float32", "float16", subject=f"generations: {STEP}")
