@@ -55,8 +55,8 @@ def differences(loaded: Sequence[Loaded]) -> dict[str, dict[str, str]]:
     return {name: values for name, values in facts.items() if len(set(values.values())) > 1}
 
 
-def from_records(loaded: Sequence[Loaded], paths: Sequence[Path], factors: Sequence[str]) -> list[Experiment]:
-    """`factors` names workload labels to treat as factors, beside those of the environment."""
+def from_records(loaded: Sequence[Loaded], paths: Sequence[str], factors: Sequence[str]) -> list[Experiment]:
+    """`factors` names workload labels to treat as factors, beside the environment's and those that records name."""
     subjects = defaultdict(list)
     for each in loaded:
         for timing in each.record.timings:
@@ -78,18 +78,22 @@ def _factors(record: Record, *, on_gpu: bool) -> dict[str, str]:
 
 
 def _experiment(
-    subject: str, timings: Sequence[tuple[Loaded, Timing]], paths: Sequence[Path], promoted: Sequence[str]
+    subject: str, timings: Sequence[tuple[Loaded, Timing]], paths: Sequence[str], factors: Sequence[str]
 ) -> Experiment:
+    promoted = [*factors, *{name for each, _ in timings for name in each.record.factors}]
+    labels = {name for _, timing in timings for name in timing.workload if name in promoted}
     facts = [
         _factors(each.record, on_gpu=timing.device != "cpu")
-        | {name: str(label) for name, label in timing.workload.items() if name in promoted}
+        | {name: str(label) for name, label in timing.workload.items() if name in labels}
         for each, timing in timings
     ]
     # A library that one run never loaded has no version there, which is not a change of version.
     names = [name for name in _distinct(n for f in facts for n in f) if len({f[name] for f in facts if name in f}) > 1]
     settings = [tuple(f.get(name, NONE) for name in names) for f in facts]
-    runs = _run_levels(settings, [each.source for each, _ in timings], paths)
-    workloads = [_workload(timing, promoted) for _, timing in timings]
+    # A label that only one path has does not make that path's environment another one.
+    environments = [tuple(f.get(name, NONE) for name in names if name not in labels) for f in facts]
+    runs = _run_levels(environments, [each.source for each, _ in timings], paths)
+    workloads = [_workload(timing, labels) for _, timing in timings]
     # GPU time cannot be set against wall time, and every timing has the latter.
     on_wall = {workload for workload, (_, timing) in zip(workloads, timings, strict=True) if timing.by == "wall"}
     readings = []
@@ -101,19 +105,19 @@ def _experiment(
     return Experiment(subject, dict(zip([*names, RUN], levels, strict=True)), readings)
 
 
-def _workload(timing: Timing, promoted: Sequence[str]) -> Workload:
+def _workload(timing: Timing, promoted: set[str]) -> Workload:
     labels = {name: str(label) for name, label in timing.workload.items() if name not in promoted}
     return tuple(sorted((labels if timing.cache == "warm" else {"cache": timing.cache} | labels).items()))
 
 
-def _run_levels(settings: Sequence[tuple[str, ...]], sources: Sequence[int], paths: Sequence[Path]) -> list[str]:
+def _run_levels(settings: Sequence[tuple[str, ...]], sources: Sequence[int], paths: Sequence[str]) -> list[str]:
     """Counts the paths that share a setting. The count is named after its path where only one path has it."""
     turns: dict[tuple[str, ...], dict[int, int]] = defaultdict(dict)
     counts = [turns[s].setdefault(source, len(turns[s])) for s, source in zip(settings, sources, strict=True)]
     holders = defaultdict(set)
     for count, source in zip(counts, sources, strict=True):
         holders[count].add(source)
-    return [str(paths[min(holders[count])]) if len(holders[count]) == 1 else f"#{count + 1}" for count in counts]
+    return [paths[min(holders[count])] if len(holders[count]) == 1 else f"#{count + 1}" for count in counts]
 
 
 def _distinct(items: Iterable[str]) -> list[str]:
