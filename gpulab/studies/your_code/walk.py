@@ -29,7 +29,8 @@ def walk(device: Device, side: int) -> Iterator[Step]:
     for number in range(1, len(heat.MISTAKES) + 2):
         name, version = f"Version {number}", partial(example.run, frozenset(mistakes))
         referee.check(name, version())
-        diagnosis = explain(version, device=device, name=name, budget=0.1)
+        # The slow versions need longer, or two samples would leave their intervals useless.
+        diagnosis = explain(version, device=device, name=name, budget=0.1 * 2.5 ** len(mistakes))
         yield Step(fixed, diagnosis)
         if not (fixed := next((each.cause for each in diagnosis.findings if each.cause in mistakes), "")):
             return
