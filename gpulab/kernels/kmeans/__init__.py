@@ -1,0 +1,1 @@
+"""Exact k-means on the GPU. `estimator.KMeans` is the way in."""

@@ -1,0 +1,107 @@
+"""Checking what `KMeans` is given. Nothing here needs a GPU."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.validation import check_array, validate_data
+
+from gpulab.cuda import arrays, context
+from gpulab.cuda.arrays import DeviceArray
+from gpulab.cuda.placement import device_for
+from gpulab.cuda.streams import stream_of
+from gpulab.errors import InputError
+from gpulab.kernels.kmeans.dataset import Matrix
+from gpulab.kernels.kmeans.survey import LARGEST
+
+MOST_POINTS, MOST_FEATURES, MOST_CLUSTERS = 2_000_000_000, 2**16, 2**20
+
+
+def require_count(value: object, name: str, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
+        limit = "1 or more" if most == math.inf else f"from 1 to {most:,}"
+        raise InputError(f"{name} is {value!r}. Give a whole number, {limit}.")
+    return int(value)
+
+
+def require_tolerance(tol: object) -> float:
+    if not isinstance(tol, Real) or not 0 <= float(tol) < math.inf:
+        raise InputError(f"tol is {tol!r}. Give a finite number, 0 or more.")
+    return float(tol)
+
+
+def matrix_of(estimator: Any, X: Any, *, fitting: bool) -> Matrix:
+    """`X` as a host array or a device layout. Its features are noted on `estimator`, or checked against it."""
+    layout = arrays.describe(X)
+    if np.ma.is_masked(X):
+        raise InputError("X has masked values, which k-means cannot skip. Drop those rows, or fill them in.")
+    if layout is not None:
+        _require_readable(layout)
+    try:
+        # Looking for NaN here would take longer than the upload, so the GPU does it.
+        checked = validate_data(
+            estimator, layout or X, reset=fitting, skip_check_array=layout is not None, ensure_all_finite=False
+        )
+    except ValueError as error:
+        raise InputError(f"X cannot be clustered. {error}") from None
+    matrix: Matrix = checked
+    if matrix.dtype.kind not in "biuf":
+        raise InputError(f"X holds {matrix.dtype}. Convert it to numbers, such as float32.")
+    if matrix.shape[0] > MOST_POINTS or matrix.shape[1] > MOST_FEATURES:
+        raise InputError(
+            f"X has shape {matrix.shape}, and the limits are {MOST_POINTS:,} points and {MOST_FEATURES:,} features. "
+            "Cluster a sample of the rows, or reduce the features first."
+        )
+    return matrix
+
+
+def weights_of(sample_weight: Any, count: int) -> tuple[NDArray[np.float32] | None, float]:
+    """The weights divided by a power of two so that none exceeds 1, and that power."""
+    if sample_weight is None:
+        return None, 1.0
+    given = np.full(count, sample_weight) if isinstance(sample_weight, Real) else sample_weight
+    weights = _small_array(given, "sample_weight")
+    if weights.shape != (count,):
+        raise InputError(f"sample_weight has shape {weights.shape}. Give one weight for each of the {count:,} points.")
+    if weights.min() < 0 or not weights.any():
+        raise InputError(
+            "sample_weight is negative somewhere, or zero everywhere. Give weights of 0 or more, not all 0."
+        )
+    unit = 2.0 ** math.ceil(math.log2(weights.max()))
+    return (weights / unit).astype(np.float32), unit
+
+
+def centres_of(given: Any, name: str, clusters: int, features: int) -> NDArray[np.float32]:
+    if isinstance(given, str) or callable(given):
+        raise InputError(f"{name} is {given!r}. Use 'k-means++', 'random' or an array of centres.")
+    centres = _small_array(given, name)
+    if centres.shape != (clusters, features):
+        raise InputError(f"{name} has shape {centres.shape}. Give n_clusters x n_features, {(clusters, features)}.")
+    if np.abs(centres).max() > 2 * LARGEST:
+        raise InputError(f"{name} has values beyond {LARGEST:.0e}. Scale it and the data down.")
+    return centres.astype(np.float32)
+
+
+def _small_array(given: Any, name: str) -> NDArray[np.float64]:
+    layout = arrays.describe(given)
+    try:
+        host = given if layout is None else _fetched(given, layout)
+        return np.asarray(check_array(host, dtype=np.float64, ensure_2d=False, input_name=name))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{name} must be an array of finite numbers. {error}") from None
+
+
+def _fetched(array: Any, layout: DeviceArray) -> NDArray[Any]:
+    with context.activate(device_for([layout], "auto")):
+        stream_of([array], [arrays.interface_of(array)]).synchronize()
+        return arrays.to_host(layout)
+
+
+def _require_readable(layout: DeviceArray) -> None:
+    if len(layout.shape) != 2 or not layout.size:
+        raise InputError(f"X has shape {layout.shape}. Reshape it to points x features, with at least one of each.")
+    size = layout.dtype.itemsize
+    if size > 8 or not layout.dtype.isnative or any(offset % size for offset in (layout.pointer, *layout.strides)):
+        raise InputError(f"X holds {layout.dtype.str} values that are too wide, byte-swapped or unaligned. Copy it.")

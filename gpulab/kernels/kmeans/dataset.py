@@ -1,0 +1,135 @@
+"""A data set on the GPU, checked and ready to be clustered."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpulab.cuda.arrays import DeviceArray
+from gpulab.cuda.devices import Device
+from gpulab.cuda.launch import Kernel
+from gpulab.cuda.streams import DEFAULT, Stream
+from gpulab.kernels.gemm.problem import ceil_div
+from gpulab.kernels.kmeans.memory import MOST_SPANS, SAMPLE_ROWS, Arena, regions, survey_slices
+from gpulab.kernels.kmeans.plan import Plan, Problem, choose_plan
+from gpulab.kernels.kmeans.structs import Points, Screen
+from gpulab.kernels.kmeans.survey import Survey, origin_of
+from gpulab.kernels.kmeans.upload import upload
+from gpulab.timing.phases import phase
+
+Matrix = DeviceArray | NDArray[Any]
+THREADS = 256
+"""Of the kernels in passes.cu, gather.cu, recheck.cu and recentre.cu."""
+
+
+def problem_of(matrix: Matrix, clusters: int) -> Problem:
+    count, features = matrix.shape
+    return Problem(count, features, clusters, matrix.dtype == np.float16)
+
+
+class Dataset:
+    """The points, and room for `clusters` centres. `gpu` must be current for as long as it is used.
+
+    `weights` are at most 1. Centres that need not lie among the points must be given as `centres`, so that the
+    screen's scale leaves room for them.
+    """
+
+    def __init__(
+        self,
+        matrix: Matrix,
+        clusters: int,
+        gpu: Device,
+        *,
+        weights: NDArray[np.float32] | None = None,
+        centres: NDArray[Any] | None = None,
+        stream: Stream = DEFAULT,
+        plan: Plan | None = None,
+    ) -> None:
+        self.problem, self.gpu, self.stream, self.weights = problem_of(matrix, clusters), gpu, stream, weights
+        self.plan = plan or choose_plan(self.problem, gpu.architecture)
+        dtype = np.dtype(np.float16 if self.problem.float16 else np.float32)
+        in_place = isinstance(matrix, DeviceArray) and matrix.dtype == dtype and matrix.strides[1] == dtype.itemsize
+        with phase("allocate"):
+            sizes = regions(self.problem, self.plan, copied=not in_place, weighted=weights is not None)
+            self.memory = Arena(sizes, stream)
+        with phase("upload"):
+            self._layout = matrix if isinstance(matrix, DeviceArray) and in_place else self._copy(matrix, dtype)
+            if weights is not None:
+                self.memory.write("weights", weights, np.float32)
+        pitch, weighted = self._layout.strides[0] // dtype.itemsize, None if weights is None else self.memory["weights"]
+        self.points = Points(self._layout.pointer, weighted, pitch, *matrix.shape)
+        with phase("prepare"):
+            self.memory.fill("progress")
+            self.survey = self._survey()
+            self.survey.require_usable()
+            self.screen = self._make_screen(centres) if self.plan.screens else Screen()
+            if centres is not None:
+                self.set_centres(centres)
+
+    def launch(self, kernel: Kernel, blocks: int, *args: Any, threads: int = THREADS) -> None:
+        kernel(blocks, threads, *args, stream=self.stream)
+
+    def rows(self, chosen: NDArray[Any]) -> NDArray[np.float32]:
+        """A few of the points, on the host."""
+        self.memory.write("chosen", chosen, np.int32)
+        as_float32 = replace(self.problem, count=len(chosen), float16=False)
+        self._gather(self._layout, as_float32, self.memory["chosen"], self.memory["spare"])
+        return self.memory.read("spare", np.float32, len(chosen), self.problem.features)
+
+    def centres(self) -> NDArray[np.float32]:
+        return self.memory.read("centres", np.float32, self.problem.clusters, self.problem.features)
+
+    def labels(self) -> NDArray[np.int32]:
+        return self.memory.read("labels", np.int32, self.problem.count)
+
+    def set_centres(self, centres: NDArray[Any]) -> None:
+        self.memory.write("centres", centres, np.float32)
+        self.copy_centres()
+
+    def copy_centres(self) -> None:
+        """Bring the screen up to date with centres that no iteration has set."""
+        if self.plan.screens:
+            problem, blocks = self.problem, ceil_div(32 * self.screen.padded, THREADS)
+            arguments = (self.screen, self.memory["centres"], problem.clusters, problem.features)
+            self.launch(problem.kernel("recentre", "copy_centres"), blocks, *arguments)
+
+    def inertia(self) -> float:
+        """Under the present labels. It leaves each point's squared distance in the region "spare"."""
+        addresses = [self.memory[name] for name in ("centres", "labels", "spare", "inertias")]
+        blocks = self._blocks(self.problem)
+        self.launch(self.problem.kernel("passes", "own_distances"), blocks, self.points, *addresses)
+        return float(self.memory.read("inertias", np.float64, blocks).sum())
+
+    def _blocks(self, problem: Problem) -> int:
+        return min(ceil_div(problem.count * problem.features, 8 * THREADS), 8 * self.gpu.sm_count, MOST_SPANS)
+
+    def _gather(self, source: DeviceArray, target: Problem, chosen: int | None, address: int) -> None:
+        arguments = (source.pointer, *source.strides, chosen, target.count, target.features, address)
+        self.launch(target.gather_kernel(source.dtype), self._blocks(target), *arguments)
+
+    def _copy(self, matrix: Matrix, dtype: np.dtype[Any]) -> DeviceArray:
+        address = self.memory["data"]
+        if isinstance(matrix, DeviceArray):
+            self._gather(matrix, self.problem, None, address)
+        else:
+            upload(matrix, dtype, address, self.stream)
+        return DeviceArray(address, matrix.shape, (matrix.shape[1] * dtype.itemsize, dtype.itemsize), dtype)
+
+    def _survey(self) -> Survey:
+        problem, memory, slices = self.problem, self.memory, survey_slices(self.problem)
+        origin = origin_of(self.rows(np.linspace(0, problem.count - 1, min(problem.count, SAMPLE_ROWS))))
+        memory.write("origin", origin, np.float32)
+        blocks, parts = ceil_div(slices * problem.features, THREADS), memory["spare"]
+        self.launch(problem.kernel("passes", "survey_slices"), blocks, self.points, memory["origin"], slices, parts)
+        self.launch(problem.kernel("passes", "survey_features"), problem.features, parts, slices, memory["summary"])
+        return Survey(problem.count, origin, *memory.read("summary", np.float64, problem.features, 4).T)
+
+    def _make_screen(self, centres: NDArray[Any] | None) -> Screen:
+        names = ("half_points", "half_centres", "point_norms", "centre_norms", "rounding", "spare", "origin")
+        shape = (self.problem.pitch, self.plan.columns, self.plan.padded(self.problem))
+        screen = Screen(*(self.memory[name] for name in names), self.survey.screen_scale(centres), *shape)
+        self.memory.fill("rounding")
+        self.memory.fill("half_centres")
+        self.launch(self.problem.kernel("passes", "copy_points"), self._blocks(self.problem), self.points, screen)
+        return screen

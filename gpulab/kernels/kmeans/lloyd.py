@@ -1,0 +1,79 @@
+"""Lloyd's iteration: label the points, tally those that moved, move the centres."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpulab.kernels.gemm.problem import ceil_div
+from gpulab.kernels.kmeans.assignment import assignment
+from gpulab.kernels.kmeans.dataset import THREADS, Dataset
+from gpulab.kernels.kmeans.plan import span_for
+from gpulab.kernels.kmeans.structs import CONVERGED, EMPTY_CLUSTER, RUNNING, Sums
+
+BATCH = 32
+"""Iterations queued between two looks at the GPU's progress."""
+_NO_CLUSTER = 0xFFFFFFFF
+_EMPTY = -1
+
+
+class Outcome(NamedTuple):
+    iterations: int
+    unfilled: int = 0
+    """Clusters that stay empty because every point already lies on a centre."""
+
+
+class Lloyd:
+    """Iterates until the centres' squared shifts add up to at most `tol` x the data's variance. None never stops."""
+
+    def __init__(self, data: Dataset, tol: float | None) -> None:
+        self._data, problem, plan, memory = data, data.problem, data.plan, data.memory
+        weight = problem.count if data.weights is None else float(data.weights.sum(dtype=np.float64))
+        memory.write("scales", data.survey.sum_scales(weight), np.float32)
+        sums = Sums(memory["totals"], memory["scales"], problem.clusters, problem.copies)
+        span = span_for(problem.count, 1024 // plan.tally_threads * data.gpu.sm_count, 256, plan.tally_span)
+        moves = (data.points, memory["labels"], memory["before"], sums, memory["progress"], span)
+        limit = -1.0 if tol is None else tol * data.survey.variance
+        means = (sums, memory["centres"], problem.features, data.screen, memory["shifts"], limit, memory["progress"])
+        tally, recentre = plan.tally_kernel(problem, data.weights is not None), problem.kernel("recentre", "recentre")
+        self.launches = assignment(data) | {
+            "tally": tally.bind(ceil_div(problem.count, span), plan.tally_threads, *moves),
+            "recentre": recentre.bind(ceil_div(32 * problem.clusters, THREADS), THREADS, *means),
+        }
+        """One iteration."""
+
+    def restart(self) -> None:
+        """Take every point out of its cluster."""
+        self._data.memory.fill("before", _NO_CLUSTER)
+        self._data.memory.fill("totals")
+        self._data.memory.fill("progress")
+
+    def run(self, most: int) -> Outcome:
+        """Iterate from the present centres. The labels that it leaves are those of the centres before the last."""
+        memory, stream, done = self._data.memory, self._data.stream, 0
+        self.restart()
+        while done < most:
+            for launch in list(self.launches.values()) * min(BATCH, most - done):
+                launch(stream)
+            stop, done = memory.read("progress", np.int32, 2).tolist()
+            if stop != RUNNING:
+                memory.write("progress", [RUNNING], np.int32)
+            if stop == CONVERGED:
+                break
+            if stop == EMPTY_CLUSTER and (unfilled := self._refill()):
+                return Outcome(done, unfilled)
+        return Outcome(done)
+
+    def _refill(self) -> int:
+        """Move empty clusters' centres to the points farthest from their own. Returns how many are empty for good."""
+        data = self._data
+        empty = np.flatnonzero(data.memory.read("shifts", np.float32, data.problem.clusters) == _EMPTY)
+        data.inertia()
+        distances = data.memory.read("spare", np.float32, data.problem.count)
+        farthest = np.sort(np.argpartition(distances, -len(empty))[-len(empty) :])
+        farthest = farthest[distances[farthest] > 0]
+        if not farthest.size:
+            return len(empty)
+        centres = data.centres()
+        centres[empty[: len(farthest)]] = data.rows(farthest)
+        data.set_centres(centres)
+        return 0

@@ -1,0 +1,138 @@
+"""Which kernels a problem gets, and in what shape. Nothing here needs a GPU."""
+
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpulab.cuda.launch import Kernel
+from gpulab.kernels.gemm.problem import ceil_div, round_up
+
+PATHS = ("direct", "mma", "wgmma")
+FEW_FEATURES = 9
+"""Up to here the screen's copies would outweigh the data, and differences are cheap."""
+FEW_CLUSTERS = 32
+"""Up to here the screen waits for memory, not for tensor cores."""
+RECHECK_SPAN = 4096
+MOST_STAGES = 32
+_LINE_BYTES, _STEP, _BARRIER_BYTES = 128, 64, 1024
+
+
+@dataclass(frozen=True)
+class Problem:
+    count: int
+    features: int
+    clusters: int
+    float16: bool = False
+
+    @property
+    def pitch(self) -> int:
+        """The length of a row of the screen's copies."""
+        return round_up(self.features, 8)
+
+    @property
+    def trials(self) -> int:
+        """Of each round of the seeding. It is scikit-learn's number."""
+        return 2 + int(math.log(self.clusters))
+
+    @property
+    def copies(self) -> int:
+        """Of the clusters' sums."""
+        return min(max(2**15 // (self.clusters * (self.features + 1)), 1), 16)
+
+    def kernel(self, file: str, name: str, **defines: int) -> Kernel:
+        return Kernel(Path(__file__).with_name(f"{file}.cu"), name).specialized(FLOAT16=self.float16, **defines)
+
+    def gather_kernel(self, source: np.dtype[Any]) -> Kernel:
+        return self.kernel("gather", "gather", KIND=ord(source.kind), BYTES=source.itemsize)
+
+
+@dataclass(frozen=True)
+class Plan:
+    path: str
+    tile: int = 16
+    """Centres screened at a time."""
+    columns: int = 4
+    """Of a lane's table of scores."""
+    rows: int = 2
+    """A wgmma block's warpgroups, or an mma warp's fragments."""
+    each: int = 2
+    """Points to a thread, where distances come from differences."""
+    depth: int = 16
+    """The most features that those kernels stage at a time."""
+    tally_threads: int = 512
+    tally_span: int = 8192
+
+    @property
+    def screens(self) -> bool:
+        return self.path != "direct"
+
+    def padded(self, problem: Problem) -> int:
+        return round_up(problem.clusters, self.tile)
+
+    def screen_kernel(self, problem: Problem) -> Kernel:
+        shape = {"TILE": self.tile, "COLUMNS": self.columns, "ONE_TILE": problem.clusters <= self.tile}
+        if self.path == "mma":
+            return problem.kernel("sm80_screen", "screen_points", **shape, FRAGMENTS=self.rows)
+        last = ceil_div((problem.pitch - 1) % _STEP + 1, 16)
+        return problem.kernel("sm90_screen", "screen_points", **shape, WARPGROUPS=self.rows, LAST_SUBSTEPS=last)
+
+    def recheck_kernel(self, problem: Problem) -> Kernel:
+        return problem.kernel("recheck", "recheck", MOST_POINTS=RECHECK_SPAN)
+
+    def direct_kernel(self, problem: Problem, name: str) -> Kernel:
+        return problem.kernel("sm50_direct", name, **self._staging(problem))
+
+    def seeding_kernel(self, problem: Problem, name: str) -> Kernel:
+        return problem.kernel("seeding", name, **self._staging(problem), TRIALS=problem.trials)
+
+    def tally_kernel(self, problem: Problem, weighted: bool) -> Kernel:
+        shape = {"THREADS": self.tally_threads, "MOST_POINTS": self.tally_span}
+        return problem.kernel("tally", "tally", **shape, WEIGHTED=weighted)
+
+    def _staging(self, problem: Problem) -> dict[str, int]:
+        return {"EACH": self.each, "DEPTH": min(max(power_of_two(problem.features), 4), self.depth)}
+
+    def stages(self, problem: Problem, shared: int) -> tuple[int, int, int]:
+        """The wgmma screen's stages of points and of centres, and the bytes of shared memory that it then takes."""
+        of_points, of_centres, room = 64 * self.rows * _LINE_BYTES, self.tile * _LINE_BYTES, shared - _BARRIER_BYTES
+        steps, tiles = ceil_div(problem.pitch, _STEP), ceil_div(problem.clusters, self.tile)
+        beside_all_centres = (room - tiles * steps * of_centres) // of_points
+        if tiles * steps <= MOST_STAGES and beside_all_centres > (steps if tiles > 1 else 2):
+            points, centres = beside_all_centres, tiles * steps
+        else:
+            if tiles > 1 and steps * of_points + 3 * of_centres <= room:
+                points = max(steps, min(2 * steps, (room - 5 * of_centres) // of_points))
+            else:
+                points = room // (of_points + of_centres)
+            centres = min((room - points * of_points) // of_centres, MOST_STAGES)
+        return points, centres, _BARRIER_BYTES + points * of_points + centres * of_centres
+
+
+def power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+def paths_of(architecture: str) -> tuple[str, ...]:
+    return PATHS[: 1 + (int(re.sub(r"\D", "", architecture)) >= 80) + architecture.endswith("_90a")]
+
+
+def plan_on(path: str, problem: Problem) -> Plan:
+    """The usual shape of one path."""
+    tile = min(max(power_of_two(problem.clusters), 16), 128 if path == "wgmma" else 64)
+    if path == "wgmma":
+        return Plan(path, tile, min(tile // 4, 16), rows=3)
+    return Plan(path, tile, min(tile // 4, 8)) if path == "mma" else Plan(path)
+
+
+def choose_plan(problem: Problem, architecture: str) -> Plan:
+    wanted = 0 if problem.features <= FEW_FEATURES else 1 if problem.clusters <= FEW_CLUSTERS else 2
+    return plan_on(paths_of(architecture)[: wanted + 1][-1], problem)
+
+
+def span_for(count: int, blocks: int, unit: int, most: int) -> int:
+    """Points to a block: a multiple of `unit`, at most `most`, that spreads them over whole waves of `blocks`."""
+    return round_up(ceil_div(count, blocks * ceil_div(count, blocks * most)), unit)

@@ -1,0 +1,81 @@
+// What every k-means kernel shares. structs.py mirrors the structs.
+#pragma once
+#include <cuda_fp16.h>
+
+#include <type_traits>
+
+using Element = std::conditional_t<FLOAT16, __half, float>;
+
+struct Points {
+    const Element* data;
+    const float* weights;  // null where all are 1
+    long long pitch;
+    int count, features;
+
+    __device__ const Element* row(int point) const { return data + point * pitch; }
+    __device__ float weight(int point) const { return weights ? weights[point] : 1.f; }
+};
+
+enum Stop { RUNNING, CONVERGED, EMPTY_CLUSTER };
+
+// Iterations are queued in batches. Once `stop` is set, the kernels that remain return at once.
+struct Progress {
+    int stop, iterations;
+    unsigned arrived;
+};
+
+__host__ __device__ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+
+// Neighbouring lanes that share a row: the fewest, up to a warp, that leave each at most `each` features.
+struct Crew {
+    int size = 1, lane;
+
+    __device__ Crew(int features, int each) {
+        while (size < 32 && size * each < features) size *= 2;
+        lane = threadIdx.x & size - 1;
+    }
+
+    // Call with the whole warp.
+    template <class T>
+    __device__ T sum(T value) const {
+        for (int distance = size / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(~0u, value, distance);
+        return value;
+    }
+
+    // From differences, which lose nothing to an offset that the two rows share. Call with the whole warp.
+    template <class T>
+    __device__ float squared_distance(const Element* a, const T* b, int features) const {
+        float total = 0;
+#pragma unroll 8
+        for (int feature = lane; feature < features; feature += size) {
+            const float difference = float(a[feature]) - float(b[feature]);
+            total = fmaf(difference, difference, total);
+        }
+        return sum(total);
+    }
+};
+
+template <class T>
+__device__ inline T warp_sum(T value) {
+#pragma unroll
+    for (int distance = 16; distance > 0; distance /= 2) value += __shfl_xor_sync(~0u, value, distance);
+    return value;
+}
+
+// In a fixed order. Every thread gets the result.
+template <class T, class Combine>
+__device__ inline T across_block(T value, Combine combine) {
+    __shared__ T of_warp[32];
+#pragma unroll
+    for (int distance = 16; distance > 0; distance /= 2) value = combine(value, __shfl_xor_sync(~0u, value, distance));
+    __syncthreads();
+    if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
+    __syncthreads();
+    value = of_warp[0];
+    for (int warp = 1; warp < blockDim.x / 32; ++warp) value = combine(value, of_warp[warp]);
+    return value;
+}
+
+__device__ inline double block_sum(double value) {
+    return across_block(value, [](double a, double b) { return a + b; });
+}

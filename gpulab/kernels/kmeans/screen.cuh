@@ -1,0 +1,74 @@
+// The float16 copies on which tensor cores screen the centres, and how far the screen can be trusted.
+//
+// With x and c centred and scaled, the nearest centre has the least score |c|^2 / 2 - x.c. A score computed from the
+// copies is off by at most  relative (|c|^2 + |x|^2 / 4) + absolute,  because |x| |c| <= |c|^2 + |x|^2 / 4.
+// Each centre is charged for its own norm, so a distant one does not blur the others.
+#pragma once
+#include "points.cuh"
+
+constexpr int CLOSE_CALL = -1;      // the label of a point that the screen leaves to the recheck
+constexpr float NO_CENTRE = 1e30f;  // the norm of the rows that pad the centres to whole tiles
+
+struct Screen {
+    __half *points, *centres;            // rows of `pitch` values; the centres are negated, and ordered by `row_of`
+    float *point_norms, *centre_norms;   // squared
+    float* rounding;                     // the largest |rounded - exact| / |exact| of a point, then of a centre
+    unsigned* shortlists;                // four to a point, written for close calls only
+    const float* origin;
+    float scale;
+    int pitch, columns, padded;
+
+    // Of each 8 products, a lane gets two. This order hands it `columns` consecutive centres from each group.
+    __device__ int row_of(int centre) const {
+        const int inside = centre % (4 * columns), lane = inside / columns, column = inside % columns;
+        return centre - inside + column / 2 * 8 + lane * 2 + column % 2;
+    }
+
+    // Writes the copy of a row, times `sign`, and its norm. Returns its relative rounding. Call with the whole warp.
+    template <class T>
+    __device__ float round_row(const T* row, int features, float sign, __half* copy, float* norm, Crew crew) const {
+        float squares = 0, residuals = 0;
+#pragma unroll 4
+        for (int feature = crew.lane; feature < pitch; feature += crew.size) {
+            const float exact = feature < features ? (float(row[feature]) - origin[feature]) * (sign * scale) : 0.f;
+            const __half rounded = __float2half_rn(exact);
+            // What subnormal numbers lose is in the absolute error.
+            const float residual = fabsf(exact) < 0x1p-14f ? 0.f : exact - float(rounded);
+            copy[feature] = rounded;
+            squares = fmaf(exact, exact, squares), residuals = fmaf(residual, residual, residuals);
+        }
+        squares = crew.sum(squares), residuals = crew.sum(residuals);
+        if (crew.lane == 0) *norm = squares;
+        return residuals > 0 ? sqrtf(residuals / squares) : 0.f;
+    }
+
+    // Floats that are not negative compare as their bits do.
+    __device__ void note_rounding(int which, float value) const {
+        if (value > rounding[which]) atomicMax(reinterpret_cast<int*>(rounding + which), __float_as_int(value));
+    }
+};
+
+struct ErrorBound {
+    float relative, absolute;
+
+    // A tensor core truncates 16 products and the running sum to 24 bits or more, which costs under 2^-19 of |x| |c|.
+    // The last 2^-18 covers the float32 arithmetic around it.
+    __device__ explicit ErrorBound(const Screen& screen)
+        : relative(1.01f * (screen.rounding[0] + screen.rounding[1]) + ceil_div(screen.pitch, 32) * 0x1p-18f + 0x1p-18f),
+          absolute(0x1p-18f + screen.pitch * 0x1p-28f) {}
+};
+
+// The centres of one lane that may be a point's nearest: those in some columns of one group, two groups or all.
+struct Shortlist {
+    static constexpr int PERIOD = 128, ALL_GROUPS = 3;  // groups are named modulo PERIOD
+    unsigned bits;
+
+    __device__ static Shortlist of(unsigned columns, int first, int second, int groups) {
+        return {columns | (first & PERIOD - 1) << 16 | (second & PERIOD - 1) << 23 | unsigned(groups) << 30};
+    }
+
+    __device__ unsigned columns() const { return bits & 0xffff; }
+    __device__ int first() const { return bits >> 16 & PERIOD - 1; }
+    __device__ int second() const { return bits >> 23 & PERIOD - 1; }
+    __device__ int groups() const { return bits >> 30; }
+};

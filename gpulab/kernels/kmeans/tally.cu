@@ -1,0 +1,116 @@
+// One block moves those of its `span` points whose label changed from their old cluster's sum to their new one's.
+// It sorts the moves by cluster in shared memory, so that a run of them is added in registers and costs one atomic add.
+#include "points.cuh"
+#include "sums.cuh"
+
+constexpr int EACH = MOST_POINTS / THREADS, BUCKETS = 2048;
+constexpr int WIDE = 4, AT_ONCE = 4;  // a lane has WIDE features of AT_ONCE points in flight
+constexpr int LEAVES = 0x8000;        // a move is a point's place in the span, and this bit
+static_assert(MOST_POINTS <= LEAVES && BUCKETS % THREADS == 0);
+
+// Lists the moves, those of one bucket together, and returns their number. `before` is -1 for a point in no cluster.
+__device__ inline int sort_moves(unsigned short* moves, const int* labels, const int* before, int count) {
+    __shared__ int places[BUCKETS], total;
+    int to[EACH], from[EACH];
+#pragma unroll
+    for (int i = 0; i < EACH; ++i) {
+        const int point = i * THREADS + threadIdx.x;
+        to[i] = point < count ? labels[point] : 0, from[i] = point < count ? before[point] : 0;
+    }
+    for (int bucket = threadIdx.x; bucket < BUCKETS; bucket += THREADS) places[bucket] = 0;
+    if (threadIdx.x == 0) total = 0;
+    const auto for_each_move = [&](auto visit) {
+        __syncthreads();
+#pragma unroll
+        for (int i = 0; i < EACH; ++i) {
+            if (to[i] == from[i]) continue;
+            visit(places + (to[i] & BUCKETS - 1), i * THREADS + threadIdx.x);
+            if (from[i] >= 0) visit(places + (from[i] & BUCKETS - 1), i * THREADS + threadIdx.x | LEAVES);
+        }
+        __syncthreads();
+    };
+
+    for_each_move([](int* place, int) { atomicAdd(place, 1); });
+    // The buckets may lie in any order, so each warp claims room for its own.
+    const int lane = threadIdx.x % 32;
+    for (int bucket = threadIdx.x; bucket < BUCKETS; bucket += THREADS) {
+        const int size = places[bucket];
+        int end = size;
+#pragma unroll
+        for (int distance = 1; distance < 32; distance *= 2) {
+            const int earlier = __shfl_up_sync(~0u, end, distance);
+            if (lane >= distance) end += earlier;
+        }
+        const int base = lane == 31 && end ? atomicAdd(&total, end) : 0;
+        places[bucket] = __shfl_sync(~0u, base, 31) + end - size;
+    }
+    for_each_move([&](int* place, int move) { moves[atomicAdd(place, 1)] = move; });
+    return total;
+}
+
+// `weight` is negative for a point that leaves. Rounding to nearest is symmetric, so leaving undoes joining.
+__device__ inline long long fixed(float value, float scale, float weight) {
+    return WEIGHTED ? __double2ll_rn(double(scale) * weight * value) : __float2ll_rn(value * scale * weight);
+}
+
+__device__ inline void add_to(long long* total, long long value) {
+    atomicAdd(reinterpret_cast<unsigned long long*>(total), static_cast<unsigned long long>(value));
+}
+
+__global__ void __launch_bounds__(THREADS, 1024 / THREADS)
+tally(Points points, const int* labels, int* before, Sums sums, const Progress* progress, int span) {
+    __shared__ unsigned short moves[2 * MOST_POINTS];
+    if (progress->stop) return;
+    const int first = blockIdx.x * span, features = points.features;
+    labels += first, before += first;
+    const int count = sort_moves(moves, labels, before, min(span, points.count - first));
+
+    const Crew crew(features, WIDE);
+    const int share = ceil_div(ceil_div(count, THREADS / crew.size), AT_ONCE) * AT_ONCE;
+    const int start = threadIdx.x / crew.size * share, end = min(start + share, count);
+    long long* totals = sums.totals + size_t(blockIdx.x % sums.copies) * sums.clusters * (features + 1);
+    for (int lowest = crew.lane; lowest < features && start < end; lowest += WIDE * crew.size) {
+        float scales[WIDE];
+#pragma unroll
+        for (int j = 0; j < WIDE; ++j) scales[j] = sums.scales[min(lowest + j * crew.size, features)];
+        const float weight_scale = sums.scales[features];
+        long long run[WIDE] = {}, run_weight = 0;
+        int cluster = -1;
+        const auto flush = [&] {
+            if (cluster < 0) return;
+            long long* row = totals + size_t(cluster) * (features + 1);
+#pragma unroll
+            for (int j = 0; j < WIDE; ++j) {
+                if (lowest + j * crew.size < features) add_to(row + lowest + j * crew.size, run[j]);
+                run[j] = 0;
+            }
+            if (lowest == 0) add_to(row + features, run_weight);
+            run_weight = 0;
+        };
+        for (int next = start; next < end; next += AT_ONCE) {
+            float values[AT_ONCE][WIDE], weights[AT_ONCE];
+            int clusters[AT_ONCE];
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; ++i) {
+                const int move = moves[min(next + i, end - 1)], point = move & LEAVES - 1;
+                const Element* row = points.row(first + point);
+                clusters[i] = (move & LEAVES ? before : labels)[point];
+                weights[i] = (next + i >= end ? 0.f : move & LEAVES ? -1.f : 1.f) * (WEIGHTED ? points.weights[first + point] : 1.f);
+#pragma unroll
+                for (int j = 0; j < WIDE; ++j) values[i][j] = __ldg(row + min(lowest + j * crew.size, features - 1));
+            }
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; ++i) {
+                if (clusters[i] != cluster) flush(), cluster = clusters[i];
+#pragma unroll
+                for (int j = 0; j < WIDE; ++j) run[j] += fixed(values[i][j], scales[j], weights[i]);
+                run_weight += fixed(1.f, weight_scale, weights[i]);
+            }
+        }
+        flush();
+    }
+
+    __syncthreads();
+    for (int next = threadIdx.x; next < count; next += THREADS)
+        if (moves[next] < LEAVES) before[moves[next]] = labels[moves[next]];
+}
