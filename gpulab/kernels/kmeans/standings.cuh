@@ -29,7 +29,8 @@ struct Standings {
         if constexpr (ONE_GROUP) {
             best = least;
         } else {
-            second_group = least < best ? best_group : least < second ? group : second_group;
+            const int loser = least < best ? best_group : group;
+            second_group = least < second ? loser : second_group;
             best_group = least < best ? group : best_group;
             third = fminf(third, fmaxf(second, least));
             second = fminf(second, fmaxf(best, least));

@@ -1,0 +1,107 @@
+"""Every path gives each point its nearest centre."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from gpulab.kernels.kmeans.assignment import assign, assignment
+from gpulab.kernels.kmeans.dataset import Dataset, problem_of
+from gpulab.kernels.kmeans.plan import PATHS, paths_of, plan_on
+from gpulab.kernels.kmeans.structs import CLOSE_CALL
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(params=[0, 1, 2], ids=PATHS)
+def place(request, gpu):
+    """Puts points and centres on the GPU for one path, or for the newest that this GPU has."""
+    path = paths_of(gpu.architecture)[: request.param + 1][-1]
+
+    def make(points, centres, device=gpu):
+        plan = plan_on(path, problem_of(points, len(centres)))
+        return Dataset(points, len(centres), device, centres=centres, plan=plan)
+
+    return make
+
+
+def labels_of(data):
+    data.memory.fill("labels", 0x7F7F7F7F)
+    assign(data)
+    return data.labels()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(
+    ("count", "features", "clusters"),
+    [(1, 1, 1), (777, 1, 5), (1000, 32, 10), (513, 17, 31), (900, 100, 64), (1201, 128, 100), (700, 298, 300)],
+)
+def test_shapes(place, normal, assert_nearest, count, features, clusters, dtype):
+    points, centres = normal(count, features, dtype=dtype), 0.3 * normal(clusters, features)
+    assert_nearest(points, centres, labels_of(place(points, centres)))
+
+
+@pytest.mark.parametrize(
+    ("features", "clusters"),
+    [(64, 100), (128, 256), (128, 1000), (704, 100), (704, 140), (4032, 16)],
+    ids=["one tile", "centres stay", "points stay", "points pass once", "both stream", "thousands of features"],
+)
+def test_a_block_that_takes_many_tiles_of_points(place, gpu, normal, assert_nearest, features, clusters):
+    points, centres = normal(2000, features), 0.3 * normal(clusters, features)
+    assert_nearest(points, centres, labels_of(place(points, centres, replace(gpu, sm_count=1))))
+
+
+@pytest.mark.parametrize("offset", [100, 10_000])
+def test_offset_data(place, normal, assert_nearest, offset):
+    points, centres = normal(1500, 48) + offset, 0.3 * normal(200, 48) + offset
+    assert_nearest(points, centres, labels_of(place(points, centres)))
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1e12])
+def test_tiny_and_vast_data(place, normal, assert_nearest, scale):
+    points, centres = normal(500, 48) * scale, normal(40, 48) * scale
+    assert_nearest(points, centres, labels_of(place(points, centres)))
+
+
+def test_groups_too_far_apart_for_float16_to_see_inside(place, normal, assert_nearest):
+    points, centres = normal(300, 48), normal(300, 48)
+    points[::2] += 1e4
+    centres[::3] += 1e4
+    assert_nearest(points, centres, labels_of(place(points, centres)))
+
+
+def test_an_outlier_that_makes_the_rest_subnormal_in_float16(place, normal, assert_nearest):
+    points, centres = normal(300, 48), normal(70, 48)
+    points[7] *= 1e10
+    assert_nearest(points, centres, labels_of(place(points, centres)))
+
+
+def test_points_all_but_midway_between_two_centres(place, normal, assert_nearest):
+    centres, pairs = normal(300, 48), np.random.default_rng(1).integers(300, size=(2, 1500))
+    share = 0.5 + 2e-5 * normal(1500, 1)
+    points = share * centres[pairs[0]] + (1 - share) * centres[pairs[1]]
+    assert_nearest(points, centres, labels_of(place(points, centres)))
+
+
+def test_a_tie_goes_to_the_lower_index(place):
+    random = np.random.default_rng(2)
+    points, centres = (random.integers(2, size=(rows, 12)).astype(np.float32) for rows in (600, 500))
+    expected = ((points[:, None] - centres) ** 2).sum(axis=2).argmin(axis=1)
+    np.testing.assert_array_equal(labels_of(place(points, centres)), expected)
+
+
+def test_more_groups_of_centres_than_a_shortlist_can_name(place, normal, assert_nearest):
+    centres = normal(9000, 16)
+    centres[8500:] = centres[:500] + 1e-4 * normal(500, 16)
+    points = centres[:200] + 0.1 * normal(200, 16)
+    labels = labels_of(place(points, centres))
+    assert_nearest(points, centres, labels)
+    assert (labels >= 8500).any()
+
+
+def test_the_screen_settles_most_points_though_some_centres_are_distant(place, normal):
+    points, centres = normal(1500, 128) + 100, 0.28 * normal(500, 128) + 100
+    centres[::5] = 100 + 30 * normal(100, 128)
+    data = place(points, centres)
+    next(iter(assignment(data).values()))(data.stream)
+    assert np.mean(data.labels() == CLOSE_CALL) < 0.1
