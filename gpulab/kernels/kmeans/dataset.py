@@ -20,7 +20,7 @@ from gpulab.timing.phases import phase
 
 Matrix = DeviceArray | NDArray[Any]
 THREADS = 256
-"""Of the kernels in passes.cu, gather.cu, recheck.cu and recentre.cu."""
+"""Of the kernels in passes.cu, gather.cu and recheck.cu."""
 
 
 def problem_of(matrix: Matrix, clusters: int) -> Problem:
@@ -90,9 +90,9 @@ class Dataset:
     def copy_centres(self) -> None:
         """Bring the screen up to date with centres that no iteration has set."""
         if self.plan.screens:
-            problem, blocks = self.problem, ceil_div(32 * self.screen.padded, THREADS)
+            problem = self.problem
             arguments = (self.screen, self.memory["centres"], problem.clusters, problem.features)
-            self.launch(problem.kernel("recentre", "copy_centres"), blocks, *arguments)
+            self.launch(problem.kernel("recentre", "copy_centres"), self.screen.padded, *arguments, threads=32)
 
     def inertia(self) -> float:
         """Under the present labels. It leaves each point's squared distance in the region "spare"."""

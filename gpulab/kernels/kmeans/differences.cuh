@@ -25,7 +25,7 @@ __device__ inline void squared_distances(float (&sums)[EACH][TILE], Points point
         const int feature = min(start + column, points.features - 1);
         __syncthreads();
         if (!again || points.features > DEPTH) {
-#pragma unroll 16
+#pragma unroll 32
             for (int i = 0; i < POINTS / ROWS; ++i) {
                 const float value = __ldg(points.row(min(first + i * ROWS + top, points.count - 1)) + feature);
                 of_points[i * ROWS + top][column] = inside ? value : 0.f;

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpulab.kernels.gemm.problem import ceil_div
 from gpulab.kernels.kmeans.assignment import assignment
-from gpulab.kernels.kmeans.dataset import THREADS, Dataset
+from gpulab.kernels.kmeans.dataset import Dataset
 from gpulab.kernels.kmeans.plan import span_for
 from gpulab.kernels.kmeans.structs import CONVERGED, EMPTY_CLUSTER, RUNNING, Sums
 
@@ -14,6 +14,7 @@ BATCH = 32
 """Iterations queued between two looks at the GPU's progress."""
 _NO_CLUSTER = 0xFFFFFFFF
 _EMPTY = -1
+_RECENTRE_THREADS = 128
 
 
 class Outcome(NamedTuple):
@@ -37,7 +38,7 @@ class Lloyd:
         tally, recentre = plan.tally_kernel(problem, data.weights is not None), problem.kernel("recentre", "recentre")
         self.launches = assignment(data) | {
             "tally": tally.bind(ceil_div(problem.count, span), plan.tally_threads, *moves),
-            "recentre": recentre.bind(ceil_div(32 * problem.clusters, THREADS), THREADS, *means),
+            "recentre": recentre.bind(problem.clusters, _RECENTRE_THREADS, *means),
         }
         """One iteration."""
 

@@ -16,6 +16,8 @@ FEW_FEATURES = 9
 """Up to here the screen's copies would outweigh the data, and differences are cheap."""
 FEW_CLUSTERS = 32
 """Up to here the screen waits for memory, not for tensor cores."""
+HELD_PITCH = 128
+"""The longest rows for which three warpgroups have registers to spare."""
 RECHECK_SPAN = 4096
 MOST_STAGES = 32
 _LINE_BYTES, _STEP, _BARRIER_BYTES = 128, 64, 1024
@@ -59,9 +61,11 @@ class Plan:
     """Of a lane's table of scores."""
     rows: int = 2
     """A wgmma block's warpgroups, or an mma warp's fragments."""
+    held: bool = False
+    """Whether wgmma takes the points from registers."""
     each: int = 2
     """Points to a thread, where distances come from differences."""
-    depth: int = 16
+    depth: int = 32
     """The most features that those kernels stage at a time."""
     tally_threads: int = 512
     tally_span: int = 8192
@@ -77,8 +81,9 @@ class Plan:
         shape = {"TILE": self.tile, "COLUMNS": self.columns, "ONE_TILE": problem.clusters <= self.tile}
         if self.path == "mma":
             return problem.kernel("sm80_screen", "screen_points", **shape, FRAGMENTS=self.rows)
-        last = ceil_div((problem.pitch - 1) % _STEP + 1, 16)
-        return problem.kernel("sm90_screen", "screen_points", **shape, WARPGROUPS=self.rows, LAST_SUBSTEPS=last)
+        substeps = ceil_div(problem.pitch if self.held else (problem.pitch - 1) % _STEP + 1, 16)
+        shape |= {"WARPGROUPS": self.rows, "HELD": self.held, "SUBSTEPS": substeps}
+        return problem.kernel("sm90_screen", "screen_points", **shape)
 
     def recheck_kernel(self, problem: Problem) -> Kernel:
         return problem.kernel("recheck", "recheck", MOST_POINTS=RECHECK_SPAN)
@@ -90,7 +95,8 @@ class Plan:
         return problem.kernel("seeding", name, **self._staging(problem), TRIALS=problem.trials)
 
     def tally_kernel(self, problem: Problem, weighted: bool) -> Kernel:
-        shape = {"THREADS": self.tally_threads, "MOST_POINTS": self.tally_span}
+        lanes = min(power_of_two(ceil_div(problem.features, 4)), 32)
+        shape = {"THREADS": self.tally_threads, "MOST_POINTS": self.tally_span, "LANES": lanes}
         return problem.kernel("tally", "tally", **shape, WEIGHTED=weighted)
 
     def _staging(self, problem: Problem) -> dict[str, int]:
@@ -124,7 +130,9 @@ def plan_on(path: str, problem: Problem) -> Plan:
     """The usual shape of one path."""
     tile = min(max(power_of_two(problem.clusters), 16), 128 if path == "wgmma" else 64)
     if path == "wgmma":
-        return Plan(path, tile, min(tile // 4, 16), rows=3)
+        return Plan(
+            path, tile, min(tile // 4, 16), rows=3, held=problem.clusters > tile and problem.pitch <= HELD_PITCH
+        )
     return Plan(path, tile, min(tile // 4, 8)) if path == "mma" else Plan(path)
 
 

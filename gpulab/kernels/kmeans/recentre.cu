@@ -1,14 +1,13 @@
-// One warp moves one centre to its cluster's mean and refreshes the screen's copy of it. The last block to finish
+// One block moves one centre to its cluster's mean and refreshes the screen's copy of it. The last block to finish
 // decides whether to go on, so the host need not look between iterations.
 #include "../parallel/counters.cuh"
 #include "screen.cuh"
 #include "sums.cuh"
 
-constexpr int THREADS = 256;
+constexpr int THREADS = 128;
 constexpr float EMPTY = -1;  // in place of a centre's shift
 
-__device__ inline int own_centre() { return blockIdx.x * (THREADS / 32) + threadIdx.x / 32; }
-
+// Call with one warp.
 __device__ inline void copy_centre(const Screen& screen, const float* centres, int centre, int features) {
     __half* copy = screen.centres + size_t(screen.row_of(centre)) * screen.pitch;
     const float* row = centres + size_t(centre) * features;
@@ -16,13 +15,12 @@ __device__ inline void copy_centre(const Screen& screen, const float* centres, i
     if (threadIdx.x % 32 == 0) screen.note_rounding(1, rounding);
 }
 
-// For centres that the host or the seeding set. The padding's rows are zero already.
-__global__ void __launch_bounds__(THREADS) copy_centres(Screen screen, const float* centres, int clusters, int features) {
-    const int centre = own_centre();
-    if (centre < clusters)
-        copy_centre(screen, centres, centre, features);
-    else if (centre < screen.padded)
-        screen.centre_norms[centre] = NO_CENTRE;
+// For centres that the host or the seeding set, with one warp to a block. The padding's rows are zero already.
+__global__ void copy_centres(Screen screen, const float* centres, int clusters, int features) {
+    if (blockIdx.x < clusters)
+        copy_centre(screen, centres, blockIdx.x, features);
+    else
+        screen.centre_norms[blockIdx.x] = NO_CENTRE;
 }
 
 // Returns the squared distance moved, or EMPTY.
@@ -38,31 +36,29 @@ __device__ inline float move_centre(float* row, const Sums& sums, int centre, in
     const double weight = total(features);
     if (weight == 0) return EMPTY;
     float shift = 0;
-    for (int feature = threadIdx.x % 32; feature < features; feature += 32) {
+    for (int feature = threadIdx.x; feature < features; feature += THREADS) {
         const float mean = total(feature) / weight, step = mean - row[feature];
         row[feature] = mean, shift = fmaf(step, step, shift);
     }
-    return warp_sum(shift);
+    return block_sum(shift);
 }
 
 // `screen.centres` is null where there is no screen.
 __global__ void __launch_bounds__(THREADS)
 recentre(Sums sums, float* centres, int features, Screen screen, float* shifts, double tolerance, Progress* progress) {
     if (progress->stop) return;
-    const int centre = own_centre();
-    if (centre < sums.clusters) {
-        const float shift = move_centre(centres + size_t(centre) * features, sums, centre, features);
-        if (threadIdx.x % 32 == 0) shifts[centre] = shift;
-        if (screen.centres) copy_centre(screen, centres, centre, features);
-    }
+    const int centre = blockIdx.x;
+    const float shift = move_centre(centres + size_t(centre) * features, sums, centre, features);
+    if (threadIdx.x == 0) shifts[centre] = shift;
     __syncthreads();
+    if (threadIdx.x / 32 == 1 && screen.centres) copy_centre(screen, centres, centre, features);
     if (!__syncthreads_or(threadIdx.x == 0 && arrives_last(&progress->arrived))) return;
 
     double total = 0;
     bool empty = false;
     for (int i = threadIdx.x; i < sums.clusters; i += THREADS) {
-        const float shift = __ldcg(shifts + i);
-        total += shift, empty |= shift == EMPTY;
+        const float other = __ldcg(shifts + i);
+        total += other, empty |= other == EMPTY;
     }
     total = block_sum(total), empty = __syncthreads_or(empty);
     // If no label changed, the sums are the same integers as before and the total is exactly zero.

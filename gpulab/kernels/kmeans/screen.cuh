@@ -28,14 +28,21 @@ struct Screen {
     template <class T>
     __device__ float round_row(const T* row, int features, float sign, __half* copy, float* norm, Crew crew) const {
         float squares = 0, residuals = 0;
-#pragma unroll 4
-        for (int feature = crew.lane; feature < pitch; feature += crew.size) {
-            const float exact = feature < features ? (float(row[feature]) - origin[feature]) * (sign * scale) : 0.f;
-            const __half rounded = __float2half_rn(exact);
-            // What subnormal numbers lose is in the absolute error.
-            const float residual = fabsf(exact) < 0x1p-14f ? 0.f : exact - float(rounded);
-            copy[feature] = rounded;
-            squares = fmaf(exact, exact, squares), residuals = fmaf(residual, residual, residuals);
+        for (int lowest = crew.lane; lowest < pitch; lowest += 4 * crew.size) {
+            float exact[4];  // loaded together, as the compiler would not move a load past a store
+#pragma unroll
+            for (int i = 0; i < 4; ++i) {
+                const int feature = lowest + i * crew.size, valid = min(feature, features - 1);
+                exact[i] = (float(row[valid]) - origin[valid]) * (feature < features ? sign * scale : 0.f);
+            }
+#pragma unroll
+            for (int i = 0; i < 4; ++i) {
+                const __half rounded = __float2half_rn(exact[i]);
+                // What subnormal numbers lose is in the absolute error.
+                const float residual = fabsf(exact[i]) < 0x1p-14f ? 0.f : exact[i] - float(rounded);
+                if (lowest + i * crew.size < pitch) copy[lowest + i * crew.size] = rounded;
+                squares = fmaf(exact[i], exact[i], squares), residuals = fmaf(residual, residual, residuals);
+            }
         }
         squares = crew.sum(squares), residuals = crew.sum(residuals);
         if (crew.lane == 0) *norm = squares;

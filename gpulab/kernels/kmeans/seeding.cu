@@ -16,7 +16,7 @@ struct Seeding {
 };
 
 // One block takes one span.
-__global__ void __launch_bounds__(THREADS, 16 / EACH) try_trials(Points points, Seeding seeding) {
+__global__ void __launch_bounds__(THREADS, EACH * DEPTH > 32 ? 6 : 8) try_trials(Points points, Seeding seeding) {
     __shared__ double totals[THREADS / 32][TRIALS];
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     const int start = blockIdx.x * seeding.span, end = start + min(seeding.span, points.count - start);

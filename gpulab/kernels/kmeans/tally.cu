@@ -3,29 +3,31 @@
 #include "points.cuh"
 #include "sums.cuh"
 
-constexpr int EACH = MOST_POINTS / THREADS, BUCKETS = 2048;
-constexpr int WIDE = 4, AT_ONCE = 4;  // a lane has WIDE features of AT_ONCE points in flight
-constexpr int LEAVES = 0x8000;        // a move is a point's place in the span, and this bit
+constexpr int BUCKETS = 2048, EACH = 8;  // a thread has the labels of EACH points in flight
+// LANES lanes share a point, and each has WIDE features of AT_ONCE points in flight.
+constexpr int WIDE = 4, AT_ONCE = WEIGHTED ? 2 : 4;
+constexpr int LEAVES = 0x8000;  // a move is a point's place in the span, and this bit
 static_assert(MOST_POINTS <= LEAVES && BUCKETS % THREADS == 0);
 
-// Lists the moves, those of one bucket together, and returns their number. `before` is -1 for a point in no cluster.
-__device__ inline int sort_moves(unsigned short* moves, const int* labels, const int* before, int count) {
-    __shared__ int places[BUCKETS], total;
-    int to[EACH], from[EACH];
-#pragma unroll
-    for (int i = 0; i < EACH; ++i) {
-        const int point = i * THREADS + threadIdx.x;
-        to[i] = point < count ? labels[point] : 0, from[i] = point < count ? before[point] : 0;
-    }
+// Lists the moves, those of one bucket together, and counts them. `before` is -1 for a point in no cluster.
+__device__ inline void sort_moves(unsigned short* moves, int& total, const int* labels, const int* before, int count) {
+    __shared__ int places[BUCKETS];
     for (int bucket = threadIdx.x; bucket < BUCKETS; bucket += THREADS) places[bucket] = 0;
     if (threadIdx.x == 0) total = 0;
     const auto for_each_move = [&](auto visit) {
         __syncthreads();
+#pragma unroll 1
+        for (int first = threadIdx.x; first < count; first += EACH * THREADS) {
+            int to[EACH], from[EACH];
 #pragma unroll
-        for (int i = 0; i < EACH; ++i) {
-            if (to[i] == from[i]) continue;
-            visit(places + (to[i] & BUCKETS - 1), i * THREADS + threadIdx.x);
-            if (from[i] >= 0) visit(places + (from[i] & BUCKETS - 1), i * THREADS + threadIdx.x | LEAVES);
+            for (int i = 0, point = first; i < EACH; ++i, point += THREADS)
+                to[i] = point < count ? labels[point] : 0, from[i] = point < count ? before[point] : 0;
+#pragma unroll
+            for (int i = 0, point = first; i < EACH; ++i, point += THREADS) {
+                if (to[i] == from[i]) continue;
+                visit(places + (to[i] & BUCKETS - 1), point);
+                if (from[i] >= 0) visit(places + (from[i] & BUCKETS - 1), point | LEAVES);
+            }
         }
         __syncthreads();
     };
@@ -45,7 +47,6 @@ __device__ inline int sort_moves(unsigned short* moves, const int* labels, const
         places[bucket] = __shfl_sync(~0u, base, 31) + end - size;
     }
     for_each_move([&](int* place, int move) { moves[atomicAdd(place, 1)] = move; });
-    return total;
 }
 
 // `weight` is negative for a point that leaves. Rounding to nearest is symmetric, so leaving undoes joining.
@@ -60,31 +61,32 @@ __device__ inline void add_to(long long* total, long long value) {
 __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
 tally(Points points, const int* labels, int* before, Sums sums, const Progress* progress, int span) {
     __shared__ unsigned short moves[2 * MOST_POINTS];
+    __shared__ int count;
     if (progress->stop) return;
     const int first = blockIdx.x * span, features = points.features;
     labels += first, before += first;
-    const int count = sort_moves(moves, labels, before, min(span, points.count - first));
+    sort_moves(moves, count, labels, before, min(span, points.count - first));
 
-    const Crew crew(features, WIDE);
-    const int share = ceil_div(ceil_div(count, THREADS / crew.size), AT_ONCE) * AT_ONCE;
-    const int start = threadIdx.x / crew.size * share, end = min(start + share, count);
+    const int share = ceil_div(ceil_div(count, THREADS / LANES), AT_ONCE) * AT_ONCE;
+    const int start = threadIdx.x / LANES * share, end = min(start + share, count);
     long long* totals = sums.totals + size_t(blockIdx.x % sums.copies) * sums.clusters * (features + 1);
-    for (int lowest = crew.lane; lowest < features && start < end; lowest += WIDE * crew.size) {
+    for (int lowest = threadIdx.x % LANES; lowest < features && start < end; lowest += WIDE * LANES) {
         float scales[WIDE];
 #pragma unroll
-        for (int j = 0; j < WIDE; ++j) scales[j] = sums.scales[min(lowest + j * crew.size, features)];
-        const float weight_scale = sums.scales[features];
-        long long run[WIDE] = {}, run_weight = 0;
+        for (int j = 0; j < WIDE; ++j) scales[j] = sums.scales[min(lowest + j * LANES, features)];
+        long long run[WIDE] = {};
+        std::conditional_t<WEIGHTED, long long, float> run_weight = 0;  // without weights, a small whole number
         int cluster = -1;
         const auto flush = [&] {
             if (cluster < 0) return;
             long long* row = totals + size_t(cluster) * (features + 1);
 #pragma unroll
             for (int j = 0; j < WIDE; ++j) {
-                if (lowest + j * crew.size < features) add_to(row + lowest + j * crew.size, run[j]);
+                if (lowest + j * LANES < features) add_to(row + lowest + j * LANES, run[j]);
                 run[j] = 0;
             }
-            if (lowest == 0) add_to(row + features, run_weight);
+            if (lowest == 0)
+                add_to(row + features, WEIGHTED ? static_cast<long long>(run_weight) : fixed(run_weight, sums.scales[features], 1));
             run_weight = 0;
         };
         for (int next = start; next < end; next += AT_ONCE) {
@@ -93,18 +95,22 @@ tally(Points points, const int* labels, int* before, Sums sums, const Progress* 
 #pragma unroll
             for (int i = 0; i < AT_ONCE; ++i) {
                 const int move = moves[min(next + i, end - 1)], point = move & LEAVES - 1;
-                const Element* row = points.row(first + point);
+                const Element* row = points.row(first + point) + lowest;
+                asm("" : "+l"(row));  // or the compiler works out the address anew for each load
                 clusters[i] = (move & LEAVES ? before : labels)[point];
                 weights[i] = (next + i >= end ? 0.f : move & LEAVES ? -1.f : 1.f) * (WEIGHTED ? points.weights[first + point] : 1.f);
 #pragma unroll
-                for (int j = 0; j < WIDE; ++j) values[i][j] = __ldg(row + min(lowest + j * crew.size, features - 1));
+                for (int j = 0; j < WIDE; ++j) values[i][j] = lowest + j * LANES < features ? float(__ldg(row + j * LANES)) : 0.f;
             }
 #pragma unroll
             for (int i = 0; i < AT_ONCE; ++i) {
                 if (clusters[i] != cluster) flush(), cluster = clusters[i];
 #pragma unroll
                 for (int j = 0; j < WIDE; ++j) run[j] += fixed(values[i][j], scales[j], weights[i]);
-                run_weight += fixed(1.f, weight_scale, weights[i]);
+                if constexpr (WEIGHTED)
+                    run_weight += fixed(1, sums.scales[features], weights[i]);
+                else
+                    run_weight += weights[i];
             }
         }
         flush();

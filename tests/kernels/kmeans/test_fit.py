@@ -132,7 +132,12 @@ def test_points_without_weight_move_no_centre(normal):
 
 @pytest.mark.parametrize(
     ("value", "words"),
-    [(np.nan, "Column 2 .* NaN"), (-np.inf, "Column 2 .* infinity"), (1e300, "too large"), (1e20, "Scale the data down")],
+    [
+        (np.nan, "Column 2 .* NaN"),
+        (-np.inf, "Column 2 .* infinity"),
+        (1e300, "too large"),
+        (1e20, "Scale the data down"),
+    ],
 )
 @pytest.mark.parametrize("row", [0, 601])
 def test_values_that_cannot_be_clustered_are_refused(normal, value, words, row):

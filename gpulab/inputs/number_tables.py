@@ -1,0 +1,104 @@
+"""Read a table that is mostly numbers. Unlike `read_table` it goes by the values, so the header may be missing."""
+
+import re
+from collections import Counter
+from itertools import islice, pairwise
+from pathlib import Path
+
+from gpulab.errors import InputError
+from gpulab.inputs.numbers import is_missing, is_number
+from gpulab.inputs.tables import Row, Table, _all_rows, _is_decoration, _read_text, _rows, _without_margins
+
+_HEAD_ROWS, _HEAD_CHARACTERS = 100, 500_000
+_DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.\d{2,4}")
+
+
+def read_number_table(path: Path) -> tuple[Table, list[int]]:
+    """The table, and which of its columns hold numbers."""
+    text = _read_text(path)
+    separator = _separator(text[:_HEAD_CHARACTERS])
+    rows = [row for row in _all_rows(text, separator, path) if not _is_decoration(row)]
+    numeric = _numeric_columns(rows[:_HEAD_ROWS])
+    first = next((i for i, row in enumerate(rows) if _is_values(row, numeric)), None)
+    if first is None:
+        raise InputError(
+            f"{path} has no column of numbers. It needs one row for each point, one column for each feature."
+        )
+    if len(rows) > first + 1 and _is_numbered_header(rows[first], numeric):
+        first += 1
+    header, body = _header(rows[:first]), rows[first:]
+    names = [cell.casefold() for cell in header.cells]
+    if names:
+        body = [row for row in body if [cell.casefold() for cell in row.cells] != names]
+    body, notes = _without_margins(body, path)
+    width = _width(path, separator, header, body)
+
+    padded = [Row(row.line, (row.cells + ("",) * width)[:width]) for row in body]
+    kept = [i for i in range(width) if any(row.cells[i] for row in padded)]
+    named = len(header.cells) >= width
+    columns = tuple((named and header.cells[i]) or f"column {i + 1}" for i in kept)
+    values = tuple(Row(row.line, tuple(row.cells[i] for i in kept)) for row in padded)
+    notes = (f"{path.name}: the values start on line {body[0].line}.", *notes)
+    return Table(path, separator, columns, values, notes), _numeric_columns(list(values[:: len(values) // 200 + 1]))
+
+
+def _is_value(cell: str) -> bool:
+    return is_number(cell) and not _DOTTED_DATE.fullmatch(cell)
+
+
+def _separator(head: str) -> str:
+    """Of those that split most rows, the one that sets the most numbers free. A comma may be a decimal mark."""
+    found = {}
+    for separator in "\t;|, ":
+        rows = [row for row in islice(_rows(head, separator), _HEAD_ROWS) if any(map(_is_value, row.cells))]
+        if 2 * sum(len(row.cells) > 1 for row in rows) > len(rows) and not (separator == " " and found):
+            found[separator] = sum(_is_value(cell) for row in rows for cell in row.cells)
+    return max(found, key=found.__getitem__, default=",")
+
+
+def _numeric_columns(rows: list[Row]) -> list[int]:
+    """Those with as many numbers as words, in the rows that have any number."""
+    votes: Counter[int] = Counter()
+    for row in rows:
+        if any(kinds := [_is_value(cell) for cell in row.cells]):
+            votes.update({i: 1 if kinds[i] else -1 for i, cell in enumerate(row.cells) if not is_missing(cell)})
+    return sorted(i for i, vote in votes.items() if vote >= 0)
+
+
+def _is_values(row: Row, numeric: list[int]) -> bool:
+    """A row with gaps or with one slip still counts, so that it is reported and not taken for a title."""
+    cells = [row.cells[i] for i in numeric if i < len(row.cells)]
+    filled = [cell for cell in cells if not is_missing(cell)]
+    return (
+        any(map(_is_value, cells)) and 2 * len(cells) > len(numeric) and 2 * sum(map(_is_value, cells)) >= len(filled)
+    )
+
+
+def _is_numbered_header(row: Row, numeric: list[int]) -> bool:
+    """Columns named 0, 1, 2, as pandas writes them, or by years."""
+    cells = [row.cells[i] for i in numeric if i < len(row.cells) and row.cells[i]]
+    if len(cells) < 2 or not all(cell.isdecimal() and len(cell) < 6 for cell in cells):
+        return False
+    names = list(map(int, cells))
+    return (names[0] == 0 or 1900 <= names[0] <= 2100) and all(b == a + 1 for a, b in pairwise(names))
+
+
+def _header(above: list[Row]) -> Row:
+    return max(above, key=lambda row: sum(map(bool, row.cells)), default=Row(0, ()))
+
+
+def _width(path: Path, separator: str, header: Row, body: list[Row]) -> int:
+    width = Counter(len(row.cells) for row in body).most_common(1)[0][0]
+    if (separator, len(header.cells), width) == (",", 1, 2) and all(row.cells[-1].isdecimal() for row in body):
+        raise InputError(
+            f"{path}, line {body[0].line}: {','.join(body[0].cells)} could be one number or two. Name both columns, "
+            "or write the number with a decimal point."
+        )
+    width = max(width, len(header.cells))
+    for row in body:
+        if any(row.cells[width:]):
+            raise InputError(
+                f"{path}, line {row.line}: more cells than the {width} of the other rows. "
+                f"Put quotes around a cell that contains {separator!r}."
+            )
+    return width

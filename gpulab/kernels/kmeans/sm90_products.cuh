@@ -1,0 +1,91 @@
+// A warpgroup's products of its 64 points with one tile of centres after another. A step's stages are released once the
+// next step is under way, so the tensor cores never drain within a tile.
+#pragma once
+#define WGMMA_N TILE
+#include <type_traits>
+
+#include "mma.cuh"
+#include "sm90_ring.cuh"
+#include "wgmma_held.cuh"
+
+constexpr int POINTS = 64 * WARPGROUPS;
+
+#if HELD
+
+// Short rows, of SUBSTEPS x 16 features, are held in registers. Reading both operands from shared memory would take
+// nearly all of its bandwidth.
+struct Multiplier {
+    static constexpr int STEPS = (SUBSTEPS + 3) / 4;
+    Ring<POINTS> unreleased;
+    unsigned held[SUBSTEPS][4];
+
+    __device__ Multiplier(Ring<POINTS>& points, int, int warp) : unreleased(points) {
+        const int lane = threadIdx.x % 32, line = (16 * warp + lane % 16) * LINE_BYTES;
+#pragma unroll
+        for (int i = 0; i < SUBSTEPS; ++i) {
+            if (i % 4 == 0) points.await_full();
+            load_matrices<false>(held[i], points.tile() + line + (i % 4 * 2 + lane / 16 ^ lane % 8) * 16);
+            if (i % 4 == 3 || i == SUBSTEPS - 1) points.advance();
+        }
+    }
+
+    __device__ void multiply(WgmmaTile& products, Ring<TILE>& centres, bool free_centres, bool first_tile, bool) {
+        unsigned used = 0;
+        wgmma_pin(products);
+#pragma unroll
+        for (int step = 0; step < STEPS; ++step) {
+            const auto c = wgmma_descriptor(centres.tile());
+            centres.await_full();
+            wgmma_begin();
+#pragma unroll
+            for (int i = 4 * step; i < min(4 * step + 4, SUBSTEPS); ++i) wgmma_f16_held(products, held[i], c + i % 4 * 2, i > 0);
+            wgmma_commit();
+            if (step > 0) wgmma_wait<1>(), release(used, free_centres);
+            used = centres.empty();
+            centres.advance();
+        }
+        wgmma_wait<0>();
+        wgmma_pin(products);
+        release(used, free_centres);
+        if (first_tile)
+            for (int step = 0; step < STEPS; ++step, unreleased.advance()) release(unreleased.empty(), true);
+    }
+};
+
+#else
+
+// Rows of any length, whose last step has SUBSTEPS x 16 features. They stay in their stages until the last tile if
+// they fit, and otherwise pass through again for each tile.
+struct Multiplier {
+    Ring<POINTS>&points, start;
+    int steps, warp;
+
+    __device__ Multiplier(Ring<POINTS>& points, int steps, int warp) : points(points), start(points), steps(steps), warp(warp) {}
+
+    __device__ void multiply(WgmmaTile& products, Ring<TILE>& centres, bool free_centres, bool, bool last_tile) {
+        const bool stay = steps <= points.stages, free_points = !stay || last_tile;
+        if (stay) points = start;
+        unsigned used_points = 0, used_centres = 0;
+        const auto take_step = [&](auto substeps, bool first) {
+            const auto x = wgmma_descriptor(points.tile() + warp / 4 * 64 * LINE_BYTES), c = wgmma_descriptor(centres.tile());
+            points.await_full(), centres.await_full();
+            wgmma_begin();
+#pragma unroll
+            for (int i = 0; i < substeps.value; ++i) wgmma_f16<false, false>(products, x + 2 * i, c + 2 * i, !first || i > 0);
+            wgmma_commit();
+            wgmma_wait<1>();
+            if (!first) release(used_points, free_points), release(used_centres, free_centres);
+            used_points = points.empty(), used_centres = centres.empty();
+            points.advance(), centres.advance();
+        };
+        wgmma_pin(products);
+#pragma unroll 1
+        for (int step = 0; step < steps - 1; ++step) take_step(std::integral_constant<int, 4>(), step == 0);
+        take_step(std::integral_constant<int, SUBSTEPS>(), steps == 1);
+        wgmma_wait<0>();
+        wgmma_pin(products);
+        release(used_points, free_points), release(used_centres, free_centres);
+    }
+};
+
+#endif

@@ -1,0 +1,124 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+
+from gpulab.errors import InputError
+from gpulab.inputs import points
+from gpulab.inputs.points import read_points
+
+VALUES = [[1.5, 20, -3], [4.25, 50, 6], [7.5, 80, 9], [1.5, 20, -3]]
+ROWS = "1.5,20,-3\n4.25,50,6\n7.5,80,9\n1.5,20,-3\n"
+CLEAN = "a,b,c\n" + ROWS
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_read(text):
+        (tmp_path / "points.csv").write_bytes(text.encode())
+        return read_points(tmp_path / "points.csv")
+
+    return write_and_read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        ROWS,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        ROWS.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t"),
+        "# a b c\n" + ROWS.replace(",", "  "),
+        "Survey of 2024\n\n" + CLEAN.replace("\n", "\n,,\n"),
+        "Survey of 2024,,\n" + ROWS,
+        "Survey\n" + ROWS,
+        "a,b,c\nm,kg,s\n" + ROWS + "Total,170,9\n",
+        "0,1,2\n" + ROWS,
+        "2019,2020,2021\n" + ROWS,
+        pd.DataFrame(VALUES).to_csv(),
+        pd.DataFrame(VALUES, columns=list("abc")).assign(kind="iris, 2 petals", day="2024-01-02").to_csv(),
+        CLEAN + "A,B,C\n",
+    ],
+)
+def test_tables_as_people_save_them(read, text):
+    assert read(text).values.tolist() == VALUES
+
+
+def test_what_is_left_out_is_named(read):
+    notes = " ".join(read("ID,x,kind\n1,5,a\n2,7,b\n3,6,c\n").notes)
+    assert "hold no numbers: kind" in notes
+    assert "only numbers the rows" in notes
+
+
+def test_a_named_column_that_counts_up_is_a_feature(read):
+    assert read("dose,x\n1,5\n2,7\n3,6\n").values.shape == (3, 2)
+
+
+@pytest.mark.parametrize("text", ["x\n1.5\n2.5\n", "1.5\n2.5", 'x\n"1,5"\n"2,5"\n'])
+def test_one_column(read, text):
+    assert read(text).values.tolist() == [[1.5], [2.5]]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "no column of numbers"),
+        ("a,b\nx,y\n", "no column of numbers"),
+        (CLEAN.replace("50", ""), "line 3: b is '', but k-means needs every value"),
+        (CLEAN.replace("1.5,20", ",", 1), "line 2: a is ''"),
+        (CLEAN.replace("50", "NaN"), "line 3: b is 'NaN'"),
+        (CLEAN.replace("50", "inf"), "line 3: b is 'inf', which is not a number"),
+        (ROWS.replace("20", "twenty", 1), "line 1: column 2 is 'twenty'"),
+        (CLEAN.replace("4.25", "4,25"), "line 3: more cells"),
+        ("x\n1,5\n2,5\n", "could be one number or two"),
+    ],
+)
+def test_a_bad_table_is_refused_with_its_line(read, text, words):
+    with pytest.raises(InputError, match=words):
+        read(text)
+
+
+@settings(derandomize=True, database=None, max_examples=50, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    hnp.arrays(float, hnp.array_shapes(min_dims=2, max_dims=2), elements=st.floats(-1e12, 1e12)),
+    st.sampled_from(",;\t "),
+)
+def test_what_numpy_saves_comes_back(tmp_path, values, separator):
+    np.savetxt(tmp_path / "saved.txt", values, delimiter=separator)
+    np.testing.assert_array_equal(read_points(tmp_path / "saved.txt").values, values)
+
+
+@pytest.mark.parametrize("saved", [np.asfortranarray(VALUES), np.array(VALUES, ">f4"), np.arange(5, dtype=np.uint8)])
+def test_npy_files(tmp_path, saved):
+    np.save(tmp_path / "x.npy", saved)
+    assert read_points(tmp_path / "x.npy").values.tolist() == saved.reshape(len(saved), -1).tolist()
+
+
+@pytest.mark.parametrize(
+    ("saved", "words"),
+    [
+        (np.zeros((2, 3, 4)), "Reshape it"),
+        (np.zeros((0, 3)), "at least one of each"),
+        (np.array(["a"]), "real numbers"),
+        (np.array([{}]), "not a whole .npy file of numbers"),
+        (np.array([[1, 2], [3, np.nan]]), "row 1: a value is NaN"),
+        (np.zeros((100, 100)), "over the limit"),
+    ],
+)
+def test_a_bad_npy_file_is_refused(tmp_path, monkeypatch, saved, words):
+    monkeypatch.setattr(points, "MAX_NPY_BYTES", 1000)
+    np.save(tmp_path / "x.npy", saved)
+    with pytest.raises(InputError, match=words):
+        read_points(tmp_path / "x.npy")
+
+
+@pytest.mark.parametrize(("name", "words"), [("no.npy", "Cannot read"), ("cut.npy", "not a whole"), ("a.xlsx", "CSV")])
+def test_other_files_are_refused(tmp_path, name, words):
+    np.save(tmp_path / "cut.npy", np.zeros(100))
+    (tmp_path / "cut.npy").write_bytes((tmp_path / "cut.npy").read_bytes()[:300])
+    with pytest.raises(InputError, match=words):
+        read_points(tmp_path / name)
