@@ -48,7 +48,7 @@ def _is_value(cell: str) -> bool:
 
 def _separator(head: str) -> str:
     """Of those that split most rows, the one that sets the most numbers free. A comma may be a decimal mark."""
-    found = {}
+    found: dict[str, int] = {}
     for separator in "\t;|, ":
         rows = [row for row in islice(_rows(head, separator), _HEAD_ROWS) if any(map(_is_value, row.cells))]
         if 2 * sum(len(row.cells) > 1 for row in rows) > len(rows) and not (separator == " " and found):

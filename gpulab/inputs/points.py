@@ -66,7 +66,9 @@ def _read_csv(path: Path) -> PointFile:
             names.append(table.columns[index])
             columns.append(values)
             notes += assumed
-    return PointFile(np.column_stack(columns), (f"{path.name}: the features are {', '.join(names)[:400]}.", *notes[:10]))
+    return PointFile(
+        np.column_stack(columns), (f"{path.name}: the features are {', '.join(names)[:400]}.", *notes[:10])
+    )
 
 
 def _column(table: Table, index: int) -> tuple[NDArray[np.float64], tuple[str, ...]]:

@@ -48,7 +48,7 @@ class Dataset:
     ) -> None:
         self.problem, self.gpu, self.stream, self.weights = problem_of(matrix, clusters), gpu, stream, weights
         self.plan = plan or choose_plan(self.problem, gpu.architecture)
-        dtype = np.dtype(np.float16 if self.problem.float16 else np.float32)
+        dtype = self.problem.dtype
         in_place = isinstance(matrix, DeviceArray) and matrix.dtype == dtype and matrix.strides[1] == dtype.itemsize
         with phase("allocate"):
             sizes = regions(self.problem, self.plan, copied=not in_place, weighted=weights is not None)

@@ -28,7 +28,7 @@ def regions(problem: Problem, plan: Plan, *, copied: bool, weighted: bool) -> di
     n, d, k, trials = problem.count, problem.features, problem.clusters, problem.trials
     rows = max(min(n, SAMPLE_ROWS), k)
     sizes = {
-        "data": copied * n * d * (2 if problem.float16 else 4),
+        "data": copied * n * d * problem.dtype.itemsize,
         "weights": weighted * 4 * n,
         "labels": 4 * n,
         "before": 4 * n,

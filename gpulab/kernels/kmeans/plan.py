@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,10 @@ class Problem:
     features: int
     clusters: int
     float16: bool = False
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float16 if self.float16 else np.float32)
 
     @property
     def pitch(self) -> int:
@@ -98,6 +102,18 @@ class Plan:
         lanes = min(power_of_two(ceil_div(problem.features, 4)), 32)
         shape = {"THREADS": self.tally_threads, "MOST_POINTS": self.tally_span, "LANES": lanes}
         return problem.kernel("tally", "tally", **shape, WEIGHTED=weighted)
+
+    def kernels(self, problem: Problem) -> list[Kernel]:
+        """One from each file that an unweighted fit compiles."""
+        labelling = [self.direct_kernel(problem, "label_points")]
+        return [
+            *([self.screen_kernel(problem), self.recheck_kernel(problem)] if self.screens else labelling),
+            self.seeding_kernel(problem, "try_trials"),
+            self.tally_kernel(problem, weighted=False),
+            problem.kernel("passes", "copy_points"),
+            problem.kernel("recentre", "recentre"),
+            replace(problem, float16=False).gather_kernel(problem.dtype),
+        ]
 
     def _staging(self, problem: Problem) -> dict[str, int]:
         return {"EACH": self.each, "DEPTH": min(max(power_of_two(problem.features), 4), self.depth)}

@@ -1,0 +1,72 @@
+"""The study's workloads."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpulab.timing.timing import Label, Timing
+
+OURS = "gpulab"
+SWEPT_CLUSTERS = (10, 100, 200, 1000)
+FIT_ITERATIONS = 100
+RACE_ITERATIONS = 20
+
+
+class Shape(NamedTuple):
+    points: int
+    features: int
+    clusters: int
+
+    def __str__(self) -> str:
+        return f"{self.points:,} x {self.features}, k = {self.clusters}"
+
+    def shrunk(self, times: int) -> "Shape":
+        return self._replace(points=self.points // times)
+
+    def labels(self, part: str, **more: Label) -> dict[str, Label]:
+        return {"part": part, **self._asdict(), **more}
+
+    @classmethod
+    def of(cls, timing: Timing) -> "Shape":
+        return cls(*(int(timing.workload[name]) for name in cls._fields))
+
+
+REPORTED = Shape(261_000, 298, SWEPT_CLUSTERS[-1])
+"""The data of the h2o4gpu report."""
+RACED = (Shape(1_000_000, 128, 100), Shape(1_000_000, 128, 1000), Shape(4_000_000, 32, 10), REPORTED)
+
+
+class Sizes(NamedTuple):
+    swept: Shape
+    fitted: Shape
+    raced: tuple[Shape, ...]
+    scaled: Shape
+    """Timed at this size and at a tenth of it."""
+    photo_step: int
+
+
+def sizes(*, full: bool, on_gpu: bool) -> Sizes:
+    """Whatever scikit-learn takes part in is smaller in a quick run, and on a CPU alone everything is."""
+    shrink = {(True, True): 1, (True, False): 10, (False, True): 10, (False, False): 50}[full, on_gpu]
+    swept = REPORTED if on_gpu else REPORTED.shrunk(shrink)
+    scaled = Shape(4_000_000 if full else 1_000_000, 128, 100)
+    raced = tuple(shape.shrunk(shrink) for shape in RACED)
+    return Sizes(swept, REPORTED.shrunk(shrink), raced, scaled, 1 if full else 2)
+
+
+@lru_cache(maxsize=1)
+def normal_points(count: int, features: int) -> NDArray[np.float32]:
+    """Normal data has no clusters to find, so points keep moving and near ties are common."""
+    return np.random.default_rng(0).standard_normal((count, features), np.float32)
+
+
+def first_centres(points: NDArray[Any], clusters: int) -> NDArray[np.float32]:
+    """Some of the points, which float16 holds exactly, so that both types start alike."""
+    return points[:clusters].astype(np.float16).astype(np.float32)
+
+
+def part_of(timings: Iterable[Timing], part: str) -> list[Timing]:
+    return [timing for timing in timings if timing.workload["part"] == part]

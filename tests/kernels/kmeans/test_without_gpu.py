@@ -1,0 +1,157 @@
+"""Bad input is refused before a GPU is needed, plans fit the hardware, and every kernel compiles."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+from gpulab import KMeans
+from gpulab.cuda.arrays import DeviceArray
+from gpulab.errors import InputError
+from gpulab.kernels.kmeans.arguments import MOST_CLUSTERS, MOST_FEATURES, MOST_POINTS, weights_of
+from gpulab.kernels.kmeans.memory import regions
+from gpulab.kernels.kmeans.plan import MOST_STAGES, Problem, choose_plan, plan_on, span_for
+from gpulab.kernels.kmeans.survey import Survey, origin_of
+
+X = np.arange(20.0).reshape(10, 2)
+seeded = settings(derandomize=True, database=None)
+
+
+def on_gpu(shape, dtype="f4", pointer=4096):
+    return DeviceArray(pointer, shape, (np.dtype(dtype).itemsize,) * len(shape), np.dtype(dtype))
+
+
+@pytest.mark.parametrize(
+    ("options", "points", "words"),
+    [
+        ({"n_clusters": 0}, X, "n_clusters is 0"),
+        ({"n_clusters": 2.0}, X, "whole number"),
+        ({"n_clusters": MOST_CLUSTERS + 1}, X, "from 1 to"),
+        ({"n_clusters": 11}, X, "n_samples=10, fewer than n_clusters=11"),
+        ({"max_iter": 0}, X, "max_iter is 0"),
+        ({"n_init": "many"}, X, "n_init is 'many'"),
+        ({"tol": -1}, X, "tol is -1"),
+        ({"tol": np.nan}, X, "tol is nan"),
+        ({"random_state": "seed"}, X, "random_state is 'seed'"),
+        ({"init": "kmeans++"}, X, "Use 'k-means"),
+        ({"init": X[:3]}, X, r"init has shape \(3, 2\)"),
+        ({"init": np.full((8, 2), np.nan)}, X, "init must be an array of finite numbers"),
+        ({"init": np.full((8, 2), 1e30)}, X, "Scale it"),
+        ({"device": "cpu"}, X, "GPU only"),
+        ({}, X.ravel(), "Reshape your data"),
+        ({}, X[:0], "0 sample"),
+        ({}, X * 1j, "Complex"),
+        ({}, [["a", "b"]] * 10, "strings"),
+        ({}, np.ma.masked_equal(X, 3), "masked"),
+        ({}, np.broadcast_to(0.0, (10, MOST_FEATURES + 1)), "limits are"),
+        ({}, on_gpu((MOST_POINTS + 1, 2)), "limits are"),
+        ({}, on_gpu((10,)), "Reshape it"),
+        ({}, on_gpu((10, 2), "c8"), "holds complex64"),
+        ({}, on_gpu((10, 2), pointer=4098), "unaligned"),
+    ],
+)
+def test_bad_input_is_named(options, points, words):
+    with pytest.raises(InputError, match=words):
+        KMeans(**options).fit(points)
+
+
+@pytest.mark.parametrize(
+    ("weights", "words"),
+    [([1, 2], "one weight for each"), (-X[:, 0], "negative"), (0, "zero everywhere"), ([np.inf] * 10, "finite")],
+)
+def test_bad_weights_are_named(weights, words):
+    with pytest.raises(InputError, match=words):
+        KMeans().fit(X, sample_weight=weights)
+
+
+def test_a_sparse_matrix_is_refused_with_the_fix():
+    with pytest.raises(TypeError, match="toarray"):
+        KMeans().fit(scipy.sparse.csr_array(X))
+
+
+def test_a_refused_fit_leaves_it_unfitted():
+    estimator = KMeans(11)
+    with pytest.raises(InputError):
+        estimator.fit(X)
+    with pytest.raises(NotFittedError):
+        estimator.predict(X)
+
+
+def test_clones_and_pickles_keep_the_parameters():
+    estimator = KMeans(3, init="random", tol=0, random_state=5, device="cuda:1")
+    assert pickle.loads(pickle.dumps(clone(estimator))).get_params() == estimator.get_params()
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1, 1e308])
+def test_weights_of_any_size_fit_float32(scale):
+    weights, unit = weights_of(scale * np.array([0, 0.3, 1]), 3)
+    assert 0.5 < weights.max() <= 1
+    np.testing.assert_allclose(weights.astype(float) * unit, scale * np.array([0, 0.3, 1]), rtol=1e-7)
+
+
+def test_the_origin_ignores_outliers_and_is_zero_for_centred_data(normal):
+    sample = normal(255, 3) + np.float32([0, 10_000, 0])
+    sample[:20, 2] = -9999
+    assert origin_of(sample).tolist() == [0, 10_000, 0]
+
+
+def test_scales_fill_float16_and_64_bits_without_overflow():
+    one = np.ones(2)
+    survey = Survey(10, np.zeros(2, np.float32), np.array([3e20, 0]), one, one, np.array([5.0, 700]))
+    assert 2**14 <= 700 * survey.screen_scale(None) < 2**15
+    assert 2**14 <= 1e6 * survey.screen_scale(np.full((1, 2), -1e6)) < 2**15
+    assert 2**60 <= 3e20 * survey.sum_scales(10)[0] < 2**61
+    assert np.isfinite(survey.sum_scales(10)).all()
+    with pytest.raises(InputError, match="Scale the data up"):
+        replace(survey, reach=1e-20 * one).require_usable()
+
+
+@seeded
+@given(st.integers(1, 1000) | st.integers(1, MOST_FEATURES), st.integers(1, 1000) | st.integers(1, MOST_CLUSTERS))
+def test_the_rings_fit_shared_memory_and_cannot_deadlock(features, clusters):
+    problem = Problem(1, features, clusters)
+    plan, steps = plan_on("wgmma", problem), -(-features // 64)
+    points, centres, shared = plan.stages(problem, 232_448)
+    assert shared <= 232_448
+    assert (steps if plan.held else 2) <= points <= MOST_STAGES
+    assert min(2, steps * -(-clusters // plan.tile)) <= centres <= MOST_STAGES
+
+
+@seeded
+@given(st.integers(1, MOST_POINTS), st.integers(1, 2000))
+def test_a_span_fits_its_block(count, blocks):
+    assert 256 <= span_for(count, blocks, 256, 8192) <= 8192
+
+
+@seeded
+@given(st.integers(2, 2000), st.integers(1, 1000), st.booleans())
+def test_memory_is_at_most_two_and_a_half_times_the_data(features, clusters, float16):
+    problem = Problem(10**7, features + 40 * float16, clusters, float16)
+    sizes = regions(problem, choose_plan(problem, "sm_90a"), copied=True, weighted=False)
+    assert sum(sizes.values()) <= 2.505 * sizes["data"]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "paths"),
+    [("sm_50", "ddd"), ("sm_75", "ddd"), ("sm_86", "dmm"), ("sm_90a", "dmw"), ("compute_90", "dmm"), ("sm_120", "dmm")],
+)
+def test_each_gpu_gets_a_path_that_it_has(architecture, paths):
+    problems = [Problem(1000, 3, 100), Problem(1000, 32, 10), Problem(1000, 32, 100)]
+    assert "".join(choose_plan(problem, architecture).path[0] for problem in problems) == paths
+
+
+@pytest.mark.parametrize("architecture", ["sm_50", "sm_75", "sm_86", "sm_90a", "sm_120"])
+def test_every_kernel_builds(architecture, build_for):
+    problem = Problem(1000, 298, 1000, float16=architecture in ("sm_50", "sm_86"))
+    kernels = choose_plan(problem, architecture).kernels(problem)
+    if architecture == "sm_90a":
+        held = replace(problem, features=128)
+        kernels.append(choose_plan(held, architecture).screen_kernel(held))
+    for kernel, image in zip(kernels, build_for(architecture, kernels), strict=True):
+        assert kernel.name.encode() in image

@@ -1,0 +1,188 @@
+"""Checks and times the variants of the k-means kernels on the first GPU. Each group starts with the usual plan.
+
+python -m tools.tune_kmeans [--shrink TIMES] [--only screens|tallies|seedings|uploads]
+python -m tools.tune_kmeans --build sm_90a      (fills the compile cache, and needs no GPU)
+"""
+
+import argparse
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpulab.cuda import arrays, context
+from gpulab.cuda.devices import Device, gpus
+from gpulab.cuda.streams import DEFAULT
+from gpulab.kernels.kmeans import upload
+from gpulab.kernels.kmeans.assignment import assign
+from gpulab.kernels.kmeans.dataset import Dataset
+from gpulab.kernels.kmeans.lloyd import Lloyd
+from gpulab.kernels.kmeans.plan import HELD_PITCH, Plan, Problem, choose_plan, paths_of, plan_on
+from gpulab.kernels.kmeans.seeding import seed_greedily
+from gpulab.kernels.kmeans.structs import CLOSE_CALL
+from gpulab.studies.kmeans.cases import RACE_ITERATIONS, RACED, REPORTED, Shape, first_centres, normal_points
+
+# The last two lie where the plan changes path.
+SHAPES = (*RACED, Shape(1_000_000, 128, 32), Shape(1_000_000, 10, 200))
+GROUPS = ("screens", "tallies", "seedings", "uploads")
+
+
+def screens(problem: Problem, architecture: str) -> Iterator[Plan]:
+    paths = paths_of(architecture)
+    yield from (plan_on(path, problem) for path in paths)
+    if "mma" in paths:
+        yield replace(plan_on("mma", problem), rows=1)
+    if "wgmma" not in paths:
+        return
+    usual = replace(plan_on("wgmma", problem), held=False)
+    if problem.clusters <= usual.tile:
+        yield from (replace(usual, rows=rows, columns=min(usual.columns, 8)) for rows in (2, 4))
+        return
+    yield from (usual, Plan("wgmma", 192, 8, rows=3), Plan("wgmma", 256, 16, rows=2), Plan("wgmma", 64, 16, rows=4))
+    yield replace(usual, rows=2, held=True)
+    if problem.pitch <= HELD_PITCH:
+        yield from (replace(usual, columns=8, held=True), Plan("wgmma", 256, 16, rows=2, held=True))
+
+
+def variants(problem: Problem, architecture: str, group: str) -> list[Plan]:
+    usual = choose_plan(problem, architecture)
+    if group == "uploads" or (problem.float16 and group != "screens"):
+        return []
+    others = {
+        "screens": [] if problem.float16 else list(screens(problem, architecture)),
+        "tallies": [replace(usual, tally_threads=1024), replace(usual, tally_threads=256, tally_span=4096)],
+        "seedings": [replace(usual, each=each, depth=depth) for each, depth in ((2, 16), (1, 32), (1, 64), (4, 16))],
+    }
+    return list(dict.fromkeys([usual, *others[group]]))
+
+
+def build(architecture: str, shapes: list[Shape], groups: list[str]) -> None:
+    problems = [Problem(*shape, float16) for shape in shapes for float16 in (False, True)]
+    plans = [(p, plan) for p in problems for group in groups for plan in variants(p, architecture, group)]
+    plans += [(problem, Plan("direct")) for problem in problems]
+    kernels = {(each.source, each.defines): each for problem, plan in plans for each in plan.kernels(problem)}
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        list(pool.map(lambda kernel: kernel.build(architecture), kernels.values()))
+    print(f"{len(kernels)} kernels are built for {architecture}.", flush=True)
+
+
+def microseconds(*works: Callable[[], Any], repeats: int = 1) -> float:
+    """The least of three times for doing the works in turn."""
+    times = []
+    for _ in range(3):
+        context.synchronize()
+        started = perf_counter()
+        for work in works * repeats:
+            work()
+        context.synchronize()
+        times.append(perf_counter() - started)
+    return 1e6 * min(times) / repeats
+
+
+class Bench:
+    """One shape on the GPU, with centres two iterations old and their labels by float32 differences."""
+
+    def __init__(self, shape: Shape, dtype: type[np.floating[Any]], gpu: Device) -> None:
+        self.points = normal_points(shape.points, shape.features).astype(dtype, copy=False)
+        self._resident, self.start = arrays.to_device(self.points), first_centres(self.points, shape.clusters)
+        self.place = partial(Dataset, arrays.layout_of(self._resident), shape.clusters, gpu, centres=self.start)
+        direct = self.place(plan=Plan("direct"))
+        self.problem = direct.problem
+        Lloyd(direct, None).run(2)
+        assign(direct)
+        self.centres, self.labels = direct.centres(), direct.labels()
+
+    def wrong_labels(self, labels: NDArray[np.int32]) -> int:
+        """Those that differ from the direct kernel's, and not by a tie."""
+        differ = np.flatnonzero(labels != self.labels)
+        if len(differ) > 1000 or labels.min() < 0 or labels.max() >= len(self.centres):
+            return len(differ)
+        points = self.points[differ].astype(np.float64)
+        ours, theirs = (((points - self.centres[each[differ]]) ** 2).sum(axis=1) for each in (labels, self.labels))
+        return int(np.count_nonzero(ours > theirs * (1 + 2e-6)))
+
+    def iteration(self, plan: Plan) -> str:
+        data = self.place(plan=plan)
+        lloyd = Lloyd(data, None)
+        first, *others = list(lloyd.launches.values())[:-2]
+        data.set_centres(self.centres)
+        first()
+        close = np.mean(data.labels() == CLOSE_CALL)
+        screen, both = microseconds(first, repeats=5), microseconds(first, *others, repeats=5)
+        wrong = self.wrong_labels(data.labels())
+        whole = microseconds(partial(data.set_centres, self.start), partial(lloyd.run, RACE_ITERATIONS))
+        labels = data.labels()
+        largest = np.bincount(labels).argmax()
+        mean = self.points[labels == largest].mean(axis=0, dtype=np.float64)
+        verdict = "right" if np.allclose(data.centres()[largest], mean, rtol=0, atol=1e-6) else "WRONG MEAN"
+        times = f"{whole / RACE_ITERATIONS:7.0f} us an iteration, screen {screen:5.0f}, recheck {both - screen:3.0f}"
+        return f"{times}, {close:.1%} close, {f'{wrong} WRONG LABELS' if wrong else verdict}"
+
+    def seeding(self, plan: Plan) -> str:
+        data = self.place(plan=plan)
+        took = microseconds(lambda: seed_greedily(data, np.random.default_rng(0))) / self.problem.clusters
+        distinct = len(np.unique(data.centres(), axis=0)) == self.problem.clusters
+        assign(data)
+        return f"{took:7.0f} us a round, inertia {data.inertia():.4g}{'' if distinct else ', WRONG: repeated centres'}"
+
+
+def name_of(plan: Plan, group: str) -> str:
+    if group == "screens":
+        return (
+            f"{plan.path} {plan.tile}/{plan.columns} x{plan.rows}{' held' * plan.held}" if plan.screens else plan.path
+        )
+    return f"tally {plan.tally_threads}/{plan.tally_span}" if group == "tallies" else f"seed {plan.each}x{plan.depth}"
+
+
+def time_uploads(shape: Shape) -> Iterator[str]:
+    points, usual = normal_points(shape.points, shape.features), upload.MOST_THREADS
+    target = arrays.empty(points.shape, points.dtype)
+    yield f"upload by the driver: {points.nbytes / microseconds(partial(target.set, points)) / 1e3:.1f} GB/s"
+    for upload.MOST_THREADS in (2, 4, 16, usual):
+        arrays.fill_bytes(int(target.ptr), target.nbytes, 0)
+        rate = (
+            points.nbytes / microseconds(partial(upload.upload, points, points.dtype, int(target.ptr), DEFAULT)) / 1e3
+        )
+        verdict = "right" if np.array_equal(target.get(), points) else "WRONG"
+        yield f"upload on {upload.MOST_THREADS} threads: {rate:.1f} GB/s, {verdict}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--build", metavar="ARCHITECTURE")
+    parser.add_argument("--shrink", type=int, default=1, metavar="TIMES")
+    parser.add_argument("--only", choices=GROUPS)
+    options = parser.parse_args()
+    shapes, groups = (
+        [shape.shrunk(options.shrink) for shape in SHAPES],
+        [options.only] if options.only else list(GROUPS),
+    )
+    build(options.build or gpus()[0].architecture, shapes, groups)
+    if options.build:
+        return 0
+    gpu, wrong = gpus()[0], False
+    with context.activate(gpu):
+        for shape, dtype in ((shape, dtype) for shape in shapes for dtype in (np.float32, np.float16)):
+            print(f"{shape}, {np.dtype(dtype)}", flush=True)
+            bench = Bench(shape, dtype, gpu)
+            for group in groups:
+                for plan in variants(bench.problem, gpu.architecture, group):
+                    # The name comes first, so that a crash or a hang shows whose it is.
+                    print(f"  {name_of(plan, group):22}", end="", flush=True)
+                    line = bench.seeding(plan) if group == "seedings" else bench.iteration(plan)
+                    print(line, flush=True)
+                    wrong |= "WRONG" in line
+        for line in time_uploads(REPORTED.shrunk(options.shrink)) if "uploads" in groups else ():
+            print(line, flush=True)
+            wrong |= "WRONG" in line
+    return wrong
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
