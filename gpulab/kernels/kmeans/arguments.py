@@ -58,7 +58,7 @@ def matrix_of(estimator: Any, X: Any, *, fitting: bool) -> Matrix:
 
 
 def weights_of(sample_weight: Any, count: int) -> tuple[NDArray[np.float32] | None, float]:
-    """The weights divided by a power of two so that none exceeds 1, and that power."""
+    """The weights divided by a power of two so that the largest is from 1 to 2, and that power."""
     if sample_weight is None:
         return None, 1.0
     given = np.full(count, sample_weight) if isinstance(sample_weight, Real) else sample_weight
@@ -69,7 +69,7 @@ def weights_of(sample_weight: Any, count: int) -> tuple[NDArray[np.float32] | No
         raise InputError(
             "sample_weight is negative somewhere, or zero everywhere. Give weights of 0 or more, not all 0."
         )
-    unit = 2.0 ** math.ceil(math.log2(weights.max()))
+    unit = 2.0 ** (math.frexp(weights.max())[1] - 1)
     return (weights / unit).astype(np.float32), unit
 
 

@@ -31,7 +31,7 @@ def problem_of(matrix: Matrix, clusters: int) -> Problem:
 class Dataset:
     """The points, and room for `clusters` centres. `gpu` must be current for as long as it is used.
 
-    `weights` are at most 1. Centres that need not lie among the points must be given as `centres`, so that the
+    `weights` are at most 2. Centres that need not lie among the points must be given as `centres`, so that the
     screen's scale leaves room for them.
     """
 

@@ -52,7 +52,7 @@ def sizes(*, full: bool, on_gpu: bool) -> Sizes:
     """Whatever scikit-learn takes part in is smaller in a quick run, and on a CPU alone everything is."""
     shrink = {(True, True): 1, (True, False): 10, (False, True): 10, (False, False): 50}[full, on_gpu]
     swept = REPORTED if on_gpu else REPORTED.shrunk(shrink)
-    scaled = Shape(4_000_000 if full else 1_000_000, 128, 100)
+    scaled = Shape(2_000_000 if full else 1_000_000, 128, 100)
     raced = tuple(shape.shrunk(shrink) for shape in RACED)
     return Sizes(swept, REPORTED.shrunk(shrink), raced, scaled, 1 if full else 2)
 

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 import pandas as pd
 
+from gpulab.cuda.activity import UPLOAD
 from gpulab.cuda.devices import Device
 from gpulab.studies.kmeans.cases import SWEPT_CLUSTERS, Shape
 from gpulab.timing.ceilings import ceiling
-from gpulab.timing.ceilings.transfers import UPLOAD, link_rates
+from gpulab.timing.ceilings.transfers import link_rates
 from gpulab.timing.units import format_seconds
 
 

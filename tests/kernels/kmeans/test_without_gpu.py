@@ -91,7 +91,7 @@ def test_clones_and_pickles_keep_the_parameters():
 @pytest.mark.parametrize("scale", [1e-300, 1, 1e308])
 def test_weights_of_any_size_fit_float32(scale):
     weights, unit = weights_of(scale * np.array([0, 0.3, 1]), 3)
-    assert 0.5 < weights.max() <= 1
+    assert 1 <= weights.max() <= 2
     np.testing.assert_allclose(weights.astype(float) * unit, scale * np.array([0, 0.3, 1]), rtol=1e-7)
 
 
