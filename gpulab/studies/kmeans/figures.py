@@ -40,6 +40,7 @@ def true_phases(timings: Sequence[Timing], source: str) -> Figure:
     seconds, name = fits.phase_seconds(timings, fits.SWEEP), part_of(timings, fits.SWEEP)[0].contender
     fig, ax = figure(size=(7, 4.2))
     _stack(ax, seconds, "")
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), reverse=True)
     return finish(fig, f"The phases of a whole fit by {name}, {_data(timings, fits.SWEEP)}", source)
 
 

@@ -83,6 +83,15 @@ def test_points_all_but_midway_between_two_centres(place, normal, assert_nearest
     assert_nearest(points, centres, labels_of(place(points, centres)))
 
 
+def test_long_rows_that_float16_holds_exactly_so_that_only_the_tensor_cores_round(place, assert_nearest):
+    random = np.random.default_rng(3)
+    points, centres = (random.integers(3, size=(rows, 4032)).astype(np.float32) for rows in (90, 40))
+    distant = random.integers(1000, 2000, 4032)
+    points[::3] += distant
+    centres[::2] += distant
+    assert_nearest(points, centres, labels_of(place(points, centres)))
+
+
 def test_a_tie_goes_to_the_lower_index(place):
     random = np.random.default_rng(2)
     points, centres = (random.integers(2, size=(rows, 12)).astype(np.float32) for rows in (600, 500))

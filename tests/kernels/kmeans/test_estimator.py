@@ -1,6 +1,7 @@
 """`KMeans` among scikit-learn's tools and other libraries' arrays."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -43,6 +44,13 @@ def test_predict_transform_and_score_agree_with_numpy_after_pickling(normal, fea
     np.testing.assert_array_equal(fitted.predict(points), distances.argmin(axis=1))
     np.testing.assert_array_equal(fitted.predict(points[:1]), distances[:1].argmin(axis=1))
     assert fitted.score(points, sample_weight=weights) == pytest.approx(-weights @ distances.min(axis=1) ** 2)
+
+
+def test_fits_on_several_threads_agree(normal):
+    points = normal(500, 32)
+    with ThreadPoolExecutor(3) as pool:
+        inertias = set(pool.map(lambda _: KMeans(5, random_state=0).fit(points).inertia_, range(4)))
+    assert inertias == {KMeans(5, random_state=0).fit(points).inertia_}
 
 
 def test_a_pipeline_of_data_frames(normal):
