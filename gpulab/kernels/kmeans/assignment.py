@@ -62,4 +62,4 @@ def _screen(data: Dataset, ends: tuple[int, int]) -> Launch:
     )
     *stages, shared = plan.stages(problem, data.gpu.shared_per_block)
     blocks = min(ceil_div(problem.count, points), data.gpu.sm_count)
-    return kernel.bind(blocks, 128 * (plan.rows + 1), maps, *arguments, *stages, shared=shared)
+    return kernel.bind(blocks, 128 * (plan.rows + 1), maps, *arguments, *stages, shared=shared, dependent=True)

@@ -1,6 +1,7 @@
 // One block per SM screens 64 points a warpgroup against all centres, TILE at a time, and writes only their labels.
 // Two warps ask the copy engine for points and for centres. Either stays in shared memory for as long as it is needed,
 // if it fits. While one warpgroup compares its scores, the others keep the tensor cores busy.
+#include "dependent_launch.cuh"
 #include "shared_memory.cuh"
 #include "sm90_products.cuh"
 #include "standings.cuh"
@@ -17,6 +18,7 @@ __global__ void __launch_bounds__(THREADS, 1)
 screen_points(const __grid_constant__ Maps maps, Screen screen, int count, int* labels, const Progress* progress,
               int point_stages, int centre_stages) {
     extern __shared__ __align__(1024) unsigned char memory[];
+    await_previous_kernel();
     if (progress->stop) return;
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     const int steps = ceil_div(screen.pitch, STEP), tiles = ONE_TILE ? 1 : screen.padded / TILE;
