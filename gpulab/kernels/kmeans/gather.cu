@@ -2,7 +2,8 @@
 #include "points.cuh"
 
 template <class One, class Two, class Four, class Eight>
-using BySize = std::conditional_t<BYTES == 1, One, std::conditional_t<BYTES == 2, Two, std::conditional_t<BYTES == 4, Four, Eight>>>;
+using BySize = std::conditional_t<BYTES == 1, One,
+               std::conditional_t<BYTES == 2, Two, std::conditional_t<BYTES == 4, Four, Eight>>>;
 using Source = std::conditional_t<KIND == 'f', BySize<void, __half, float, double>,
                std::conditional_t<KIND == 'i', BySize<signed char, short, int, long long>,
                                   BySize<unsigned char, unsigned short, unsigned, unsigned long long>>>;
@@ -13,6 +14,7 @@ __global__ void gather(const char* data, long long row_stride, long long column_
     const long long size = 1ll * rows * features, threads = 1ll * gridDim.x * blockDim.x;
     for (long long i = 1ll * blockIdx.x * blockDim.x + threadIdx.x; i < size; i += threads) {
         const long long row = i / features, feature = i - row * features;
-        out[i] = float(*reinterpret_cast<const Source*>(data + (chosen ? chosen[row] : row) * row_stride + feature * column_stride));
+        const char* source = data + (chosen ? chosen[row] : row) * row_stride + feature * column_stride;
+        out[i] = float(*reinterpret_cast<const Source*>(source));
     }
 }

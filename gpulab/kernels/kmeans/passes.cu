@@ -10,7 +10,8 @@ struct Summary {
 
 // Thread t summarizes feature t % features over every `slices`th point. NaN and infinity end up in `squares`.
 __global__ void __launch_bounds__(THREADS) survey_slices(Points points, const float* origin, int slices, Summary* parts) {
-    const int thread = blockIdx.x * THREADS + threadIdx.x, feature = thread % points.features, slice = thread / points.features;
+    const int thread = blockIdx.x * THREADS + threadIdx.x;
+    const int feature = thread % points.features, slice = thread / points.features;
     if (slice >= slices) return;
     const float centre = origin[feature];
     Summary own = {};
@@ -53,7 +54,8 @@ __global__ void __launch_bounds__(THREADS) copy_points(Points points, Screen scr
     float worst = 0;
     for_each_point(points, [&](int point, Crew crew, bool) {
         __half* copy = screen.points + size_t(point) * screen.pitch;
-        worst = fmaxf(worst, screen.round_row(points.row(point), points.features, 1.f, copy, screen.point_norms + point, crew));
+        float* norm = screen.point_norms + point;
+        worst = fmaxf(worst, screen.round_row(points.row(point), points.features, 1.f, copy, norm, crew));
     });
     worst = across_block(worst, [](float a, float b) { return fmaxf(a, b); });
     if (threadIdx.x == 0) screen.note_rounding(0, worst);
@@ -65,7 +67,8 @@ own_distances(Points points, const float* centres, const int* labels, float* dis
     double inertia = 0;
     for_each_point(points, [&](int point, Crew crew, bool wanted) {
         const float* centre = centres + size_t(labels[point]) * points.features;
-        const float distance = crew.squared_distance(points.row(point), centre, points.features), weight = points.weight(point);
+        const float distance = crew.squared_distance(points.row(point), centre, points.features);
+        const float weight = points.weight(point);
         if (wanted && crew.lane == 0) distances[point] = weight > 0 ? distance : 0.f, inertia += double(weight) * distance;
     });
     inertia = block_sum(inertia);

@@ -62,5 +62,6 @@ recentre(Sums sums, float* centres, int features, Screen screen, float* shifts, 
     }
     total = block_sum(total), empty = __syncthreads_or(empty);
     // If no label changed, the sums are the same integers as before and the total is exactly zero.
-    if (threadIdx.x == 0) ++progress->iterations, progress->stop = empty ? EMPTY_CLUSTER : total <= tolerance ? CONVERGED : RUNNING;
+    const Stop stop = empty ? EMPTY_CLUSTER : total <= tolerance ? CONVERGED : RUNNING;
+    if (threadIdx.x == 0) ++progress->iterations, progress->stop = stop;
 }

@@ -84,7 +84,8 @@ draw_trials(Points points, Seeding seeding, float* centres, unsigned long long s
     if (warp < TRIALS) {
         double total = 0;
 #pragma unroll 8
-        for (int span = threadIdx.x % 32; span < seeding.spans; span += 32) total += seeding.inertias[warp * seeding.spans + span];
+        for (int span = threadIdx.x % 32; span < seeding.spans; span += 32)
+            total += seeding.inertias[warp * seeding.spans + span];
         total = warp_sum(total);
         if (threadIdx.x % 32 == 0) inertia[warp] = total;
     }

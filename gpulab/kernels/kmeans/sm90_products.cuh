@@ -38,7 +38,8 @@ struct Multiplier {
             centres.await_full();
             wgmma_begin();
 #pragma unroll
-            for (int i = 4 * step; i < min(4 * step + 4, SUBSTEPS); ++i) wgmma_f16_held(products, held[i], c + i % 4 * 2, i > 0);
+            for (int i = 4 * step; i < min(4 * step + 4, SUBSTEPS); ++i)
+                wgmma_f16_held(products, held[i], c + i % 4 * 2, i > 0);
             wgmma_commit();
             if (step > 0) wgmma_wait<1>(), release(used, free_centres);
             used = centres.empty();
@@ -57,21 +58,25 @@ struct Multiplier {
 // Rows of any length, whose last step has SUBSTEPS x 16 features. They stay in their stages until the last tile if
 // they fit, and otherwise pass through again for each tile.
 struct Multiplier {
-    Ring<POINTS>&points, start;
+    Ring<POINTS>& points;
+    Ring<POINTS> start;
     int steps, warp;
 
-    __device__ Multiplier(Ring<POINTS>& points, int steps, int warp) : points(points), start(points), steps(steps), warp(warp) {}
+    __device__ Multiplier(Ring<POINTS>& points, int steps, int warp)
+        : points(points), start(points), steps(steps), warp(warp) {}
 
     __device__ void multiply(WgmmaTile& products, Ring<TILE>& centres, bool free_centres, bool, bool last_tile) {
         const bool stay = steps <= points.stages, free_points = !stay || last_tile;
         if (stay) points = start;
         unsigned used_points = 0, used_centres = 0;
         const auto take_step = [&](auto substeps, bool first) {
-            const auto x = wgmma_descriptor(points.tile() + warp / 4 * 64 * LINE_BYTES), c = wgmma_descriptor(centres.tile());
+            const auto x = wgmma_descriptor(points.tile() + warp / 4 * 64 * LINE_BYTES);
+            const auto c = wgmma_descriptor(centres.tile());
             points.await_full(), centres.await_full();
             wgmma_begin();
 #pragma unroll
-            for (int i = 0; i < substeps.value; ++i) wgmma_f16<false, false>(products, x + 2 * i, c + 2 * i, !first || i > 0);
+            for (int i = 0; i < substeps.value; ++i)
+                wgmma_f16<false, false>(products, x + 2 * i, c + 2 * i, !first || i > 0);
             wgmma_commit();
             wgmma_wait<1>();
             if (!first) release(used_points, free_points), release(used_centres, free_centres);

@@ -85,8 +85,8 @@ tally(Points points, const int* labels, int* before, Sums sums, const Progress* 
                 if (lowest + j * LANES < features) add_to(row + lowest + j * LANES, run[j]);
                 run[j] = 0;
             }
-            if (lowest == 0)
-                add_to(row + features, WEIGHTED ? static_cast<long long>(run_weight) : fixed(run_weight, sums.scales[features], 1));
+            if (lowest == 0 && WEIGHTED) add_to(row + features, run_weight);
+            if (lowest == 0 && !WEIGHTED) add_to(row + features, fixed(run_weight, sums.scales[features], 1));
             run_weight = 0;
         };
         for (int next = start; next < end; next += AT_ONCE) {
@@ -98,9 +98,11 @@ tally(Points points, const int* labels, int* before, Sums sums, const Progress* 
                 const Element* row = points.row(first + point) + lowest;
                 asm("" : "+l"(row));  // or the compiler works out the address anew for each load
                 clusters[i] = (move & LEAVES ? before : labels)[point];
-                weights[i] = (next + i >= end ? 0.f : move & LEAVES ? -1.f : 1.f) * (WEIGHTED ? points.weights[first + point] : 1.f);
+                weights[i] = next + i >= end ? 0.f : move & LEAVES ? -1.f : 1.f;
+                if constexpr (WEIGHTED) weights[i] *= points.weights[first + point];
 #pragma unroll
-                for (int j = 0; j < WIDE; ++j) values[i][j] = lowest + j * LANES < features ? float(__ldg(row + j * LANES)) : 0.f;
+                for (int j = 0; j < WIDE; ++j)
+                    values[i][j] = lowest + j * LANES < features ? float(__ldg(row + j * LANES)) : 0.f;
             }
 #pragma unroll
             for (int i = 0; i < AT_ONCE; ++i) {
