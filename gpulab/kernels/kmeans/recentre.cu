@@ -1,0 +1,67 @@
+// One block moves one centre to its cluster's mean and refreshes the screen's copy of it. The last block to finish
+// decides whether to go on, so the host need not look between iterations.
+#include "../parallel/counters.cuh"
+#include "screen.cuh"
+#include "sums.cuh"
+
+constexpr int THREADS = 128;
+constexpr float EMPTY = -1;  // in place of a centre's shift
+
+// Call with one warp.
+__device__ inline void copy_centre(const Screen& screen, const float* centres, int centre, int features) {
+    __half* copy = screen.centres + size_t(screen.row_of(centre)) * screen.pitch;
+    const float* row = centres + size_t(centre) * features;
+    const float rounding = screen.round_row(row, features, -1.f, copy, screen.centre_norms + centre, Crew(32, 1));
+    if (threadIdx.x % 32 == 0) screen.note_rounding(1, rounding);
+}
+
+// For centres that the host or the seeding set, with one warp to a block. The padding's rows are zero already.
+__global__ void copy_centres(Screen screen, const float* centres, int clusters, int features) {
+    if (blockIdx.x < clusters)
+        copy_centre(screen, centres, blockIdx.x, features);
+    else
+        screen.centre_norms[blockIdx.x] = NO_CENTRE;
+}
+
+// Returns the squared distance moved, or EMPTY.
+__device__ inline float move_centre(float* row, const Sums& sums, int centre, int features) {
+    const size_t copy_size = size_t(sums.clusters) * (features + 1);
+    const long long* totals = sums.totals + size_t(centre) * (features + 1);
+    const auto total = [&](int place) {
+        unsigned long long sum = 0;
+#pragma unroll 8
+        for (int copy = 0; copy < sums.copies; ++copy) sum += totals[copy * copy_size + place];
+        return double(static_cast<long long>(sum)) / sums.scales[place];
+    };
+    const double weight = total(features);
+    if (weight == 0) return EMPTY;
+    float shift = 0;
+    for (int feature = threadIdx.x; feature < features; feature += THREADS) {
+        const float mean = total(feature) / weight, step = mean - row[feature];
+        row[feature] = mean, shift = fmaf(step, step, shift);
+    }
+    return block_sum(shift);
+}
+
+// `screen.centres` is null where there is no screen.
+__global__ void __launch_bounds__(THREADS)
+recentre(Sums sums, float* centres, int features, Screen screen, float* shifts, double tolerance, Progress* progress) {
+    if (progress->stop) return;
+    const int centre = blockIdx.x;
+    const float shift = move_centre(centres + size_t(centre) * features, sums, centre, features);
+    if (threadIdx.x == 0) shifts[centre] = shift;
+    __syncthreads();
+    if (threadIdx.x / 32 == 1 && screen.centres) copy_centre(screen, centres, centre, features);
+    if (!__syncthreads_or(threadIdx.x == 0 && arrives_last(&progress->arrived))) return;
+
+    double total = 0;
+    bool empty = false;
+    for (int i = threadIdx.x; i < sums.clusters; i += THREADS) {
+        const float other = __ldcg(shifts + i);
+        total += other, empty |= other == EMPTY;
+    }
+    total = block_sum(total), empty = __syncthreads_or(empty);
+    // If no label changed, the sums are the same integers as before and the total is exactly zero.
+    const Stop stop = empty ? EMPTY_CLUSTER : total <= tolerance ? CONVERGED : RUNNING;
+    if (threadIdx.x == 0) ++progress->iterations, progress->stop = stop;
+}
