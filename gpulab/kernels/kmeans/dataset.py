@@ -14,7 +14,7 @@ from gpulab.kernels.gemm.problem import ceil_div
 from gpulab.kernels.kmeans.memory import MOST_SPANS, SAMPLE_ROWS, Arena, regions, survey_slices
 from gpulab.kernels.kmeans.plan import Plan, Problem, choose_plan
 from gpulab.kernels.kmeans.structs import Points, Screen
-from gpulab.kernels.kmeans.survey import Survey, origin_of
+from gpulab.kernels.kmeans.survey import Survey, origin_of, small_values
 from gpulab.kernels.kmeans.upload import upload
 from gpulab.timing.phases import phase
 
@@ -118,12 +118,14 @@ class Dataset:
 
     def _survey(self) -> Survey:
         problem, memory, slices = self.problem, self.memory, survey_slices(self.problem)
-        origin = origin_of(self.rows(np.linspace(0, problem.count - 1, min(problem.count, SAMPLE_ROWS))))
+        sample = self.rows(np.linspace(0, problem.count - 1, min(problem.count, SAMPLE_ROWS)))
+        origin = origin_of(sample)
         memory.write("origin", origin, np.float32)
         blocks, parts = ceil_div(slices * problem.features, THREADS), memory["spare"]
         self.launch(problem.kernel("passes", "survey_slices"), blocks, self.points, memory["origin"], slices, parts)
         self.launch(problem.kernel("passes", "survey_features"), problem.features, parts, slices, memory["summary"])
-        return Survey(problem.count, origin, *memory.read("summary", np.float64, problem.features, 4).T)
+        summary = memory.read("summary", np.float64, problem.features, 4)
+        return Survey(problem.count, origin, small_values(sample), *summary.T)
 
     def _make_screen(self, centres: NDArray[Any] | None) -> Screen:
         names = ("half_points", "half_centres", "point_norms", "centre_norms", "rounding", "spare", "origin")

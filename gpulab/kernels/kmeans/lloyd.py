@@ -7,6 +7,7 @@ import numpy as np
 from gpulab.kernels.gemm.problem import ceil_div
 from gpulab.kernels.kmeans.assignment import assignment
 from gpulab.kernels.kmeans.dataset import Dataset
+from gpulab.kernels.kmeans.memory import Arena
 from gpulab.kernels.kmeans.plan import span_for
 from gpulab.kernels.kmeans.structs import CONVERGED, EMPTY_CLUSTER, RUNNING, Sums
 
@@ -28,14 +29,17 @@ class Lloyd:
 
     def __init__(self, data: Dataset, tol: float | None) -> None:
         self._data, problem, plan, memory = data, data.problem, data.plan, data.memory
-        weight = problem.count if data.weights is None else float(data.weights.sum(dtype=np.float64))
-        memory.write("scales", data.survey.sum_scales(weight), np.float32)
-        sums = Sums(memory["totals"], memory["scales"], problem.clusters, problem.copies)
+        scales, digits, self._blur = data.survey.fixed_point(data.weights)
+        memory.write("scales", scales, np.float32)
+        # The data's own block was allocated before the survey, with room for one digit.
+        self._totals = memory if digits == 1 else Arena({"totals": digits * problem.digit_bytes}, data.stream)
+        sums = Sums(self._totals["totals"], memory["scales"], problem.clusters, problem.copies, digits)
         span = span_for(problem.count, 1024 // plan.tally_threads * data.gpu.sm_count, 256, plan.tally_span)
         moves = (data.points, memory["labels"], memory["before"], sums, memory["progress"], span)
         limit = -1.0 if tol is None else tol * data.survey.variance
         means = (sums, memory["centres"], problem.features, data.screen, memory["shifts"], limit, memory["progress"])
-        tally, recentre = plan.tally_kernel(problem, data.weights is not None), problem.kernel("recentre", "recentre")
+        tally = plan.tally_kernel(problem, plain=data.weights is None and digits == 1)
+        recentre = problem.kernel("recentre", "recentre")
         self.launches = assignment(data) | {
             "tally": tally.bind(ceil_div(problem.count, span), plan.tally_threads, *moves),
             "recentre": recentre.bind(problem.clusters, _RECENTRE_THREADS, *means),
@@ -45,7 +49,7 @@ class Lloyd:
     def restart(self) -> None:
         """Take every point out of its cluster."""
         self._data.memory.fill("before", _NO_CLUSTER)
-        self._data.memory.fill("totals")
+        self._totals.fill("totals")
         self._data.memory.fill("progress")
 
     def run(self, most: int) -> Outcome:
@@ -71,7 +75,7 @@ class Lloyd:
         data.inertia()
         distances = data.memory.read("spare", np.float32, data.problem.count)
         farthest = np.sort(np.argpartition(distances, -len(empty))[-len(empty) :])
-        farthest = farthest[distances[farthest] > 0]
+        farthest = farthest[distances[farthest] > np.float64(self._blur)]
         if not farthest.size:
             return len(empty)
         centres = data.centres()

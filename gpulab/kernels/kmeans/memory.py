@@ -38,7 +38,7 @@ def regions(problem: Problem, plan: Plan, *, copied: bool, weighted: bool) -> di
         "origin": 4 * d,
         "summary": SUMMARY_BYTES * d,
         "centres": 4 * k * d,
-        "totals": 8 * problem.copies * k * (d + 1),
+        "totals": problem.digit_bytes,
         "scales": 4 * (d + 1),
         "shifts": 4 * k,
         "progress": 12,

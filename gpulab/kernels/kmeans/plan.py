@@ -49,6 +49,11 @@ class Problem:
         """Of the clusters' sums."""
         return min(max(2**15 // (self.clusters * (self.features + 1)), 1), 16)
 
+    @property
+    def digit_bytes(self) -> int:
+        """Of one digit of all those copies."""
+        return 8 * self.copies * self.clusters * (self.features + 1)
+
     def kernel(self, file: str, name: str, **defines: int) -> Kernel:
         return Kernel(Path(__file__).with_name(f"{file}.cu"), name).specialized(FLOAT16=self.float16, **defines)
 
@@ -98,10 +103,11 @@ class Plan:
     def seeding_kernel(self, problem: Problem, name: str) -> Kernel:
         return problem.kernel("seeding", name, **self._staging(problem), TRIALS=problem.trials)
 
-    def tally_kernel(self, problem: Problem, weighted: bool) -> Kernel:
+    def tally_kernel(self, problem: Problem, plain: bool) -> Kernel:
+        """`plain` says that there are no weights, and that the sums have one digit."""
         lanes = min(power_of_two(ceil_div(problem.features, 4)), 32)
         shape = {"THREADS": self.tally_threads, "MOST_POINTS": self.tally_span, "LANES": lanes}
-        return problem.kernel("tally", "tally", **shape, WEIGHTED=weighted)
+        return problem.kernel("tally", "tally", **shape, PLAIN=plain)
 
     def kernels(self, problem: Problem) -> list[Kernel]:
         """One from each file that an unweighted fit compiles."""
@@ -109,7 +115,7 @@ class Plan:
         return [
             *([self.screen_kernel(problem), self.recheck_kernel(problem)] if self.screens else labelling),
             self.seeding_kernel(problem, "try_trials"),
-            self.tally_kernel(problem, weighted=False),
+            self.tally_kernel(problem, plain=True),
             problem.kernel("passes", "copy_points"),
             problem.kernel("recentre", "recentre"),
             replace(problem, float16=False).gather_kernel(problem.dtype),

@@ -28,10 +28,15 @@ __device__ inline float move_centre(float* row, const Sums& sums, int centre, in
     const size_t copy_size = size_t(sums.clusters) * (features + 1);
     const long long* totals = sums.totals + size_t(centre) * (features + 1);
     const auto total = [&](int place) {
-        unsigned long long sum = 0;
+        double whole = 0;
+#pragma unroll 1
+        for (int digit = sums.digits - 1; digit >= 0; --digit) {
+            unsigned long long sum = 0;
 #pragma unroll 8
-        for (int copy = 0; copy < sums.copies; ++copy) sum += totals[copy * copy_size + place];
-        return double(static_cast<long long>(sum)) / sums.scales[place];
+            for (int copy = 0; copy < sums.copies; ++copy) sum += totals[(digit * sums.copies + copy) * copy_size + place];
+            whole = whole / DIGIT_BASE + static_cast<long long>(sum);
+        }
+        return whole / sums.scales[place];
     };
     const double weight = total(features);
     if (weight == 0) return EMPTY;

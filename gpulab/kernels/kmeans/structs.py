@@ -27,7 +27,7 @@ class Screen(Structure):
 
 
 class Sums(Structure):
-    _fields_ = (*_all(c_void_p, "totals scales"), *_all(c_int, "clusters copies"))
+    _fields_ = (*_all(c_void_p, "totals scales"), *_all(c_int, "clusters copies digits"))
 
 
 class Seeding(Structure):

@@ -1,7 +1,8 @@
 """What a pass over the data tells: whether it can be clustered, and how to scale it. Nothing here needs a GPU."""
 
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from gpulab.errors import InputError
 
 LARGEST, LEAST_SPREAD = 1e15, 1e-15
 """Beyond these, squared distances leave the range of float32."""
+_DIGIT_BITS, _FLOAT32_BITS = 30, 24
 
 
 def origin_of(sample: NDArray[Any]) -> NDArray[np.float32]:
@@ -25,12 +27,29 @@ def origin_of(sample: NDArray[Any]) -> NDArray[np.float32]:
         return np.where(spread > 0, np.round(middle / grid) * grid, middle).astype(np.float32)
 
 
+def small_values(sample: NDArray[Any]) -> NDArray[np.float32]:
+    """The lowest decile of each feature's magnitudes, zeros aside. A feature of zeros gets the least of the others."""
+    magnitudes = np.sort(np.where(sample == 0, np.inf, np.abs(sample)), axis=0)
+    small = magnitudes[np.count_nonzero(sample, axis=0) // 10, np.arange(sample.shape[1])]
+    return np.where(np.isinf(small), small.min(), small)
+
+
+class FixedPoint(NamedTuple):
+    """The format of the clusters' sums, as sums.cuh describes."""
+
+    scales: NDArray[np.float32]
+    digits: int
+    blur: float
+    """The most squared distance by which rounding the sums can move a mean."""
+
+
 @dataclass(frozen=True)
 class Survey:
     """`mass`, `sums`, `squares` and `reach` have a value for each feature, as passes.cu describes."""
 
     count: int
     origin: NDArray[np.float32]
+    small: NDArray[np.float32]
     mass: NDArray[np.float64]
     sums: NDArray[np.float64]
     squares: NDArray[np.float64]
@@ -63,9 +82,16 @@ class Survey:
         reach = max(self.reach.max(), 0 if centres is None else np.abs(centres - self.origin).max())
         return float(_scale_to(reach, 15))
 
-    def sum_scales(self, total_weight: float) -> NDArray[np.float32]:
-        """The fixed-point scale of each feature, then of the weights."""
-        return _scale_to(np.append(self.mass, total_weight), 61)
+    def fixed_point(self, weights: NDArray[np.float32] | None) -> FixedPoint:
+        """Room for the sum of all points, and digits enough for a small value of the lightest one."""
+        total = self.count if weights is None else weights.sum(dtype=np.float64)
+        lightest = 1.0 if weights is None else float(weights.min(where=weights > 0, initial=np.inf))
+        masses = np.append(self.mass, total)
+        scales = _scale_to(masses, 61)
+        steps = (masses > 0) / scales.astype(np.float64) / lightest
+        coarsest = max((steps / np.append(self.small, 1)).max() * 2.0**_FLOAT32_BITS, 1)
+        further = math.ceil(math.log2(coarsest) / _DIGIT_BITS)
+        return FixedPoint(scales, 1 + further, float((np.ldexp(steps[:-1], -_DIGIT_BITS * further) ** 2).sum()))
 
 
 def _scale_to(values: Any, exponent: int) -> NDArray[np.float32]:

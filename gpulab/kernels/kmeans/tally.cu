@@ -1,11 +1,12 @@
 // One block moves those of its `span` points whose label changed from their old cluster's sum to their new one's.
 // It sorts the moves by cluster in shared memory, so that a run of them is added in registers and costs one atomic add.
+// PLAIN says that there are no weights, and that the sums have one digit.
 #include "points.cuh"
 #include "sums.cuh"
 
 constexpr int BUCKETS = 2048, EACH = 8;  // a thread has the labels of EACH points in flight
 // LANES lanes share a point, and each has WIDE features of AT_ONCE points in flight.
-constexpr int WIDE = 4, AT_ONCE = WEIGHTED ? 2 : 4;
+constexpr int WIDE = 4, AT_ONCE = PLAIN ? 4 : 2;
 constexpr int LEAVES = 0x8000;  // a move is a point's place in the span, and this bit
 static_assert(MOST_POINTS <= LEAVES && BUCKETS % THREADS == 0);
 
@@ -49,33 +50,38 @@ __device__ inline void sort_moves(unsigned short* moves, int& total, const int* 
     for_each_move([&](int* place, int move) { moves[atomicAdd(place, 1)] = move; });
 }
 
-// `weight` is negative for a point that leaves. Rounding to nearest is symmetric, so leaving undoes joining.
-__device__ inline long long fixed(float value, float scale, float weight) {
-    return WEIGHTED ? __double2ll_rn(double(scale) * weight * value) : __float2ll_rn(value * scale * weight);
-}
+// Turns values into one digit of the sums. Rounding to nearest is symmetric, so leaving undoes joining.
+struct Digit {
+    int index = 0;
+    double above = 1 / DIGIT_BASE;  // the scale of the digit before, over that of the first
+
+    __device__ void next() { ++index, above *= DIGIT_BASE; }
+
+    // `weight` is negative for a point that leaves.
+    __device__ long long of(float value, float scale, float weight) const {
+        if constexpr (PLAIN) return __float2ll_rn(value * scale * weight);
+        const double exact = double(scale) * weight * value, earlier = exact * above;
+        return __double2ll_rn(index ? (earlier - rint(earlier)) * DIGIT_BASE : exact);
+    }
+};
 
 __device__ inline void add_to(long long* total, long long value) {
     atomicAdd(reinterpret_cast<unsigned long long*>(total), static_cast<unsigned long long>(value));
 }
 
-__global__ void __launch_bounds__(THREADS, 1024 / THREADS)
-tally(Points points, const int* labels, int* before, Sums sums, const Progress* progress, int span) {
-    __shared__ unsigned short moves[2 * MOST_POINTS];
-    __shared__ int count;
-    if (progress->stop) return;
-    const int first = blockIdx.x * span, features = points.features;
-    labels += first, before += first;
-    sort_moves(moves, count, labels, before, min(span, points.count - first));
-
-    const int share = ceil_div(ceil_div(count, THREADS / LANES), AT_ONCE) * AT_ONCE;
+// Adds one digit of `count` sorted moves, of the span that starts at point `first`.
+__device__ inline void add_moves(Points points, int first, const int* labels, const int* before,
+                                 const unsigned short* moves, int count, const Sums& sums, Digit digit) {
+    const int features = points.features, share = ceil_div(ceil_div(count, THREADS / LANES), AT_ONCE) * AT_ONCE;
     const int start = threadIdx.x / LANES * share, end = min(start + share, count);
-    long long* totals = sums.totals + size_t(blockIdx.x % sums.copies) * sums.clusters * (features + 1);
+    const size_t copy = digit.index * sums.copies + blockIdx.x % sums.copies;
+    long long* totals = sums.totals + copy * sums.clusters * (features + 1);
     for (int lowest = threadIdx.x % LANES; lowest < features && start < end; lowest += WIDE * LANES) {
         float scales[WIDE];
 #pragma unroll
         for (int j = 0; j < WIDE; ++j) scales[j] = sums.scales[min(lowest + j * LANES, features)];
         long long run[WIDE] = {};
-        std::conditional_t<WEIGHTED, long long, float> run_weight = 0;  // without weights, a small whole number
+        std::conditional_t<PLAIN, float, long long> run_weight = 0;  // without weights, a small whole number
         int cluster = -1;
         const auto flush = [&] {
             if (cluster < 0) return;
@@ -85,8 +91,8 @@ tally(Points points, const int* labels, int* before, Sums sums, const Progress* 
                 if (lowest + j * LANES < features) add_to(row + lowest + j * LANES, run[j]);
                 run[j] = 0;
             }
-            if (lowest == 0 && WEIGHTED) add_to(row + features, run_weight);
-            if (lowest == 0 && !WEIGHTED) add_to(row + features, fixed(run_weight, sums.scales[features], 1));
+            if (lowest == 0 && !PLAIN) add_to(row + features, run_weight);
+            if (lowest == 0 && PLAIN) add_to(row + features, digit.of(run_weight, sums.scales[features], 1));
             run_weight = 0;
         };
         for (int next = start; next < end; next += AT_ONCE) {
@@ -99,7 +105,7 @@ tally(Points points, const int* labels, int* before, Sums sums, const Progress* 
                 asm("" : "+l"(row));  // or the compiler works out the address anew for each load
                 clusters[i] = (move & LEAVES ? before : labels)[point];
                 weights[i] = next + i >= end ? 0.f : move & LEAVES ? -1.f : 1.f;
-                if constexpr (WEIGHTED) weights[i] *= points.weights[first + point];
+                if constexpr (!PLAIN) weights[i] *= points.weight(first + point);
 #pragma unroll
                 for (int j = 0; j < WIDE; ++j)
                     values[i][j] = lowest + j * LANES < features ? float(__ldg(row + j * LANES)) : 0.f;
@@ -108,15 +114,28 @@ tally(Points points, const int* labels, int* before, Sums sums, const Progress* 
             for (int i = 0; i < AT_ONCE; ++i) {
                 if (clusters[i] != cluster) flush(), cluster = clusters[i];
 #pragma unroll
-                for (int j = 0; j < WIDE; ++j) run[j] += fixed(values[i][j], scales[j], weights[i]);
-                if constexpr (WEIGHTED)
-                    run_weight += fixed(1, sums.scales[features], weights[i]);
+                for (int j = 0; j < WIDE; ++j) run[j] += digit.of(values[i][j], scales[j], weights[i]);
+                if constexpr (!PLAIN)
+                    run_weight += digit.of(1, sums.scales[features], weights[i]);
                 else
                     run_weight += weights[i];
             }
         }
         flush();
     }
+}
+
+__global__ void __launch_bounds__(THREADS, 1024 / THREADS)
+tally(Points points, const int* labels, int* before, Sums sums, const Progress* progress, int span) {
+    __shared__ unsigned short moves[2 * MOST_POINTS];
+    __shared__ int count;
+    if (progress->stop) return;
+    const int first = blockIdx.x * span;
+    labels += first, before += first;
+    sort_moves(moves, count, labels, before, min(span, points.count - first));
+#pragma unroll 1
+    for (Digit digit; digit.index < (PLAIN ? 1 : sums.digits); digit.next())
+        add_moves(points, first, labels, before, moves, count, sums, digit);
 
     __syncthreads();
     for (int next = threadIdx.x; next < count; next += THREADS)

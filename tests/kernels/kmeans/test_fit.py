@@ -39,6 +39,18 @@ def test_offset_data_gets_exact_labels_and_means(normal, assert_nearest, offset)
     np.testing.assert_array_equal(fitted.cluster_centers_, np.float32(means))
 
 
+@pytest.mark.parametrize(("outlier", "light"), [(9e14, None), (50, 1e-14), (50, 1e-25), (1e12, 1e-36)])
+def test_means_are_exact_beside_outliers_and_far_heavier_points(normal, outlier, light):
+    points = normal(400, 3)
+    points[::4, 0] = outlier
+    weights = np.ones(400) if light is None else np.float32(np.where(points[:, 0] == points[0, 0], 1, light))
+    estimator = KMeans(6, init=points[:6], tol=0).fit(points, sample_weight=None if light is None else weights)
+    members = [estimator.labels_ == label for label in range(6)]
+    means = [np.average(points[each].astype(np.float64), axis=0, weights=weights[each]) for each in members]
+    np.testing.assert_allclose(estimator.cluster_centers_, means, rtol=1e-7, atol=1e-8)
+    assert 2 < estimator.n_iter_ < 100
+
+
 def test_more_clusters_than_the_tally_has_buckets(normal):
     points = normal(5000, 12)
     ours = KMeans(2100, init=points[:2100], max_iter=2).fit(points)
@@ -117,6 +129,13 @@ def test_fewer_distinct_points_than_clusters(normal, init, features, distinct):
     np.testing.assert_array_equal(fitted.cluster_centers_[fitted.labels_], points)
     assert fitted.inertia_ == 0
     assert fitted.n_iter_ < 10
+
+
+def test_duplicates_with_a_value_finer_than_the_sums_end_too(normal):
+    points = normal(20, 3)
+    points[0, 0] = 1.2345e-12
+    with pytest.warns(ConvergenceWarning, match="only 20 distinct"):
+        assert KMeans(22, random_state=0).fit(points.repeat(40, axis=0)).n_iter_ < 10
 
 
 def test_as_many_clusters_as_points(normal):
