@@ -101,6 +101,11 @@ def test_the_origin_ignores_outliers_and_is_zero_for_centred_data(normal):
     assert origin_of(sample).tolist() == [0, 10_000, 0]
 
 
+@pytest.mark.parametrize("rows", [1, 2, 255])
+def test_the_origin_lies_amid_a_sample_of_any_length(normal, rows):
+    assert np.abs(origin_of(normal(rows, 5) + 1000) - 1000).max() < 4
+
+
 def test_scales_fill_float16_and_64_bits_without_overflow():
     one = np.ones(2)
     survey = Survey(10, np.zeros(2, np.float32), one, np.array([3e20, 0]), one, one, np.array([5.0, 700]))
