@@ -46,6 +46,8 @@ def matrix_of(estimator: Any, X: Any, *, fitting: bool) -> Matrix:
         )
     except ValueError as error:
         raise InputError(f"X cannot be clustered. {error}") from None
+    except np.exceptions.DTypePromotionError:
+        raise InputError("X has columns of dates or durations. Drop them, or convert them to numbers.") from None
     matrix: Matrix = checked
     if matrix.dtype.kind not in "biuf":
         raise InputError(f"X holds {matrix.dtype}. Convert it to numbers, such as float32.")

@@ -4,6 +4,7 @@ import pickle
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from hypothesis import given, settings
@@ -48,6 +49,7 @@ def on_gpu(shape, dtype="f4", pointer=4096):
         ({}, X[:0], "0 sample"),
         ({}, X * 1j, "Complex"),
         ({}, [["a", "b"]] * 10, "strings"),
+        ({}, pd.DataFrame(X).assign(day=pd.Timestamp(0)).rename(columns=str), "columns of dates"),
         ({}, np.ma.masked_equal(X, 3), "masked"),
         ({}, np.broadcast_to(0.0, (10, MOST_FEATURES + 1)), "limits are"),
         ({}, on_gpu((MOST_POINTS + 1, 2)), "limits are"),
