@@ -7,7 +7,8 @@ from pathlib import Path
 
 from gpulab.errors import InputError
 from gpulab.inputs.numbers import is_missing, is_number
-from gpulab.inputs.tables import Row, Table, _all_rows, _is_decoration, _read_text, _rows, _without_margins
+from gpulab.inputs.rows import Row, all_rows, is_decoration, read_text, split_rows, without_margins
+from gpulab.inputs.tables import Table
 
 _HEAD_ROWS, _HEAD_CHARACTERS = 100, 500_000
 _DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.\d{2,4}")
@@ -15,9 +16,9 @@ _DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.\d{2,4}")
 
 def read_number_table(path: Path) -> tuple[Table, list[int]]:
     """The table, and which of its columns hold numbers."""
-    text = _read_text(path)
+    text = read_text(path)
     separator = _separator(text[:_HEAD_CHARACTERS])
-    rows = [row for row in _all_rows(text, separator, path) if not _is_decoration(row)]
+    rows = [row for row in all_rows(text, separator, path) if not is_decoration(row)]
     numeric = _numeric_columns(rows[:_HEAD_ROWS])
     first = next((i for i, row in enumerate(rows) if _is_values(row, numeric)), None)
     if first is None:
@@ -30,7 +31,7 @@ def read_number_table(path: Path) -> tuple[Table, list[int]]:
     names = [cell.casefold() for cell in header.cells]
     if names:
         body = [row for row in body if [cell.casefold() for cell in row.cells] != names]
-    body, notes = _without_margins(body, path)
+    body, notes = without_margins(body, path)
     width = _width(path, separator, header, body)
 
     padded = [Row(row.line, (row.cells + ("",) * width)[:width]) for row in body]
@@ -50,7 +51,7 @@ def _separator(head: str) -> str:
     """Of those that split most rows, the one that sets the most numbers free. A comma may be a decimal mark."""
     found: dict[str, int] = {}
     for separator in "\t;|, ":
-        rows = [row for row in islice(_rows(head, separator), _HEAD_ROWS) if any(map(_is_value, row.cells))]
+        rows = [row for row in islice(split_rows(head, separator), _HEAD_ROWS) if any(map(_is_value, row.cells))]
         if 2 * sum(len(row.cells) > 1 for row in rows) > len(rows) and not (separator == " " and found):
             found[separator] = sum(_is_value(cell) for row in rows for cell in row.cells)
     return max(found, key=found.__getitem__, default=",")

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpulab.errors import InputError
-from gpulab.inputs import tables
+from gpulab.inputs import rows
 from gpulab.inputs.tables import read_table
 
 CLEAN = "gpu,cudnn,total_ms\nGTX 1080,5.10,7.5\nTitan X,None,9\n"
@@ -92,7 +92,7 @@ def test_an_unusable_file_is_refused_with_the_cause(tmp_path, content, message):
 def test_missing_and_oversized_files_are_refused(tmp_path, monkeypatch, limit):
     with pytest.raises(InputError, match="No such file"):
         read_table(tmp_path / "absent.csv")
-    monkeypatch.setattr(tables, limit, 2)
+    monkeypatch.setattr(rows, limit, 2)
     with pytest.raises(InputError, match="the limit"):
         read(tmp_path, CLEAN)
 
