@@ -15,8 +15,9 @@ def share_nearest(points: NDArray[Any], centres: NDArray[Any], labels: NDArray[A
     """Of a sample of the points, the share whose centre is the nearest, or as near as float32 can tell."""
     step = _step(points)
     distances = _squared_distances(points[::step], centres)
-    own, least = distances[np.arange(len(distances)), labels[::step]], distances.min(axis=1)
-    return float(np.mean(own <= least * (1 + _FLOAT32_TIE) + 1e-13 * distances.max(axis=1)))
+    limits = distances.min(axis=1) * (1 + _FLOAT32_TIE) + 1e-13 * distances.max(axis=1)
+    chosen = labels[::step, None] == np.arange(len(centres))  # A label out of range chooses nothing.
+    return float(np.mean((chosen & (distances <= limits[:, None])).any(axis=1)))
 
 
 def require_nearest(points: NDArray[Any], centres: NDArray[Any], labels: NDArray[Any], name: str) -> None:

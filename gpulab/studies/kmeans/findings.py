@@ -17,6 +17,7 @@ class Findings:
 
     timings: Sequence[Timing]
     shares: list[dict[str, Any]]
+    skipped: Sequence[str]
     source: str
 
     def one_timer(self) -> list[Any]:
@@ -35,7 +36,8 @@ class Findings:
     def per_iteration(self) -> list[Any]:
         if not self._has(iterations.PART):
             return []
-        return [figures.per_iteration(self.timings, self.source), Table(iterations.table(self.timings), self.source)]
+        caption = " ".join([f"{self.source}.", *(f"Skipped: {reason}." for reason in self.skipped)])
+        return [figures.per_iteration(self.timings, self.source), Table(iterations.table(self.timings), caption)]
 
     def scaling(self) -> list[Any]:
         return [Table(iterations.scaling_table(self.timings), self.source)] if self._has(iterations.SCALING) else []
@@ -80,12 +82,22 @@ class Findings:
     def _on_iterations(self) -> str:
         if not self._has(iterations.PART) or not (means := iterations.mean_leads(self.timings)):
             return ""
-        leads = " and ".join(f"{format_ratio(lead)} in {dtype}" for dtype, lead in means.items())
-        least = format_ratio(iterations.leads(self.timings).min())
-        return f"Per iteration, its mean speed-up over the faster GPU peer is {leads}, and its least is {least}."
+        leads = iterations.leads(self.timings)
+        words = (
+            f"Per iteration, its mean speed-up over the faster GPU peer is {_by_type(means)}, and the least of "
+            f"{len(leads)} is {format_ratio(leads.min())}."
+        )
+        # A peer's call cannot be timed without its own set-up.
+        if whole := iterations.mean_leads(self.timings, iterations.WITH_SET_UP):
+            words += f" With its set-up timed too, as the peers' is, the mean is {_by_type(whole)}."
+        return words
 
     def _on_quality(self) -> str:
         if not (excess := real_data.inertia_excess(self.timings)):
             return ""
         gaps = ", ".join(f"{share:+.2%} ({data})" for data, share in excess.items())
         return f"Its inertia against scikit-learn's is {gaps}."
+
+
+def _by_type(leads: dict[str, float]) -> str:
+    return " and ".join(f"{format_ratio(lead)} in {dtype}" for dtype, lead in leads.items())

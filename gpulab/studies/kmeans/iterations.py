@@ -1,8 +1,9 @@
 """The time of one iteration: everybody makes the same iterations from the same centres, with the data in place."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from time import perf_counter
 from typing import Any
 
@@ -20,6 +21,7 @@ from gpulab.kernels.kmeans.lloyd import Lloyd
 from gpulab.peers import flash, scikit_kmeans
 from gpulab.studies.kmeans import checks
 from gpulab.studies.kmeans.cases import OURS, RACE_ITERATIONS, Shape, first_centres, normal_points, part_of
+from gpulab.studies.kmeans.rivals import Rivals
 from gpulab.timing.measure import measure
 from gpulab.timing.race import race
 from gpulab.timing.timing import Samples, Timing
@@ -28,9 +30,10 @@ from gpulab.timing.units import format_bytes, format_ratio, format_seconds
 PART, SCALING = "iteration", "scaling"
 WITH_SET_UP = f"{OURS}, whole fit"
 TYPES = ("float32", "float16")
+_BUDGET = 1.5  # A 99% interval takes eight rounds.
 
 
-def time_shape(shape: Shape, device: Device, peers: Mapping[str, Callable[..., Any]]) -> list[Timing]:
+def time_shape(shape: Shape, device: Device, rivals: Rivals) -> list[Timing]:
     """scikit-learn runs once, in float32, and its centres are the reference for the rest."""
     points = normal_points(shape.points, shape.features)
     start, started = first_centres(points, shape.clusters), perf_counter()
@@ -38,34 +41,39 @@ def time_shape(shape: Shape, device: Device, peers: Mapping[str, Callable[..., A
     samples = Samples(((perf_counter() - started) / reference.n_iter_,))
     timings = [Timing(contender=scikit_kmeans.NAME, samples=samples, workload=shape.labels(PART, dtype=TYPES[0]))]
     for dtype in TYPES if device.is_gpu else ():
-        timings += _race(points.astype(dtype, copy=False), start, reference.cluster_centers_, device, peers)
+        timings += _race(points.astype(dtype, copy=False), start, reference.cluster_centers_, device, rivals)
     return timings
 
 
-def _race(
-    points: NDArray[Any], start: NDArray[Any], reference: Any, gpu: Device, peers: Mapping[str, Callable[..., Any]]
-) -> list[Timing]:
+def _race(points: NDArray[Any], start: NDArray[Any], reference: Any, gpu: Device, rivals: Rivals) -> list[Timing]:
     resident = arrays.to_device(points)
     data = Dataset(arrays.layout_of(resident), len(start), gpu, centres=start)
     estimator = KMeans(len(start), init=start, max_iter=RACE_ITERATIONS, tol=0)
-    works: dict[str, Callable[[], Any]] = {
-        OURS: _iterations(data, start),
-        WITH_SET_UP: partial(estimator.fit, resident),
-    }
-    for work in works.values():
+    ours = {OURS: _iterations(data, start), WITH_SET_UP: partial(estimator.fit, resident)}
+    for work in ours.values():
         work()
     assign(data)
     checks.require_nearest(points, data.centres(), data.labels(), OURS)
-    reached = {OURS: data.centres(), WITH_SET_UP: estimator.cluster_centers_}
-    for name, function in peers.items():
+    checks.require_as_good(points, data.centres(), reference, OURS)
+    checks.require_as_good(points, estimator.cluster_centers_, reference, WITH_SET_UP)
+
+    def enter(name: str, function: Callable[..., Any]) -> Callable[[], Any]:
         peer = flash.Lloyd(function, points, start, gpu)
-        works[name] = partial(peer.run, RACE_ITERATIONS)
-        works[name]()
-        reached[name] = peer.centres()
-    for name, centres in reached.items():
-        checks.require_as_good(points, centres, reference, name)
-    labels = Shape(len(points), points.shape[1], len(start)).labels(PART, dtype=points.dtype.name)
-    timings = race(works, device=gpu, calls=RACE_ITERATIONS, workload=labels, budget=0.6, check=False).timings
+        peer.run(RACE_ITERATIONS)
+        checks.require_as_good(points, peer.centres(), reference, name)
+        return partial(peer.run, RACE_ITERATIONS)
+
+    shape, dtype = Shape(len(points), points.shape[1], len(start)), points.dtype.name
+    case, labels = f"{shape} in {dtype}", shape.labels(PART, dtype=dtype)
+    timed = partial(race, device=gpu, calls=RACE_ITERATIONS, workload=labels, budget=_BUDGET, check=False)
+    theirs = rivals.each(case, enter)
+    try:
+        timings = timed(ours | theirs).timings
+    except Exception as error:
+        if not theirs:
+            raise
+        rivals.excuse(" and ".join(theirs), case, error)
+        timings = timed(ours).timings
     # A fit that converged early did less than the others.
     return [each for name, each in timings.items() if name != WITH_SET_UP or estimator.n_iter_ == RACE_ITERATIONS]
 
@@ -94,29 +102,30 @@ def time_scaling(shape: Shape, gpu: Device) -> list[Timing]:
     return timings
 
 
-def seconds(timings: Sequence[Timing]) -> pd.DataFrame:
+def seconds(timings: Sequence[Timing], read: Callable[[Timing], float] = attrgetter("seconds")) -> pd.DataFrame:
     """A row for each shape and type, and a column for each contender."""
     rows: dict[tuple[str, Any], dict[str, float]] = {}
     for timing in part_of(timings, PART):
-        rows.setdefault((str(Shape.of(timing)), timing.workload["dtype"]), {})[timing.contender] = timing.seconds
+        rows.setdefault((str(Shape.of(timing)), timing.workload["dtype"]), {})[timing.contender] = read(timing)
     return pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows, names=["shape", "type"]))
 
 
-def leads(timings: Sequence[Timing]) -> pd.Series:
+def leads(timings: Sequence[Timing], ours: str = OURS) -> pd.Series:
     """gpulab's speed-up over the faster of its GPU peers. It is empty if none ran."""
     frame = seconds(timings)
     peers = frame.columns.intersection(flash.NAMES)
-    return (frame[peers].min(axis=1) / frame.get(OURS, np.nan)).dropna()
+    return (frame[peers].min(axis=1) / frame.get(ours, np.nan)).dropna()
 
 
-def mean_leads(timings: Sequence[Timing]) -> dict[str, float]:
-    return dict(leads(timings).groupby(level="type", sort=False).agg(gmean))
+def mean_leads(timings: Sequence[Timing], ours: str = OURS) -> dict[str, float]:
+    return dict(leads(timings, ours).groupby(level="type", sort=False).agg(gmean))
 
 
 def table(timings: Sequence[Timing]) -> pd.DataFrame:
     cells = seconds(timings).map(format_seconds, na_action="ignore")
     if len(lead := leads(timings)):
         cells["speed-up over the faster GPU peer"] = lead.map(format_ratio)
+        cells["that of the whole fit"] = leads(timings, WITH_SET_UP).map(format_ratio)
     return cells.reset_index()
 
 

@@ -25,6 +25,7 @@ from gpulab.studies.jobs import Job, Outcomes, is_full
 from gpulab.studies.kmeans import cases, exactness, fits, iterations, pictures, prediction, real_data
 from gpulab.studies.kmeans.findings import Findings
 from gpulab.studies.kmeans.real_data import Subject
+from gpulab.studies.kmeans.rivals import Rivals
 from gpulab.timing.timing import Timing
 
 
@@ -49,10 +50,11 @@ class Study:
         source = f"Measured on {self._threads} threads of {cpu().name}"
         if self._device.is_gpu:
             source = caption(self._device, None, f"{self._threads} CPU threads")
-        self._sides = [Findings(self._outcomes.timings, self._shares, source)]
+        self._sides = [Findings(self._outcomes.timings, self._shares, self._outcomes.skipped, source)]
         if stored := stand_in("kmeans", self._device, required=False):
             source = caption(self._device, stored, f"{stored.tables['limits'][0]['threads']:.0f} CPU threads")
-            self._sides.append(Findings(stored.timings, stored.tables.get("exactness", []), source))
+            skipped = [row["what"] for row in stored.tables.get("skipped", [])]
+            self._sides.append(Findings(stored.timings, stored.tables.get("exactness", []), skipped, source))
         elif not self._device.is_gpu:
             self._notes.append(NOT_RECORDED)
 
@@ -71,12 +73,12 @@ class Study:
         self._outcomes.clear()
         self._shares.clear()
         with self._active():
-            self._outcomes.work_through(self._jobs(self._peers()))
+            self._outcomes.work_through(self._jobs(self._rivals()))
         cases.normal_points.cache_clear()
         return self
 
     def check(self) -> str:
-        """Raise if any contender's answer was wrong. Such a race was not timed."""
+        """Raise if any of gpulab's answers was wrong. Such a race was not timed."""
         self._outcomes.require_right()
         return "No check failed."
 
@@ -130,14 +132,12 @@ class Study:
         self._notes += notes
         return Subject(real_data.OWN, values, clusters, seeds=1 if values.size > 10**7 else 5)
 
-    def _peers(self) -> dict[str, Callable[..., Any]]:
-        if not self._device.is_gpu:
-            return {}
-        peers, reasons = flash.usable(self._device)
+    def _rivals(self) -> Rivals:
+        functions, reasons = flash.usable(self._device) if self._device.is_gpu else ({}, [])
         self._outcomes.skipped += reasons
-        return peers
+        return Rivals(functions, self._outcomes.skipped)
 
-    def _jobs(self, peers: dict[str, Callable[..., Any]]) -> list[Job]:
+    def _jobs(self, rivals: Rivals) -> list[Job]:
         device, sizes = self._device, self._sizes
         on_gpu: list[Job] = [
             ("the race of whole fits", partial(fits.time_race, sizes.fitted, device)),
@@ -147,13 +147,13 @@ class Study:
             ("the one timer", partial(fits.time_misleading, sizes.swept, device)),
             ("the phases", partial(fits.time_sweep, sizes.swept, device)),
             *(on_gpu if device.is_gpu else []),
-            *((str(shape), partial(iterations.time_shape, shape, device, peers)) for shape in sizes.raced),
-            ("the offset data", partial(self._find_shares, peers)),
+            *((str(shape), partial(iterations.time_shape, shape, device, rivals)) for shape in sizes.raced),
+            ("the offset data", partial(self._find_shares, rivals)),
             *((subject.name, partial(self._cluster, subject)) for subject in self._subjects),
         ]
 
-    def _find_shares(self, peers: dict[str, Callable[..., Any]]) -> list[Timing]:
-        self._shares += exactness.shares(self._device, peers)
+    def _find_shares(self, rivals: Rivals) -> list[Timing]:
+        self._shares += exactness.shares(self._device, rivals)
         return []
 
     def _cluster(self, subject: Subject) -> list[Timing]:

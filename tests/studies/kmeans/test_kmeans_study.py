@@ -1,16 +1,21 @@
 """The study's own safeguards and arithmetic. nbval runs the whole notebook."""
 
+import re
+
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from gpulab.errors import GpulabError, InputError
-from gpulab.peers import flash
+from gpulab.cuda.devices import cpu
+from gpulab.errors import InputError
+from gpulab.peers import flash, scikit_kmeans
 from gpulab.results.records import Record
 from gpulab.studies import gpu_side
 from gpulab.studies.jobs import WrongResultError
-from gpulab.studies.kmeans import Study, cases, checks, fits, iterations, prediction
+from gpulab.studies.kmeans import Study, cases, checks, exactness, fits, iterations, prediction
 from gpulab.studies.kmeans.cases import OURS, Shape
+from gpulab.studies.kmeans.findings import Findings
+from gpulab.studies.kmeans.rivals import Rivals
 from gpulab.timing.timing import Samples, Timing
 
 TINY = Shape(1200, 32, 40)
@@ -43,10 +48,12 @@ def test_on_a_cpu_it_says_that_no_gpu_run_is_recorded(tiny):
 
 def test_on_a_cpu_a_recorded_run_is_shown_as_such(tiny, monkeypatch):
     timings = [timing(OURS, 1.0, dtype="float32"), timing("flashlib", 2.0, dtype="float32")]
-    stored = Record(environment={"gpu": "Some GPU"}, timings=timings, tables={"limits": [{"threads": 4}]})
+    tables = {"limits": [{"threads": 4}], "skipped": [{"what": "flash-kmeans, which is not installed"}]}
+    stored = Record(environment={"gpu": "Some GPU"}, timings=timings, tables=tables)
     monkeypatch.setattr(gpu_side, "recorded", lambda _: [stored])
     study = Study("cpu", data=tiny).run()
     assert "Recorded on Some GPU" in study.per_iteration()[-1].caption
+    assert "Skipped: flash-kmeans" in study.per_iteration()[-1].caption
     assert "not on this machine: per iteration" in study.record().verdict
 
 
@@ -75,6 +82,7 @@ def test_the_checks_notice_one_wrong_label_and_poor_centres():
     centres = points[:20]
     labels = ((points[:, None] - centres) ** 2).sum(axis=2).argmin(axis=1)
     assert checks.share_nearest(points, centres, labels) == 1
+    assert checks.share_nearest(points, centres, labels - 20) == checks.share_nearest(points, centres, labels + 20) == 0
     labels[3] = 4
     with pytest.raises(WrongResultError, match=r"99\.80%"):
         checks.require_nearest(points, centres, labels, "it")
@@ -95,12 +103,36 @@ def test_on_a_gpu_every_part_is_shown(tiny, monkeypatch):
 
 
 @pytest.mark.gpu
-def test_a_peer_that_does_not_iterate_is_not_timed(tiny, monkeypatch):
-    class Idle:
+@pytest.mark.parametrize(
+    ("fault", "words"), [("idle", "flashlib reached"), ("at once", "no room"), ("while timed", "no room")]
+)
+def test_a_peer_that_fails_or_does_not_iterate_costs_only_its_own_times(gpu, monkeypatch, fault, words):
+    class Peer:
         def __init__(self, function, points, start, gpu):
-            self.run, self.centres, self.labels = abs, lambda: start, lambda: np.zeros(len(points), int)
+            reached = start if fault == "idle" else scikit_kmeans.iterate(points, start, 20).cluster_centers_
+            self.runs, self.centres = 0, lambda: reached
 
-    monkeypatch.setattr(flash, "usable", lambda _: ({"flashlib": None}, []))
-    monkeypatch.setattr(flash, "Lloyd", Idle)
-    with pytest.raises(GpulabError, match="flashlib reached"):
-        Study("cuda", data=tiny).run().check()
+        def run(self, iterations):
+            self.runs += 1
+            if (fault, self.runs) in (("at once", 1), ("while timed", 2)):
+                raise RuntimeError("no room")
+
+    monkeypatch.setattr(flash, "Lloyd", Peer)
+    monkeypatch.setattr(iterations, "_BUDGET", 0.01)
+    rivals = Rivals({"flashlib": None}, [])
+    timed = [each.contender for each in iterations.time_shape(TINY._replace(clusters=10), gpu, rivals)]
+    assert (timed.count(OURS), timed.count("flashlib")) == (2, 0)
+    assert [words in reason for reason in rivals.skipped] == [True, True]
+
+
+def test_a_peer_that_fails_on_offset_data_is_left_out_of_that_table(monkeypatch):
+    monkeypatch.setattr(flash, "Lloyd", lambda *_: 1 / 0)
+    rivals = Rivals({"flashlib": None}, [])
+    assert {row["contender"] for row in exactness.shares(cpu(), rivals)} == {exactness.EXPANDED, "scikit-learn"}
+    assert rivals.skipped[0].startswith("flashlib on the data offset by 0, which failed (ZeroDivisionError")
+
+
+def test_the_verdict_also_gives_the_lead_with_the_set_up_timed():
+    times = {OURS: 1, iterations.WITH_SET_UP: 2, "flashlib": 6}
+    verdict = Findings([timing(*each, dtype="float16") for each in times.items()], [], [], "").verdict()
+    assert re.search(r"peer is 6\S* in float16.* set-up .* is 3\S* in float16", verdict)
