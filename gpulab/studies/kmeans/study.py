@@ -16,12 +16,13 @@ from gpulab.errors import InputError
 from gpulab.inputs.points import read_points
 from gpulab.kernels.kmeans.arguments import require_count
 from gpulab.kernels.kmeans.estimator import KMeans
+from gpulab.kernels.kmeans.survey import LARGEST, LEAST_SPREAD
 from gpulab.peers import flash, scikit_kmeans
 from gpulab.results.recording import record
 from gpulab.results.records import Record
 from gpulab.results.table import Table
 from gpulab.studies.gpu_side import NOT_RECORDED, caption, joint_verdict, stand_in
-from gpulab.studies.jobs import Job, Outcomes, is_full
+from gpulab.studies.jobs import Job, Outcomes, is_full, require_run
 from gpulab.studies.kmeans import cases, exactness, fits, iterations, pictures, prediction, real_data
 from gpulab.studies.kmeans.findings import Findings
 from gpulab.studies.kmeans.real_data import Subject
@@ -42,7 +43,7 @@ class Study:
         self._subjects = [self._own(data, clusters)] if data else real_data.bundled(self._sizes.photo_step)
         self.KMeans = partial(KMeans, device=self._device) if self._device.is_gpu else sklearn.cluster.KMeans
         """gpulab's on a GPU, and scikit-learn's on a CPU."""
-        self._outcomes, self._fitted = Outcomes(), dict[str, Any]()
+        self._outcomes, self._fitted, self._finished = Outcomes(), dict[str, Any](), False
         self._shares: list[dict[str, Any]] = []
         self._threads = max((pool["num_threads"] for pool in threadpool_info()), default=1)
         with self._active():
@@ -70,11 +71,13 @@ class Study:
 
     def run(self) -> "Study":
         """Check and time everything, in place of any earlier run."""
-        self._outcomes.clear()
-        self._shares.clear()
+        self._finished = False
+        for earlier in (self._outcomes, self._shares, self._fitted):
+            earlier.clear()
         with self._active():
             self._outcomes.work_through(self._jobs(self._rivals()))
         cases.normal_points.cache_clear()
+        self._finished = True
         return self
 
     def check(self) -> str:
@@ -104,6 +107,7 @@ class Study:
 
     def record(self) -> Record:
         """Hand this run's timings, the verdict and the key picture to the report."""
+        require_run(self._finished)
         here, *recorded = self._sides
         words = here.verdict()
         if not self._device.is_gpu:
@@ -123,12 +127,20 @@ class Study:
         return context.activate(self._device) if self._device.is_gpu else nullcontext()
 
     def _shown(self, part: Callable[[Findings], list[Any]]) -> list[Any]:
+        require_run(self._finished)
         return [shown for side in self._sides for shown in part(side)]
 
     def _own(self, data: str, clusters: int) -> Subject:
         values, notes = read_points(data)
         if require_count(clusters, "clusters") > len(values):
             raise InputError(f"{data} has {len(values)} points, fewer than clusters={clusters}. Ask for fewer.")
+        # KMeans would refuse these only in the last job, and the rest of the run would be lost.
+        low, high = values.min(axis=0).astype(float), values.max(axis=0).astype(float)
+        if max(-low.min(), high.max()) > LARGEST / 2 or 0 < (high - low).max() < 2 * LEAST_SPREAD:
+            raise InputError(
+                f"{data} has values from {low.min():.3g} to {high.max():.3g}, whose squared distances float32 cannot "
+                "hold. Scale them to lie nearer to 1."
+            )
         self._notes += notes
         return Subject(real_data.OWN, values, clusters, seeds=1 if values.size > 10**7 else 5)
 

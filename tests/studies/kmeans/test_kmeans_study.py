@@ -69,6 +69,21 @@ def test_a_file_that_cannot_give_the_clusters_is_refused_before_anything_runs(ti
         Study("cpu", data=tiny, clusters=clusters)
 
 
+@pytest.mark.parametrize("scale", [1e-19, 1e40])
+def test_a_file_beyond_the_range_of_float32_is_refused_before_anything_runs(tiny, tmp_path, scale):
+    np.save(tmp_path / "far.npy", scale * np.eye(9))
+    with pytest.raises(InputError, match="Scale them"):
+        Study("cpu", data=str(tmp_path / "far.npy"))
+
+
+@pytest.mark.parametrize(
+    "cell", ["check", "one_timer", "phases", "whole_fit", "per_iteration", "exactness", "real_data", "record"]
+)
+def test_a_cell_that_is_run_too_early_says_so(tiny, cell):
+    with pytest.raises(InputError, match=r"study\.run\(\)"):
+        getattr(Study("cpu", data=tiny), cell)()
+
+
 def test_the_lead_is_over_the_faster_peer_of_each_shape():
     other = TINY._replace(clusters=7)
     times = [(OURS, 1, TINY), ("flashlib", 2, TINY), ("flash-kmeans", 3, TINY), ("scikit-learn", 1.5, TINY)]
