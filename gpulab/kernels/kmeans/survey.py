@@ -24,14 +24,14 @@ def origin_of(sample: NDArray[Any]) -> NDArray[np.float32]:
         middle = _median(sample)
         spread = _median(np.abs(sample - middle)).astype(np.float64)
         grid = np.ldexp(0.5, np.frexp(spread)[1])
-        return np.where(spread > 0, np.round(middle / grid) * grid, middle).astype(np.float32)
+        return np.asarray(np.where(spread > 0, np.round(middle / grid) * grid, middle), np.float32)
 
 
 def small_values(sample: NDArray[Any]) -> NDArray[np.float32]:
     """The lowest decile of each feature's magnitudes, zeros aside. A feature of zeros gets the least of the others."""
     magnitudes = np.sort(np.where(sample == 0, np.inf, np.abs(sample)), axis=0)
     small = magnitudes[np.count_nonzero(sample, axis=0) // 10, np.arange(sample.shape[1])]
-    return np.where(np.isinf(small), small.min(), small)
+    return np.asarray(np.where(np.isinf(small), small.min(), small), np.float32)
 
 
 class FixedPoint(NamedTuple):

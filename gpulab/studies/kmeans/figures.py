@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from gpulab.results.style import colour, describe, figure
+from gpulab.results.style import captioned, colour, figure, seconds_log, whiskers
 from gpulab.studies.kmeans import fits, iterations
 from gpulab.studies.kmeans.cases import Shape, part_of
 from gpulab.timing.timing import Timing
@@ -33,7 +33,7 @@ def one_timer(timings: Sequence[Timing], source: str) -> Figure:
     _stack(left, seconds.sum(axis=1).to_frame(_ONE_TIMER), "What one timer reports")
     _stack(right, seconds, "What it encloses")
     right.set_ylabel("")
-    return finish(fig, f"An upload and an initialization on the CPU, {_data(timings, fits.MISLEADING)}", source)
+    return captioned(fig, f"An upload and an initialization on the CPU, {_data(timings, fits.MISLEADING)}", source)
 
 
 def true_phases(timings: Sequence[Timing], source: str) -> Figure:
@@ -41,11 +41,12 @@ def true_phases(timings: Sequence[Timing], source: str) -> Figure:
     fig, ax = figure(size=(7, 4.2))
     _stack(ax, seconds, "")
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), reverse=True)
-    return finish(fig, f"The phases of a whole fit by {name}, {_data(timings, fits.SWEEP)}", source)
+    return captioned(fig, f"The phases of a whole fit by {name}, {_data(timings, fits.SWEEP)}", source)
 
 
 def per_iteration(timings: Sequence[Timing], source: str) -> Figure:
     seconds = iterations.seconds(timings)
+    ends = [iterations.seconds(timings, read) for read in (lambda t: t.interval[0], lambda t: t.interval[1])]
     types = seconds.index.unique("type")
     fig, axes = figure(1, len(types), size=(4 + 3 * len(types), 4.2), sharex=True, sharey=True, squeeze=False)
     shapes, offsets = list(seconds.index.unique("shape")), 0.14 * np.arange(seconds.shape[1])
@@ -53,20 +54,15 @@ def per_iteration(timings: Sequence[Timing], source: str) -> Figure:
         for (name, column), offset in zip(seconds.xs(dtype, level="type").items(), offsets, strict=True):
             rows = [shapes.index(shape) + offset - offsets.mean() for shape in column.index]
             hollow = {"mfc": "white"} if name == iterations.WITH_SET_UP else {}
-            ax.plot(column, rows, "o", ms=7, color=colour(name), label=name, **hollow)
+            spread = whiskers(column, np.column_stack([end.xs(dtype, level="type")[name] for end in ends]))
+            ax.errorbar(column, rows, xerr=spread, fmt="o", ms=6, color=colour(name), label=name, **hollow)
         ax.set(title=dtype, xscale="log", xlabel="time per iteration", ylim=(len(shapes) - 0.5, -0.5))
         ax.set_yticks(range(len(shapes)), shapes)
-        ax.xaxis.set_major_formatter(EngFormatter("s"))
     decades = np.log10([seconds.min(axis=None) / 1.2, seconds.max(axis=None) * 1.2])
     axes[0, 0].set_xlim(10 ** np.floor(decades[0]), 10 ** np.ceil(decades[1]))
-    axes[0, 0].tick_params(which="minor", labelbottom=False)
+    seconds_log(axes[0, 0].xaxis)
     fig.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
-    return finish(fig, "One iteration on normal data", source)
-
-
-def finish(fig: Figure, subject: str, source: str) -> Figure:
-    fig.suptitle(f"{subject}\n{source}", fontsize=10)
-    return describe(fig, f"{subject}. {source}")
+    return captioned(fig, "One iteration on normal data, with 99% intervals where there are enough samples", source)
 
 
 def _data(timings: Sequence[Timing], part: str) -> str:

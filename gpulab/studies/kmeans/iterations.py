@@ -49,7 +49,7 @@ def _race(points: NDArray[Any], start: NDArray[Any], reference: Any, gpu: Device
     resident = arrays.to_device(points)
     data = Dataset(arrays.layout_of(resident), len(start), gpu, centres=start)
     estimator = KMeans(len(start), init=start, max_iter=RACE_ITERATIONS, tol=0)
-    ours = {OURS: _iterations(data, start), WITH_SET_UP: partial(estimator.fit, resident)}
+    ours: dict[str, Callable[[], Any]] = {OURS: _iterations(data, start), WITH_SET_UP: partial(estimator.fit, resident)}
     for work in ours.values():
         work()
     assign(data)

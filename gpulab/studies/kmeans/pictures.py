@@ -6,8 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 
-from gpulab.results.style import figure
-from gpulab.studies.kmeans.figures import finish
+from gpulab.results.style import captioned, figure
 from gpulab.studies.kmeans.real_data import DIGITS, PHOTO, Subject
 
 _MOST_DOTS = 5000
@@ -15,7 +14,7 @@ _MOST_DOTS = 5000
 
 def picture(subject: Subject, fitted: Any, source: str) -> Figure:
     draw = {PHOTO: _photo, DIGITS: _digits}.get(subject.name, _scatter)
-    return finish(*draw(subject, fitted.cluster_centers_, fitted.labels_), source)
+    return captioned(*draw(subject, fitted.cluster_centers_, fitted.labels_), source)
 
 
 def _photo(subject: Subject, centres: Any, labels: Any) -> tuple[Figure, str]:

@@ -1,6 +1,7 @@
 """The study's own safeguards and arithmetic. nbval runs the whole notebook."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from gpulab.peers import flash, scikit_kmeans
 from gpulab.results.records import Record
 from gpulab.studies import gpu_side
 from gpulab.studies.jobs import WrongResultError
-from gpulab.studies.kmeans import Study, cases, checks, exactness, fits, iterations, prediction
+from gpulab.studies.kmeans import Study, cases, checks, exactness, figures, fits, iterations, prediction
 from gpulab.studies.kmeans.cases import OURS, Shape
 from gpulab.studies.kmeans.findings import Findings
 from gpulab.studies.kmeans.rivals import Rivals
@@ -90,6 +91,14 @@ def test_the_lead_is_over_the_faster_peer_of_each_shape():
     times += [(OURS, 1, other), ("flashlib", 9, other), ("flash-kmeans", 8, other)]
     assert iterations.mean_leads([timing(*each, dtype="float16") for each in times]) == {"float16": pytest.approx(4)}
     assert iterations.mean_leads([timing(OURS, 1.0, dtype="float16")]) == {}
+
+
+def test_the_chart_of_iterations_has_intervals_and_room_for_a_missing_peer():
+    samples = Samples(tuple(np.linspace(1, 2, 9)))
+    ours = [replace(timing(OURS, 1, dtype=dtype), samples=samples) for dtype in iterations.TYPES]
+    chart = figures.per_iteration([*ours, timing("flashlib", 3.0, dtype="float16")], "Somewhere")
+    (bar,) = chart.axes[0].collections[0].get_segments()
+    assert bar[:, 0].tolist() == pytest.approx(ours[0].interval)
 
 
 def test_the_checks_notice_one_wrong_label_and_poor_centres():
