@@ -36,7 +36,7 @@ class Findings:
     def per_iteration(self) -> list[Any]:
         if not self._has(iterations.PART):
             return []
-        caption = " ".join([f"{self.source}.", *(f"Skipped: {reason}." for reason in self.skipped)])
+        caption = ". Skipped: ".join([self.source, *self.skipped])
         return [figures.per_iteration(self.timings, self.source), Table(iterations.table(self.timings), caption)]
 
     def scaling(self) -> list[Any]:
@@ -89,7 +89,8 @@ class Findings:
         )
         # A peer's call cannot be timed without its own set-up.
         if whole := iterations.mean_leads(self.timings, iterations.WITH_SET_UP):
-            words += f" With its set-up timed too, as the peers' is, the mean is {_by_type(whole)}."
+            count = len(iterations.leads(self.timings, iterations.WITH_SET_UP))
+            words += f" With its set-up timed too, as the peers' is, the mean is {_by_type(whole)} ({count} races)."
         return words
 
     def _on_quality(self) -> str:

@@ -30,7 +30,7 @@ from gpulab.timing.units import format_bytes, format_ratio, format_seconds
 PART, SCALING = "iteration", "scaling"
 WITH_SET_UP = f"{OURS}, whole fit"
 TYPES = ("float32", "float16")
-_BUDGET = 1.5  # A 99% interval takes eight rounds.
+_BUDGET = 1.5  # Seconds for a race, in which one round of four contenders is 80 iterations.
 
 
 def time_shape(shape: Shape, device: Device, rivals: Rivals) -> list[Timing]:

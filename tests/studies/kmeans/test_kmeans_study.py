@@ -54,7 +54,7 @@ def test_on_a_cpu_a_recorded_run_is_shown_as_such(tiny, monkeypatch):
     monkeypatch.setattr(gpu_side, "recorded", lambda _: [stored])
     study = Study("cpu", data=tiny).run()
     assert "Recorded on Some GPU" in study.per_iteration()[-1].caption
-    assert "Skipped: flash-kmeans" in study.per_iteration()[-1].caption
+    assert study.per_iteration()[-1].caption.endswith("machine. Skipped: flash-kmeans, which is not installed")
     assert "not on this machine: per iteration" in study.record().verdict
 
 
