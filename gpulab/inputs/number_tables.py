@@ -25,7 +25,12 @@ def read_number_table(path: Path) -> tuple[Table, list[int]]:
         raise InputError(
             f"{path} has no column of numbers. It needs one row for each point, one column for each feature."
         )
-    if len(rows) > first + 1 and _is_numbered_header(rows[first], numeric):
+    if len(rows) > first + 1 and _is_numbered_header(rows[first], numeric) and not _has_names(rows[:first], numeric):
+        if again := next((row for row in rows[first + 1 :] if row.cells == rows[first].cells), None):
+            raise InputError(
+                f"{path}, line {rows[first].line}: this row could be a header or a point, and line {again.line} is "
+                "the same. Start the file with one row that names the columns in words."
+            )
         first += 1
     header, body = _header(rows[:first]), rows[first:]
     names = [cell.casefold() for cell in header.cells]
@@ -82,6 +87,12 @@ def _is_numbered_header(row: Row, numeric: list[int]) -> bool:
         return False
     names = list(map(int, cells))
     return (names[0] == 0 or 1900 <= names[0] <= 2100) and all(b == a + 1 for a, b in pairwise(names))
+
+
+def _has_names(above: list[Row], numeric: list[int]) -> bool:
+    """Whether the columns are named already, which a title does not do."""
+    cells = _header(above).cells
+    return all(i < len(cells) and cells[i] for i in numeric)
 
 
 def _header(above: list[Row]) -> Row:

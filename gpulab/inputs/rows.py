@@ -16,7 +16,9 @@ _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u200b\ufeff]+")
 _MARKDOWN = re.compile(r"(\*\*|`)(?P<stressed>[^*`]+)\1|\[(?P<linked>[^]]+)\]\([^)]*\)")  # around a whole cell
 _DECORATION = re.compile(r"[-:=+ ]*|(```|#|sep=).*")  # empty rows, Markdown rules and fences, comments
-_SUMMARY = re.compile(r"(grand |sub)?totals?|sum|average|avg|mean|geomean|median", re.IGNORECASE)
+_SUMMARY = re.compile(
+    r"(grand |sub)?totals?|sum|average|avg|mean|geomean|median|sd|std|st(d|andard)?\.? ?dev(iation)?", re.IGNORECASE
+)
 STARTS_AS_NUMBER = re.compile(r"[-+]?[.,]?\d")
 
 

@@ -38,6 +38,8 @@ def read(tmp_path):
         "Survey\n" + ROWS,
         "a,b,c\nm,kg,s\n" + ROWS + "Total,170,9\n",
         "0,1,2\n" + ROWS,
+        "Survey,,\n2019,2020,2021\n" + ROWS,
+        "name,a,b,c\n" + "".join(f"p,{row}\n" for row in ROWS.split()) + "Mean,3.7,42.5,2.3\nStd. dev,2.9,28.7,6.2\n",
         "2019,2020,2021\n" + ROWS,
         pd.DataFrame(VALUES).to_csv(),
         pd.DataFrame(VALUES, columns=list("abc")).assign(kind="iris, 2 petals", day="2024-01-02").to_csv(),
@@ -52,6 +54,10 @@ def test_what_is_left_out_is_named(read):
     notes = " ".join(read("ID,x,kind\n1,5,a\n2,7,b\n3,6,c\n").notes)
     assert "hold no numbers: kind" in notes
     assert "only numbers the rows" in notes
+
+
+def test_below_a_header_a_row_that_counts_up_is_a_point(read):
+    assert read("x,y\n0,1\n1,0\n0,1\n").values.tolist() == [[0, 1], [1, 0], [0, 1]]
 
 
 def test_a_named_column_that_counts_up_is_a_feature(read):
@@ -74,6 +80,7 @@ def test_one_column(read, text):
         (CLEAN.replace("50", "inf"), "line 3: b is 'inf', which is not a number"),
         (ROWS.replace("20", "twenty", 1), "line 1: column 2 is 'twenty'"),
         (CLEAN.replace("4.25", "4,25"), "line 3: more cells"),
+        ("0,1\n1,0\n0,1\n", "line 1: this row could be a header or a point, and line 3"),
         ("x\n1,5\n2,5\n", "could be one number or two"),
     ],
 )
