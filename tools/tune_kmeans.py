@@ -1,7 +1,7 @@
 """Checks and times the variants of the k-means kernels on the first GPU. Each group starts with the usual plan.
 
 python -m tools.tune_kmeans [--shrink TIMES] [--only screens|tallies|seedings|uploads]
-python -m tools.tune_kmeans --build sm_90a      (fills the compile cache, and needs no GPU)
+python -m tools.tune_kmeans --build sm_90a      (fills the compile cache, for the study too, and needs no GPU)
 """
 
 import argparse
@@ -26,7 +26,16 @@ from gpulab.kernels.kmeans.lloyd import Lloyd
 from gpulab.kernels.kmeans.plan import HELD_PITCH, Plan, Problem, choose_plan, paths_of, plan_on
 from gpulab.kernels.kmeans.seeding import seed_greedily
 from gpulab.kernels.kmeans.structs import CLOSE_CALL
-from gpulab.studies.kmeans.cases import RACE_ITERATIONS, RACED, REPORTED, Shape, first_centres, normal_points
+from gpulab.studies.kmeans.cases import (
+    RACE_ITERATIONS,
+    RACED,
+    REPORTED,
+    SWEPT_CLUSTERS,
+    Shape,
+    first_centres,
+    normal_points,
+)
+from gpulab.studies.kmeans.real_data import bundled
 
 # The last two lie where the plan changes path.
 SHAPES = (*RACED, Shape(1_000_000, 128, 32), Shape(1_000_000, 10, 200))
@@ -62,10 +71,17 @@ def variants(problem: Problem, architecture: str, group: str) -> list[Plan]:
     return list(dict.fromkeys([usual, *others[group]]))
 
 
+def studied() -> list[Problem]:
+    """The study's other problems, so that it finds their kernels built."""
+    real = [Problem(len(each.points), each.points.shape[1], each.clusters) for each in bundled(photo_step=8)]
+    return [*real, *(Problem(*REPORTED._replace(clusters=clusters)) for clusters in SWEPT_CLUSTERS)]
+
+
 def build(architecture: str, shapes: list[Shape], groups: list[str]) -> None:
     problems = [Problem(*shape, float16) for shape in shapes for float16 in (False, True)]
     plans = [(p, plan) for p in problems for group in groups for plan in variants(p, architecture, group)]
     plans += [(problem, Plan("direct")) for problem in problems]
+    plans += [(problem, choose_plan(problem, architecture)) for problem in studied()]
     kernels = {(each.source, each.defines): each for problem, plan in plans for each in plan.kernels(problem)}
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         list(pool.map(lambda kernel: kernel.build(architecture), kernels.values()))

@@ -8,7 +8,9 @@ import pytest
 from matplotlib.figure import Figure
 
 from gpulab.cuda.devices import cpu
+from gpulab.cuda.launch import Kernel
 from gpulab.errors import InputError
+from gpulab.kernels.kmeans.plan import Problem, choose_plan
 from gpulab.peers import flash, scikit_kmeans
 from gpulab.results.records import Record
 from gpulab.studies import gpu_side
@@ -18,6 +20,7 @@ from gpulab.studies.kmeans.cases import OURS, Shape
 from gpulab.studies.kmeans.findings import Findings
 from gpulab.studies.kmeans.rivals import Rivals
 from gpulab.timing.timing import Samples, Timing
+from tools import tune_kmeans
 
 TINY = Shape(1200, 32, 40)
 
@@ -160,3 +163,11 @@ def test_the_verdict_also_gives_the_lead_with_the_set_up_timed():
     times = {OURS: 1, iterations.WITH_SET_UP: 2, "flashlib": 6}
     verdict = Findings([timing(*each, dtype="float16") for each in times.items()], [], [], "").verdict()
     assert re.search(r"peer is 6\S* in float16.* set-up .* is 3\S* in float16", verdict)
+
+
+def test_the_tuner_builds_the_kernels_of_the_sweep_ahead(monkeypatch):
+    built = set()
+    monkeypatch.setattr(Kernel, "build", lambda kernel, _: built.add(kernel))
+    tune_kmeans.build("sm_90a", [], [])
+    problem = Problem(*cases.REPORTED._replace(clusters=200))
+    assert built >= set(choose_plan(problem, "sm_90a").kernels(problem))
