@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from gpulab import parallel as parallel
     from gpulab.cuda.devices import devices as devices
     from gpulab.kernels.gemm.matmul import matmul as matmul
+    from gpulab.kernels.word2vec.train import train_word2vec as train_word2vec
     from gpulab.results.compare.compare import compare as compare
     from gpulab.results.recording import record as record
     from gpulab.timing.explain.explain import explain as explain
@@ -28,6 +29,7 @@ _HOMES = {
     "record": "gpulab.results.recording",
     "compare": "gpulab.results.compare.compare",
     "matmul": "gpulab.kernels.gemm.matmul",
+    "train_word2vec": "gpulab.kernels.word2vec.train",
     "GpulabError": "gpulab.errors",
 }
 
