@@ -1,0 +1,132 @@
+"""A corpus as word numbers, at four bytes a token. Arrow splits and counts its pieces on all cores."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gpulab.errors import InputError
+from gpulab.inputs.corpus_pieces import Piece, pieces_of_file, pieces_of_lists
+
+Source = str | os.PathLike[str] | Iterable[Iterable[str]]
+
+STARTS_LINE = np.uint32(2**31)
+"""Set in a token that follows a line end."""
+
+_MOST_THREADS = 16
+_LEAST_MERGE = 2**20
+
+
+@dataclass(frozen=True, repr=False)
+class Corpus:
+    """`words` are those that reach `min_count`, the commonest first, and `counts` says how often each occurs.
+
+    A token is its word's index, or `len(words)` for a rarer word, and may have STARTS_LINE set. The tokens are held in
+    consecutive blocks, since joining those would need their memory twice.
+    """
+
+    words: list[str]
+    counts: NDArray[np.int64]
+    blocks: list[NDArray[np.uint32]]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.blocks))
+
+    def __repr__(self) -> str:
+        return f"{len(self):,} tokens and {len(self.words):,} words"
+
+
+def read_corpus(source: Source, min_count: int) -> Corpus:
+    """Read a text file, or go once through an iterable of token lists."""
+    if isinstance(source, str | os.PathLike):
+        name, pieces = os.fspath(source), pieces_of_file(source)
+    else:
+        name, pieces = "The corpus", pieces_of_lists(source)
+    tally = _Tally()
+    for block in _encode_all(pieces):
+        tally.add(block)
+    tally.merge()
+    if not len(tally.counts):
+        raise InputError(f"{name} has no words. Give text with spaces between its words, and a sentence to a line.")
+    order = np.argsort(-tally.counts, kind="stable")[: np.count_nonzero(tally.counts >= min_count)]
+    if not len(order):
+        raise InputError(
+            f"{name} has no word that reaches min_count={min_count}: the commonest has a count of "
+            f"{tally.counts.max()}. Lower min_count, or use more text."
+        )
+    if all(tokens.min(initial=STARTS_LINE) >= STARTS_LINE for tokens in tally.blocks):
+        raise InputError(f"{name} has only one word to a line. Put a sentence on each, with spaces between its words.")
+    ranks = np.full(len(tally.counts), len(order), np.uint32)
+    ranks[order] = np.arange(len(order))
+    for tokens in tally.blocks:
+        _renumber(tokens, ranks)
+    return Corpus(tally.words.take(order).to_pylist(), tally.counts[order], tally.blocks)
+
+
+class _Block(NamedTuple):
+    """A piece whose tokens are indices into its own `words`."""
+
+    words: Any
+    counts: NDArray[np.int64]
+    tokens: NDArray[np.uint32]
+
+
+def _encode(make: Callable[[], Piece]) -> _Block:
+    piece = make()
+    encoded = piece.tokens.dictionary_encode()
+    tokens = encoded.indices.to_numpy().astype(np.uint32)
+    counts = np.bincount(tokens, minlength=len(encoded.dictionary))
+    tokens[piece.line_starts] |= STARTS_LINE
+    return _Block(encoded.dictionary, counts, tokens)
+
+
+def _encode_all(pieces: Iterable[Callable[[], Piece]]) -> Iterator[_Block]:
+    """In order, and with few pieces in memory. `Executor.map` would read them all first."""
+    threads = min(pa.cpu_count(), _MOST_THREADS)
+    running: deque[Future[_Block]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for piece in pieces:
+            running.append(pool.submit(_encode, piece))
+            if len(running) > threads:
+                yield running.popleft().result()
+        yield from (each.result() for each in running)
+
+
+class _Tally:
+    """All words so far, in order of appearance, and blocks of indices into them."""
+
+    def __init__(self) -> None:
+        self.words = pa.array([], pa.large_string())
+        self.counts = np.zeros(0, np.int64)
+        self.blocks: list[NDArray[np.uint32]] = []
+        self._waiting: list[_Block] = []
+
+    def add(self, block: _Block) -> None:
+        self._waiting.append(block)
+        # A merge hashes the known words again, so it waits for as many new entries. That keeps the total time linear.
+        if sum(len(each.words) for each in self._waiting) > max(len(self.words), _LEAST_MERGE):
+            self.merge()
+
+    def merge(self) -> None:
+        encoded = pa.concat_arrays([self.words, *(each.words for each in self._waiting)]).dictionary_encode()
+        numbers = encoded.indices.to_numpy().view(np.uint32)[len(self.words) :]
+        self.words = encoded.dictionary
+        self.counts = np.pad(self.counts, (0, len(self.words) - len(self.counts)))
+        for block in self._waiting:
+            own, numbers = np.split(numbers, [len(block.words)])
+            self.counts[own] += block.counts
+            _renumber(block.tokens, own)
+            self.blocks.append(block.tokens)
+        self._waiting.clear()
+
+
+def _renumber(tokens: NDArray[np.uint32], numbers: NDArray[np.uint32]) -> None:
+    words = numbers.take(tokens & ~STARTS_LINE)
+    tokens &= STARTS_LINE
+    tokens |= words

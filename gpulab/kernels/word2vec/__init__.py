@@ -1,0 +1,1 @@
+"""Word2vec with negative sampling."""

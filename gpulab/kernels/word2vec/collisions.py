@@ -1,0 +1,51 @@
+"""Keeping thousands of blocks from overshooting together.
+
+Blocks that hold the same row each compute a step from the same old value, and the steps add up. For a common word
+that sum is far too long, and training diverges. So such a row is written only on a random share of its visits, which
+also takes the busiest addresses out of the atomic traffic. A common word has visits to spare, as long as the blocks
+are few enough for the corpus.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpulab.kernels.word2vec.frequencies import Frequencies
+from gpulab.kernels.word2vec.settings import Settings
+
+
+class Limits(NamedTuple):
+    """A step counts as its learning rate."""
+
+    input_steps: float = 1.5
+    """The sum of the steps that are in flight for one input row, on average."""
+    output_steps: float = 4.0
+    least_learning: float = 750.0
+    """The sum of the steps that a row must get over all of training before any of its writes are dropped."""
+
+
+def most_blocks(frequencies: Frequencies, settings: Settings, ring: bool, limits: Limits) -> int:
+    """How many blocks may train at once. The more there are, the fewer writes a limited row gets."""
+    rounds = limits.least_learning * _stay(settings, ring) / limits.input_steps
+    return max(1, int(frequencies.windows * settings.epochs / rounds))
+
+
+def write_chances(
+    frequencies: Frequencies, settings: Settings, ring: bool, limits: Limits, blocks: int
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """For each input row and each output row, the chance that a visit writes it."""
+    # A window has window + 1 words on average. Skip-gram takes a step for each, and CBOW one for their mean.
+    steps = settings.alpha * (settings.window + 1 if settings.sg else 1)
+    inputs = blocks * frequencies.centre * _stay(settings, ring) * steps
+    outputs = blocks * (frequencies.centre + settings.negative * frequencies.noise) * steps
+    return _share(limits.input_steps, inputs), _share(limits.output_steps, outputs)
+
+
+def _stay(settings: Settings, ring: bool) -> int:
+    """For how many windows a step on an input row is hidden from other blocks."""
+    return 2 * settings.window + 2 if ring else 2
+
+
+def _share(allowed: float, in_flight: NDArray[np.float64]) -> NDArray[np.float32]:
+    return (allowed / np.maximum(in_flight, allowed)).astype(np.float32)

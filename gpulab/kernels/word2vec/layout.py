@@ -1,0 +1,113 @@
+"""How a model's rows, windows and corpus are dealt out to a GPU's threads and blocks."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from gpulab.cuda.devices import Device, attribute
+from gpulab.cuda.launch import Kernel
+from gpulab.kernels.word2vec.collisions import Limits, most_blocks
+from gpulab.kernels.word2vec.frequencies import Frequencies
+from gpulab.kernels.word2vec.settings import Settings
+
+WINDOWS = Kernel(Path(__file__).with_name("windows.cu"), "train_windows")
+
+_LARGEST_GROUP = 8
+_SHORTEST_RUN = 256  # No window crosses the end of a run.
+_RESERVED_SHARED = 1536  # for each block: the driver's, and the partial sums
+_LEAST_RING_WARPS = 5  # Fewer on a multiprocessor would wait longer than the ring saves.
+
+
+class Tuning(NamedTuple):
+    """Choices that are gpulab's and not the user's."""
+
+    kernel: Kernel = WINDOWS
+    ring: bool = True
+    """Keep the context words' rows in shared memory, where they fit."""
+    warps_per_sm: int = 16
+    run_length: int = 1024
+    """The most tokens that a block trains on in one launch."""
+    row_alignment: int = 8
+    """In floats."""
+    limits: Limits = Limits()
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What the training kernel is compiled for."""
+
+    settings: Settings
+    tuning: Tuning
+    ring: bool
+
+    @property
+    def owners(self) -> int:
+        """The threads that hold four floats of each row."""
+        return -(-self.settings.vector_size // 4)
+
+    @property
+    def warps(self) -> int:
+        return -(-self.owners // 32)
+
+    @property
+    def stride(self) -> int:
+        return self.settings.vector_size + -self.settings.vector_size % self.tuning.row_alignment
+
+    @property
+    def groups(self) -> int:
+        """The centre word and the negatives are held in registers in this many turns."""
+        return -(-(self.settings.negative + 1) // _LARGEST_GROUP)
+
+    @property
+    def group(self) -> int:
+        return -(-(self.settings.negative + 1) // self.groups)
+
+    @property
+    def shared(self) -> int:
+        return (2 * self.settings.window + 1) * 2 * self.owners * 16 if self.ring else 0
+
+    @property
+    def blocks_per_sm(self) -> int:
+        return max(1, self.tuning.warps_per_sm // self.warps)
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.tuning.kernel.specialized(
+            OWNERS=self.owners,
+            STRIDE=self.stride,
+            GROUP=self.group,
+            GROUPS=self.groups,
+            SKIP_GRAM=self.settings.sg,
+            RING=self.ring,
+            BLOCKS_PER_SM=self.blocks_per_sm,
+        )
+
+
+class Layout(NamedTuple):
+    """Each block has `share` consecutive tokens, and trains on one run of them in each of an epoch's `launches`."""
+
+    shape: Shape
+    blocks: int
+    share: int
+    launches: int
+    run_length: int
+
+
+def lay_out(tokens: int, frequencies: Frequencies, settings: Settings, tuning: Tuning, gpu: Device) -> Layout:
+    assert gpu.index is not None
+    shape = Shape(settings, tuning, tuning.ring)
+    needed = shape.shared + _RESERVED_SHARED
+    fitting = attribute(gpu.index, "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR") // needed
+    if needed > gpu.shared_per_block or fitting * shape.warps < _LEAST_RING_WARPS:
+        shape = Shape(settings, tuning, ring=False)
+        fitting = shape.blocks_per_sm
+    resident = gpu.sm_count * min(shape.blocks_per_sm, fitting)
+    return deal(tokens, shape, min(resident, most_blocks(frequencies, settings, shape.ring, tuning.limits)))
+
+
+def deal(tokens: int, shape: Shape, most: int) -> Layout:
+    """Equal shares for up to `most` blocks."""
+    blocks = max(1, min(most, tokens // max(_SHORTEST_RUN, 4 * shape.settings.window)))
+    share = -(-tokens // blocks)
+    launches = -(-share // shape.tuning.run_length)
+    return Layout(shape, blocks, share, launches, -(-share // launches))

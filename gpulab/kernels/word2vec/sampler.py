@@ -1,0 +1,86 @@
+"""The corpus on the GPU, and the random choices that turn its runs into windows and negatives."""
+
+import ctypes
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpulab.cuda import arrays
+from gpulab.cuda.launch import Kernel, Launch
+from gpulab.inputs.corpus import Corpus
+from gpulab.kernels.word2vec.collisions import write_chances
+from gpulab.kernels.word2vec.frequencies import Frequencies, alias_table
+from gpulab.kernels.word2vec.layout import Layout
+
+SUBSAMPLE = Kernel(Path(__file__).with_name("subsample.cu"), "subsample")
+DRAW = Kernel(Path(__file__).with_name("draw.cu"), "draw")
+
+READ_ONLY = 2**31
+NO_WORD = 2**32 - 1
+
+_THREADS = 256
+
+
+class Plan(ctypes.Structure):
+    _fields_ = [
+        *((name, ctypes.c_void_p) for name in ("lengths", "words", "lines", "spans", "targets")),
+        *((name, ctypes.c_uint32) for name in ("capacity", "columns")),
+    ]
+
+
+class Runs(ctypes.Structure):
+    _fields_ = [
+        *((name, ctypes.c_uint64) for name in ("size", "turn", "first", "spacing")),
+        *((name, ctypes.c_uint32) for name in ("count", "length")),
+    ]
+
+
+class Writes(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_void_p) for name in ("inputs", "outputs")]
+
+
+class Sampler:
+    """Lives in the current context. plan.cuh describes the arrays in `buffers`."""
+
+    def __init__(self, corpus: Corpus, frequencies: Frequencies, layout: Layout) -> None:
+        shape, self._layout = layout.shape, layout
+        self._tokens = _upload(corpus)
+        self._keep = arrays.to_device(np.append(frequencies.keep, 0).astype(np.float32))
+        self._noise = arrays.to_device(alias_table(frequencies.noise).view(np.uint64))
+        chances = write_chances(frequencies, shape.settings, shape.ring, shape.tuning.limits, layout.blocks)
+        self._chances = [arrays.to_device(each) for each in chances]
+        slots, columns = (layout.blocks, layout.run_length), shape.groups * shape.group
+        sizes = {"lengths": slots[:1], "words": slots, "lines": slots, "spans": (*slots, 2)}
+        sizes["targets"] = (*slots, columns)
+        self.buffers = {name: arrays.empty(size, np.uint32) for name, size in sizes.items()}
+        self.plan = Plan(*(each.ptr for each in self.buffers.values()), layout.run_length, columns)
+
+    @property
+    def nbytes(self) -> int:
+        held = [self._tokens, self._keep, self._noise, *self._chances, *self.buffers.values()]
+        return sum(each.nbytes for each in held)
+
+    def launches(self, part: int, turn: int, random: np.random.Generator) -> list[Launch]:
+        """What fills `plan` with run `part` of every block. The corpus counts as starting at its token `turn`."""
+        layout, settings, plan = self._layout, self._layout.shape.settings, self.plan
+        runs = Runs(self._tokens.size, turn, part * layout.run_length, layout.share, layout.blocks, layout.run_length)
+        thinning = (self._tokens, self._keep, runs, new_key(random), plan)
+        writes = Writes(*(each.ptr for each in self._chances))
+        drawing = (self._noise, self._noise.size, writes, settings.window, settings.negative, new_key(random), plan)
+        return [
+            SUBSAMPLE.bind(-(-layout.blocks * 32 // _THREADS), _THREADS, *thinning),
+            DRAW.bind((-(-plan.capacity * plan.columns // _THREADS), layout.blocks), _THREADS, *drawing),
+        ]
+
+
+def new_key(random: np.random.Generator) -> int:
+    return int(random.integers(2**63))
+
+
+def _upload(corpus: Corpus) -> Any:
+    tokens, start = arrays.empty(len(corpus), np.uint32), 0
+    for block in filter(len, corpus.blocks):
+        tokens[start : start + len(block)].set(block)
+        start += len(block)
+    return tokens

@@ -1,0 +1,98 @@
+"""`gpulab.train_word2vec`."""
+
+import numpy as np
+from gensim.models import KeyedVectors
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from gpulab.cuda import context
+from gpulab.cuda.devices import Device, gpus, resolve
+from gpulab.errors import InputError, NoGpuError
+from gpulab.inputs.corpus import Corpus, Source, read_corpus
+from gpulab.kernels.word2vec.settings import Settings
+from gpulab.kernels.word2vec.trainer import Trainer
+from gpulab.timing.phases import phase
+
+_ON_CPU = "train_word2vec runs on a GPU only. On the CPU, gensim's Word2Vec takes the same parameters."
+
+
+def train_word2vec(
+    corpus: Source,
+    *,
+    vector_size: int = Settings.vector_size,
+    window: int = Settings.window,
+    negative: int = Settings.negative,
+    min_count: int = Settings.min_count,
+    sample: float = Settings.sample,
+    epochs: int = Settings.epochs,
+    sg: int = Settings.sg,
+    seed: int = Settings.seed,
+    alpha: float = Settings.alpha,
+    min_alpha: float = Settings.min_alpha,
+    ns_exponent: float = Settings.ns_exponent,
+    device: str | Device = "auto",
+    progress: bool = True,
+) -> KeyedVectors:
+    """Train word vectors on a GPU, with negative sampling. The parameters mean what they do in gensim's `Word2Vec`.
+
+    All pairs of one window share their negatives. Blocks race with each other, so a seed fixes every random choice
+    but not the vectors' last digits.
+
+    Args:
+        corpus: A UTF-8 text file (plain, .gz, .bz2 or .xz) with a sentence to a line, or an iterable of token lists,
+            which is read once.
+        vector_size: Up to 1024.
+        window: The most words on each side of a centre word, up to 255. No window crosses a line end.
+        negative: Noise words for each window, up to 100.
+        min_count: Rarer words are left out.
+        sample: Words above this share of the corpus are thinned out. 0 keeps them all.
+        sg: 1 for skip-gram, 0 for CBOW.
+        alpha, min_alpha: The learning rate falls linearly from the one to the other.
+        ns_exponent: Negatives are drawn in proportion to this power of their counts.
+        progress: Show a bar on standard error once training has taken half a second.
+    """
+    settings = Settings(
+        vector_size=vector_size,
+        window=window,
+        negative=negative,
+        min_count=min_count,
+        sample=sample,
+        epochs=epochs,
+        sg=sg,
+        seed=seed,
+        alpha=alpha,
+        min_alpha=min_alpha,
+        ns_exponent=ns_exponent,
+    )
+    gpu = _gpu(device)
+    with phase("read"):
+        text = read_corpus(corpus, settings.min_count)
+    with context.activate(gpu):
+        with phase("upload"):
+            trainer = Trainer(text, settings, gpu)
+        words = len(text) * settings.epochs
+        with phase("train"), tqdm(total=words, unit=" words", unit_scale=True, delay=0.5, disable=not progress) as bar:
+            trainer.train(lambda done: bar.update(round(done * words) - bar.n))
+        with phase("download"):
+            vectors = keyed_vectors(text, trainer.vectors())
+        del trainer  # PyCUDA frees memory best while its context is current.
+    return vectors
+
+
+def keyed_vectors(corpus: Corpus, rows: NDArray[np.float32]) -> KeyedVectors:
+    """Filled in bulk, since `add_vectors` goes word by word."""
+    vectors = KeyedVectors(rows.shape[1])
+    vectors.index_to_key, vectors.vectors, vectors.next_index = list(corpus.words), rows, len(rows)
+    vectors.key_to_index = dict(zip(corpus.words, range(len(rows)), strict=True))
+    vectors.expandos["count"] = corpus.counts.copy()
+    return vectors
+
+
+def _gpu(device: str | Device) -> Device:
+    try:
+        chosen = gpus()[0] if device == "auto" else resolve(device)
+    except NoGpuError as error:
+        raise NoGpuError(f"{_ON_CPU} {str(error).replace(', or use device=' + repr('cpu'), '')}") from None
+    if not chosen.is_gpu:
+        raise InputError(_ON_CPU)
+    return chosen

@@ -1,0 +1,80 @@
+"""A model on the GPU, and the launches that train it."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpulab.cuda import arrays
+from gpulab.cuda.devices import Device
+from gpulab.cuda.launch import Kernel, Launch
+from gpulab.cuda.streams import DEFAULT
+from gpulab.errors import InputError
+from gpulab.inputs.corpus import Corpus
+from gpulab.kernels.word2vec.frequencies import Frequencies
+from gpulab.kernels.word2vec.layout import Tuning, lay_out
+from gpulab.kernels.word2vec.sampler import Sampler, new_key
+from gpulab.kernels.word2vec.settings import Settings
+
+INITIALIZE = Kernel(Path(__file__).with_name("initialize.cu"), "initialize")
+
+_THREADS = 256
+
+
+class Trainer:
+    """Lives in the current context. `inputs` are the word vectors, and `outputs` what they are trained against."""
+
+    def __init__(self, corpus: Corpus, settings: Settings, gpu: Device, tuning: Tuning | None = None) -> None:
+        frequencies = Frequencies(corpus.counts, settings)
+        self._settings, self._tokens = settings, len(corpus)
+        self.layout = lay_out(len(corpus), frequencies, settings, tuning or Tuning(), gpu)
+        self.sampler = Sampler(corpus, frequencies, self.layout)
+        size = (len(corpus.words), self.layout.shape.stride)
+        self.inputs, self.outputs = (arrays.empty(size, np.float32) for _ in range(2))
+        self.reset()
+
+    @property
+    def nbytes(self) -> int:
+        """All the device memory that training needs."""
+        return int(self.sampler.nbytes + self.inputs.nbytes + self.outputs.nbytes)
+
+    def reset(self, seed: int | None = None) -> None:
+        """Go back to an untrained model."""
+        self._random = np.random.default_rng(self._settings.seed if seed is None else seed)
+        elements, sizes = self.inputs.size, (self._settings.vector_size, self.layout.shape.stride)
+        INITIALIZE(-(-elements // _THREADS), _THREADS, self.inputs, elements, *sizes, new_key(self._random))
+        arrays.fill_bytes(self.outputs.ptr, self.outputs.nbytes, 0)
+
+    def train(self, report: Callable[[float], None] | None = None) -> None:
+        """Run all epochs. `report` hears the share that is done, every few milliseconds."""
+        total = self._settings.epochs * self.layout.launches
+        for done, launches in enumerate(self.rounds()):
+            # The GPU is never more than one round behind, so the progress is true and Ctrl-C takes effect at once.
+            DEFAULT.synchronize()
+            for launch in launches:
+                launch()
+            if report:
+                report(done / total)
+        DEFAULT.synchronize()
+        if report:
+            report(1)
+
+    def rounds(self) -> Iterator[list[Launch]]:
+        """For each round, the launches that sample and then train one run in every block."""
+        settings, layout, shape = self._settings, self.layout, self.layout.shape
+        kernel, model = shape.kernel, (self.inputs, self.outputs, self.sampler.plan, settings.window)
+        for epoch in range(settings.epochs):
+            turn = int(self._random.integers(self._tokens))  # so that the runs end elsewhere in each epoch
+            for part in range(layout.launches):
+                alphas = (
+                    settings.alpha_at((epoch + at / layout.launches) / settings.epochs) for at in (part, part + 1)
+                )
+                training = kernel.bind(layout.blocks, 32 * shape.warps, *model, *alphas, shared=shape.shared)
+                yield [*self.sampler.launches(part, turn, self._random), training]
+
+    def vectors(self) -> NDArray[np.float32]:
+        found = np.ascontiguousarray(self.inputs.get()[:, : self._settings.vector_size])
+        if not np.isfinite(found).all():
+            raise InputError(f"Training diverged at alpha={self._settings.alpha}. Use a lower learning rate.")
+        return found
