@@ -1,0 +1,26 @@
+"""gensim's Word2Vec at its fastest: from a file, which frees its threads from Python, and on every core."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from gensim.models import KeyedVectors, Word2Vec
+
+from gpulab.timing.phases import phase
+
+LONGEST_LINE = 10_000
+"""In tokens. gensim's workers split a file at line ends, and its vocabulary scan takes this as a sentence's limit."""
+
+
+def workers() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def train(path: Path, **settings: Any) -> KeyedVectors:
+    """`path` is uncompressed. The phases have the names of `train_word2vec`'s."""
+    model = Word2Vec(workers=workers(), **settings)
+    with phase("read"):
+        model.build_vocab(corpus_file=str(path))
+    with phase("train"):
+        model.train(corpus_file=str(path), total_words=model.corpus_total_words, epochs=model.epochs)
+    return model.wv

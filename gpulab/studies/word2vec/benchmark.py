@@ -1,0 +1,127 @@
+"""gpulab against gensim, from a file to vectors: time, peak memory and quality."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import numpy as np
+from gensim.models import KeyedVectors
+
+from gpulab.cuda.devices import Device
+from gpulab.inputs.corpus import Corpus
+from gpulab.inputs.corpus_pieces import pieces_of_file
+from gpulab.kernels.word2vec.settings import Settings
+from gpulab.peers.gensim_word2vec import LONGEST_LINE
+from gpulab.studies.jobs import WrongResultError
+from gpulab.studies.word2vec import contender
+from gpulab.studies.word2vec.quality import scores
+from gpulab.timing.commands.gpu_usage import Watch
+from gpulab.timing.commands.process import run_once
+from gpulab.timing.timing import Label, Samples, Timing
+
+OURS, GENSIM = "gpulab", "gensim"
+TRAINING, WHOLE = "training", "file to vectors"
+
+_PATIENCE = 24 * 3600
+
+
+class Case(NamedTuple):
+    """`copies` repeats the corpus. The vocabulary stays the same."""
+
+    name: str
+    sg: int = 1
+    vector_size: int = Settings.vector_size
+    copies: int = 1
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        shared = {name: getattr(Settings, name) for name in ("window", "negative", "sample", "epochs")}
+        return shared | {"sg": self.sg, "vector_size": self.vector_size, "min_count": Settings.min_count * self.copies}
+
+
+SKIP_GRAM = Case("skip-gram")
+CBOW = Case("CBOW", sg=0)
+WIDE = Case("skip-gram, 300 dimensions", vector_size=300)
+TENFOLD = Case("skip-gram, ten times the text", copies=10)
+
+
+def write_plain(source: Path, target: Path, copies: int) -> None:
+    """The file that both contenders get: uncompressed, with single spaces, and in lines that gensim takes whole."""
+    with target.open("w", encoding="utf-8") as file:
+        on_line = 0
+        for make in pieces_of_file(source):
+            piece = make()
+            tokens = piece.tokens.to_pylist()
+            for number, (start, end) in enumerate(pairwise([0, *piece.line_starts.tolist(), len(tokens)])):
+                if number and on_line:
+                    on_line = LONGEST_LINE
+                while start < end:
+                    if on_line:
+                        file.write("\n" if on_line == LONGEST_LINE else " ")
+                    on_line %= LONGEST_LINE
+                    taken = tokens[start : min(end, start + LONGEST_LINE - on_line)]
+                    file.write(" ".join(taken))
+                    start, on_line = start + len(taken), on_line + len(taken)
+        file.write("\n")
+    if copies > 1:
+        text = target.read_bytes()
+        with target.open("ab") as longer:
+            longer.writelines([text] * (copies - 1))
+
+
+def run_case(
+    case: Case, device: Device, seeds: Sequence[int], source: Path, corpus: Corpus
+) -> tuple[list[Timing], KeyedVectors]:
+    """gensim's runs on the CPU, or gpulab's on a GPU, with a sample for each seed. The vectors are the last seed's."""
+    name = OURS if device.is_gpu else GENSIM
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        write_plain(source, folder / "corpus.txt", case.copies)
+        request = {"device": str(device), "settings": case.settings, "seeds": seeds}
+        (folder / "request.json").write_text(json.dumps(request | {"corpus": str(folder / "corpus.txt")}))
+        metrics = _run_contender(name, folder, device)
+        runs, found = json.loads((folder / "seconds.json").read_text()), []
+        for seed in seeds:
+            vectors = KeyedVectors.load(str(folder / f"{seed}.vectors"))
+            _check(name, vectors, corpus)
+            found.append(scores(vectors))
+    metrics |= {test: float(np.mean([each[test] for each in found])) for test in found[0]}
+    metrics |= {"tokens": len(corpus) * case.copies, "words": len(corpus) * case.copies * Settings.epochs}
+    clocks = {TRAINING: [run["train"] for run in runs], WHOLE: [sum(run.values()) for run in runs]}
+    labels: dict[str, Label] = {"part": "benchmark", "case": case.name, "tokens": len(corpus) * case.copies}
+    return [
+        Timing(
+            contender=name,
+            samples=Samples(tuple(seconds)),
+            workload=labels | {"clock": clock},
+            device=str(device),
+            metrics=metrics,
+        )
+        for clock, seconds in clocks.items()
+    ], vectors
+
+
+def _run_contender(name: str, folder: Path, device: Device) -> dict[str, float]:
+    # The child must find this gpulab, also where it is not installed.
+    path = os.pathsep.join(filter(None, [str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH")]))
+    words = ["env", f"PYTHONPATH={path}", sys.executable, "-P", contender.__file__, str(folder)]
+    watch = Watch([device] if device.is_gpu else [])
+    run = run_once(name, words, timeout=_PATIENCE, poll=watch.poll)
+    on_gpu = watch.read()[device].peak_bytes if device.is_gpu else 0
+    return {
+        "process_seconds": run.wall,
+        "peak_host_bytes": run.peak_bytes,
+        "peak_gpu_bytes": np.nan if on_gpu is None else on_gpu,
+    }
+
+
+def _check(name: str, vectors: KeyedVectors, corpus: Corpus) -> None:
+    if set(vectors.index_to_key) != set(corpus.words):
+        raise WrongResultError(f"{name} found other words in the corpus than the reader did.")
+    if not np.isfinite(vectors.vectors).all():
+        raise WrongResultError(f"{name} gave vectors that are not finite.")

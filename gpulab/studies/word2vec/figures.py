@@ -1,0 +1,73 @@
+"""The study's pictures. `source` names the machine, and says so if its figures are recorded ones."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from gensim.models import KeyedVectors
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, NullFormatter
+from sklearn.manifold import TSNE
+
+from gpulab.results.style import colour, describe, figure
+from gpulab.studies.word2vec.benchmark import GENSIM, SKIP_GRAM, TRAINING
+from gpulab.studies.word2vec.tables import climb, format_words, rate, select
+from gpulab.studies.word2vec.tutorial import BATCHES, ON_CPU, ON_GPU
+from gpulab.timing.timing import Timing
+
+_RATE = "words/s, before subsampling"
+_NEIGHBOURS = 7
+
+
+def against_batch(timings: Sequence[Timing], source: str) -> Figure:
+    fig, ax = figure(size=(7, 4.2))
+    for name, look in ((ON_GPU, {}), (ON_CPU, {"linestyle": "--", "mfc": "white"})):
+        if swept := select(timings, name):
+            batches = [each.workload["batch"] for each in swept]
+            ax.loglog(batches, list(map(rate, swept)), marker="o", color=colour("tutorial"), label=name, **look)
+    for each in select(timings, GENSIM, case=SKIP_GRAM.name, clock=TRAINING):
+        ax.axhline(rate(each), color=colour(GENSIM), label=f"{GENSIM}, all cores")
+    low, high = ax.get_ylim()
+    ax.set(title="The tutorial's design against its batch size", xlabel="pairs in a batch", ylabel=_RATE)
+    ax.set_ylim(10 ** np.floor(np.log10(low)), 10 ** np.ceil(np.log10(high)))
+    ax.set_xticks(BATCHES, [f"{batch:,}" for batch in BATCHES])
+    ax.set_xticks([], minor=True)
+    ax.yaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
+    ax.legend()
+    return _finish(fig, "Words trained per second with the tutorial's design, by batch size", source)
+
+
+def ladder(timings: Sequence[Timing], source: str) -> Figure:
+    rates = {name: rate(timing) for name, timing in climb(timings).items()}
+    fig, ax = figure(size=(8.5, 1.5 + 0.4 * len(rates)))
+    colours = [colour(name.partition(",")[0]) for name in rates]
+    bars = ax.barh(list(rates), list(rates.values()), color=colours, log=True)
+    ax.bar_label(bars, map(format_words, rates.values()), padding=3)
+    ax.set(title="Skip-gram, step by step", xlabel=_RATE, xlim=(min(rates.values()) / 4, max(rates.values()) * 3))
+    ax.xaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
+    ax.grid(axis="y", visible=False)
+    ax.invert_yaxis()
+    return _finish(fig, "Words trained per second by each design, on a logarithmic scale", source)
+
+
+def word_map(vectors: KeyedVectors, words: Sequence[str], trainer: str) -> Figure:
+    """Each of `words` with its nearest neighbours in one colour, laid flat by t-SNE."""
+    groups = {word: number for number, word in enumerate(words)}
+    for number, word in enumerate(words):
+        for near, _ in vectors.most_similar(word, topn=_NEIGHBOURS):
+            groups.setdefault(near, number)
+    units = np.array([vectors.get_vector(word, norm=True) for word in groups])
+    flatten = TSNE(perplexity=min(20, len(groups) - 1), method="exact", init="random", random_state=0)
+    points = flatten.fit_transform(units) if len(groups) > 1 else np.zeros((1, 2))
+    fig, ax = figure(size=(9, 6.5))
+    ax.scatter(*points.T, s=12, color=[f"C{number}" for number in groups.values()])
+    for word, point in zip(groups, points, strict=True):
+        look = {"fontsize": 8, "weight": "bold" if word in words else "normal", "parse_math": False}
+        ax.annotate(word[:30], point, xytext=(4, -2), textcoords="offset points", **look)
+    ax.set(title="Words and their nearest neighbours", xticks=[], yticks=[])
+    ax.margins(0.08)
+    return _finish(fig, "A map of chosen words, each among its neighbours", f"{trainer}'s vectors, laid flat by t-SNE")
+
+
+def _finish(fig: Figure, subject: str, source: str) -> Figure:
+    fig.supxlabel(f"{source}.", fontsize=9, parse_math=False)
+    return describe(fig, f"{subject}. {source}.")

@@ -1,0 +1,57 @@
+"""The study's findings in words."""
+
+from collections.abc import Sequence
+
+from gpulab.studies.word2vec import tables
+from gpulab.studies.word2vec.benchmark import GENSIM, OURS, SKIP_GRAM, TENFOLD, TRAINING, WHOLE
+from gpulab.studies.word2vec.quality import ANALOGIES, SIMLEX, WORDSIM
+from gpulab.studies.word2vec.tables import format_words, rate, select
+from gpulab.studies.word2vec.tutorial import BATCH, ON_CPU, ON_GPU
+from gpulab.timing.timing import Timing
+from gpulab.timing.units import format_ratio
+
+
+def on_cpu(timings: Sequence[Timing], threads: int) -> str:
+    (tutorial,), (gensim,) = select(timings, ON_CPU, batch=BATCH), select(timings, case=SKIP_GRAM.name, clock=TRAINING)
+    return (
+        f"On this CPU, the tutorial's design trains {format_words(rate(tutorial))} words/s on one thread at a batch of "
+        f"{BATCH}, and gensim {format_words(rate(gensim))} on {threads}."
+    )
+
+
+def on_gpu(timings: Sequence[Timing]) -> str:
+    return " ".join(filter(None, [_tutorial(timings), _against_gensim(timings), scaling(timings)]))
+
+
+def _tutorial(timings: Sequence[Timing]) -> str:
+    sides = zip(select(timings, ON_CPU), select(timings, ON_GPU), strict=True)
+    gains = {int(cpu.workload["batch"]): cpu.seconds / gpu.seconds for cpu, gpu in sides}
+    at = ", and ".join(f"{format_ratio(gains[batch])} at {batch:,}" for batch in (BATCH, max(gains)))
+    return (
+        f"With the tutorial's design the GPU is {format_ratio(gains[min(gains)])} as fast as one CPU thread at a batch "
+        f"of {min(gains)}, {at}."
+    )
+
+
+def _against_gensim(timings: Sequence[Timing]) -> str:
+    ours, theirs = (select(timings, name, case=SKIP_GRAM.name, clock=TRAINING) for name in (OURS, GENSIM))
+    if not ours or not theirs:
+        return ""
+    row = tables.margins(timings).set_index("model").loc[SKIP_GRAM.name]
+    return (
+        f"The fused kernel trains {format_words(rate(ours[0]))} words/s, which is {row[TRAINING]} as fast as gensim on "
+        f"all cores, and {row[WHOLE]} from file to vectors. Its scores differ from gensim's by {row[WORDSIM]} on "
+        f"{WORDSIM}, {row[SIMLEX]} on {SIMLEX} and {row[ANALOGIES]} on {ANALOGIES}."
+    )
+
+
+def scaling(timings: Sequence[Timing]) -> str:
+    found = [each for case in (SKIP_GRAM, TENFOLD) for each in select(timings, OURS, case=case.name, clock=WHOLE)]
+    if len(found) < 2:
+        return ""
+    once, tenfold = found
+    more = {name: tenfold.metrics[name] - once.metrics[name] for name in ("peak_host_bytes", "tokens")}
+    return (
+        f"Ten times the text takes {format_ratio(tenfold.seconds / once.seconds)} the time, and "
+        f"{more['peak_host_bytes'] / more['tokens']:.1f} bytes of host memory for each further token."
+    )
