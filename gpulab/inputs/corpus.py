@@ -42,8 +42,8 @@ class Corpus:
         return f"{len(self):,} tokens and {len(self.words):,} words"
 
 
-def read_corpus(source: Source, min_count: int) -> Corpus:
-    """Read a text file, or go once through an iterable of token lists."""
+def read_corpus(source: Source, min_count: int, report: Callable[[int], object] | None = None) -> Corpus:
+    """Read a text file, or go once through an iterable of token lists. `report` hears of each batch of tokens."""
     if isinstance(source, str | os.PathLike):
         name, pieces = os.fspath(source), pieces_of_file(source)
     else:
@@ -51,6 +51,8 @@ def read_corpus(source: Source, min_count: int) -> Corpus:
     tally = _Tally()
     for block in _encode_all(pieces):
         tally.add(block)
+        if report:
+            report(len(block.tokens))
     tally.merge()
     if not len(tally.counts):
         raise InputError(f"{name} has no words. Give text with spaces between its words, and a sentence to a line.")

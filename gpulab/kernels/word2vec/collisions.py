@@ -20,7 +20,7 @@ class Limits(NamedTuple):
 
     input_steps: float = 1.5
     """The sum of the steps that are in flight for one input row, on average."""
-    output_steps: float = 4.0
+    output_steps: float = 6.0
     least_learning: float = 750.0
     """The sum of the steps that a row must get over all of training before any of its writes are dropped."""
 
@@ -35,11 +35,13 @@ def write_chances(
     frequencies: Frequencies, settings: Settings, ring: bool, limits: Limits, blocks: int
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """For each input row and each output row, the chance that a visit writes it."""
-    # A window has window + 1 words on average. Skip-gram takes a step for each, and CBOW one for their mean.
-    steps = settings.alpha * (settings.window + 1 if settings.sg else 1)
-    inputs = blocks * frequencies.centre * _stay(settings, ring) * steps
-    outputs = blocks * (frequencies.centre + settings.negative * frequencies.noise) * steps
-    return _share(limits.input_steps, inputs), _share(limits.output_steps, outputs)
+    inputs = settings.alpha * blocks * frequencies.centre * _stay(settings, ring)
+    outputs = settings.alpha * blocks * (frequencies.centre + settings.negative * frequencies.noise)
+    # A window has window + 1 words on average, and skip-gram takes a step for each. CBOW takes one, for their mean.
+    # But its crowded rows all lag alike, so each further one in a window counts as a step too.
+    crowded = 1 if settings.sg else frequencies.centre[inputs > limits.input_steps].sum()
+    steps = 1 + settings.window * crowded
+    return _share(limits.input_steps, steps * inputs), _share(limits.output_steps, steps * outputs)
 
 
 def _stay(settings: Settings, ring: bool) -> int:

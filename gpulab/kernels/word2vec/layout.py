@@ -24,7 +24,8 @@ class Tuning(NamedTuple):
     kernel: Kernel = WINDOWS
     ring: bool = True
     """Keep the context words' rows in shared memory, where they fit."""
-    warps_per_sm: int = 16
+    warps_per_sm: int = 12
+    """More hide more latency, but make every row staler."""
     run_length: int = 1024
     """The most tokens that a block trains on in one launch."""
     row_alignment: int = 8
@@ -68,7 +69,7 @@ class Shape:
 
     @property
     def blocks_per_sm(self) -> int:
-        return max(1, self.tuning.warps_per_sm // self.warps)
+        return max(1, round(self.tuning.warps_per_sm / self.warps))
 
     @property
     def kernel(self) -> Kernel:

@@ -1,19 +1,20 @@
 """`gpulab.train_word2vec`."""
 
+from functools import partial
+
 import numpy as np
 from gensim.models import KeyedVectors
 from numpy.typing import NDArray
 from tqdm import tqdm
 
 from gpulab.cuda import context
-from gpulab.cuda.devices import Device, gpus, resolve
-from gpulab.errors import InputError, NoGpuError
+from gpulab.cuda.devices import Device, resolve
+from gpulab.cuda.placement import device_for
+from gpulab.errors import InputError
 from gpulab.inputs.corpus import Corpus, Source, read_corpus
 from gpulab.kernels.word2vec.settings import Settings
 from gpulab.kernels.word2vec.trainer import Trainer
 from gpulab.timing.phases import phase
-
-_ON_CPU = "train_word2vec runs on a GPU only. On the CPU, gensim's Word2Vec takes the same parameters."
 
 
 def train_word2vec(
@@ -36,7 +37,7 @@ def train_word2vec(
     """Train word vectors on a GPU, with negative sampling. The parameters mean what they do in gensim's `Word2Vec`.
 
     All pairs of one window share their negatives. Blocks race with each other, so a seed fixes every random choice
-    but not the vectors' last digits.
+    but not the vectors.
 
     Args:
         corpus: A UTF-8 text file (plain, .gz, .bz2 or .xz) with a sentence to a line, or an iterable of token lists,
@@ -49,7 +50,7 @@ def train_word2vec(
         sg: 1 for skip-gram, 0 for CBOW.
         alpha, min_alpha: The learning rate falls linearly from the one to the other.
         ns_exponent: Negatives are drawn in proportion to this power of their counts.
-        progress: Show a bar on standard error once training has taken half a second.
+        progress: Show a bar on standard error once reading or training has taken half a second.
     """
     settings = Settings(
         vector_size=vector_size,
@@ -64,19 +65,20 @@ def train_word2vec(
         min_alpha=min_alpha,
         ns_exponent=ns_exponent,
     )
-    gpu = _gpu(device)
-    with phase("read"):
-        text = read_corpus(corpus, settings.min_count)
+    if device != "auto" and not resolve(device).is_gpu:
+        raise InputError("train_word2vec runs on a GPU only. On the CPU, gensim's Word2Vec takes the same parameters.")
+    gpu = device_for([], device)
+    new_bar = partial(tqdm, unit=" words", unit_scale=True, delay=0.5, disable=not progress)
+    with phase("read"), new_bar(desc="Reading") as bar:
+        text = read_corpus(corpus, settings.min_count, bar.update)
     with context.activate(gpu):
         with phase("upload"):
             trainer = Trainer(text, settings, gpu)
         words = len(text) * settings.epochs
-        with phase("train"), tqdm(total=words, unit=" words", unit_scale=True, delay=0.5, disable=not progress) as bar:
+        with phase("train"), new_bar(desc="Training", total=words) as bar:
             trainer.train(lambda done: bar.update(round(done * words) - bar.n))
         with phase("download"):
-            vectors = keyed_vectors(text, trainer.vectors())
-        del trainer  # PyCUDA frees memory best while its context is current.
-    return vectors
+            return keyed_vectors(text, trainer.vectors())
 
 
 def keyed_vectors(corpus: Corpus, rows: NDArray[np.float32]) -> KeyedVectors:
@@ -86,13 +88,3 @@ def keyed_vectors(corpus: Corpus, rows: NDArray[np.float32]) -> KeyedVectors:
     vectors.key_to_index = dict(zip(corpus.words, range(len(rows)), strict=True))
     vectors.expandos["count"] = corpus.counts.copy()
     return vectors
-
-
-def _gpu(device: str | Device) -> Device:
-    try:
-        chosen = gpus()[0] if device == "auto" else resolve(device)
-    except NoGpuError as error:
-        raise NoGpuError(f"{_ON_CPU} {str(error).replace(', or use device=' + repr('cpu'), '')}") from None
-    if not chosen.is_gpu:
-        raise InputError(_ON_CPU)
-    return chosen

@@ -6,6 +6,7 @@ import numpy as np
 from gensim.models import KeyedVectors
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter
+from numpy.typing import NDArray
 from sklearn.manifold import TSNE
 
 from gpulab.results.style import colour, describe, figure
@@ -16,6 +17,7 @@ from gpulab.timing.timing import Timing
 
 _RATE = "words/s, before subsampling"
 _NEIGHBOURS = 7
+_LABEL = (0.12, 0.045)  # its width and height, as shares of the map's
 
 
 def against_batch(timings: Sequence[Timing], source: str) -> Figure:
@@ -59,13 +61,25 @@ def word_map(vectors: KeyedVectors, words: Sequence[str], trainer: str) -> Figur
     flatten = TSNE(perplexity=min(20, len(groups) - 1), method="exact", init="random", random_state=0)
     points = flatten.fit_transform(units) if len(groups) > 1 else np.zeros((1, 2))
     fig, ax = figure(size=(9, 6.5))
-    ax.scatter(*points.T, s=12, color=[f"C{number}" for number in groups.values()])
-    for word, point in zip(groups, points, strict=True):
-        look = {"fontsize": 8, "weight": "bold" if word in words else "normal", "parse_math": False}
-        ax.annotate(word[:30], point, xytext=(4, -2), textcoords="offset points", **look)
-    ax.set(title="Words and their nearest neighbours", xticks=[], yticks=[])
+    for (word, number), (x, y) in zip(groups.items(), _spread_out(points), strict=True):
+        tint = {"facecolor": f"C{number}", "alpha": 0.25, "edgecolor": "none", "boxstyle": "round,pad=0.2"}
+        look = {"fontsize": 9, "weight": "bold" if word in words else "normal", "parse_math": False}
+        ax.text(x, y, word[:30], ha="center", va="center", bbox=tint, **look)
+        ax.update_datalim([(x, y)])
     ax.margins(0.08)
+    ax.autoscale()
+    ax.set(title="Words and their nearest neighbours", xticks=[], yticks=[])
     return _finish(fig, "A map of chosen words, each among its neighbours", f"{trainer}'s vectors, laid flat by t-SNE")
+
+
+def _spread_out(points: NDArray[np.floating]) -> NDArray[np.floating]:
+    """The points in a unit square, each moved down as far as it takes for its label to clear those above."""
+    placed = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-9)
+    order = np.argsort(-placed[:, 1])
+    for done, index in enumerate(order):
+        while (np.abs(placed[order[:done]] - placed[index]) < _LABEL).all(axis=1).any():
+            placed[index, 1] -= _LABEL[1] / 8
+    return np.asarray(placed)
 
 
 def _finish(fig: Figure, subject: str, source: str) -> Figure:

@@ -20,8 +20,9 @@ STEPS = {PAIR_BY_PAIR: Tuning(kernel=PAIRS, ring=False), REGISTERS: Tuning(ring=
 
 
 def time_step(name: str, corpus: Corpus, settings: Settings, gpu: Device) -> list[Timing]:
-    """All epochs from an untrained model, sampling included, with the scores of the last run."""
+    """All epochs from an untrained model, sampling included, with the scores of one run."""
     trainer = Trainer(corpus, settings, gpu, STEPS[name])
-    timing = measure(trainer.train, device=gpu, setup=trainer.reset, name=name, workload={"part": "ladder"})
+    trainer.train()
     found = scores(keyed_vectors(corpus, trainer.vectors()))
+    timing = measure(trainer.train, device=gpu, setup=trainer.reset, name=name, workload={"part": "ladder"})
     return [replace(timing, metrics=found | {"words": len(corpus) * settings.epochs, "blocks": trainer.layout.blocks})]

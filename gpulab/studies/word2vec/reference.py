@@ -9,6 +9,7 @@ from scipy.special import expit
 from gpulab.cuda import arrays
 from gpulab.kernels.word2vec.layout import Shape
 from gpulab.kernels.word2vec.sampler import NO_WORD, READ_ONLY, Plan
+from gpulab.kernels.word2vec.settings import Settings
 
 Rows = NDArray[np.floating]
 
@@ -20,6 +21,21 @@ class Window(NamedTuple):
     left: int
     right: int
     targets: tuple[int, ...]
+
+
+def random_run(random: np.random.Generator, settings: Settings, words: int, length: int) -> list[Window]:
+    """Windows of every shape, with some rows read-only."""
+
+    def marked(word: int) -> int:
+        return word | READ_ONLY * (random.random() < 0.2)
+
+    run = []
+    for index in range(length):
+        word, *drawn = random.integers(words, size=settings.negative + 1).tolist()
+        left, right = random.integers(settings.window + 1, size=2).tolist()
+        noise = [NO_WORD if each == word else marked(each) for each in drawn]
+        run.append(Window(marked(word), min(left, index), min(right, length - 1 - index), (marked(word), *noise)))
+    return run
 
 
 def on_cpu(

@@ -44,7 +44,7 @@ def climb(timings: Sequence[Timing]) -> dict[str, Timing]:
 
 def ladder(timings: Sequence[Timing]) -> pd.DataFrame:
     return pd.DataFrame(
-        {"design": name, "words/s": format_words(rate(timing))} | _scores(timing.metrics)
+        {"design": name, "words/s": format_words(rate(timing)), **_scores(timing.metrics)}
         for name, timing in climb(timings).items()
         if WORDSIM in timing.metrics
     )

@@ -7,7 +7,7 @@ __global__ void gather(const float* matrix, const int* words, float* rows, int c
     if (i < count * size) rows[i] = matrix[size_t(words[i / size]) * size + i % size];
 }
 
-// A warp replaces one pair's rows by their steps. The first of its `each` targets is the true one.
+// A warp replaces one pair's rows by their steps. It has `each` targets, up to 32, and the first is the true one.
 __global__ void differentiate(float* given, float* targets, float* losses, int pairs, int each, int size, float rate) {
     const int pair = (blockIdx.x * blockDim.x + threadIdx.x) / 32, lane = threadIdx.x % 32;
     if (pair >= pairs) return;

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,16 +17,18 @@ from gpulab.timing.explain.diagnosis import Diagnosis
 from gpulab.timing.explain.explain import explain
 from gpulab.timing.measure import measure
 from gpulab.timing.race import race
-from gpulab.timing.timing import Timing
+from gpulab.timing.timing import Label, Timing
 
 GATHER, DIFFERENTIATE, SCATTER = (
     Kernel(Path(__file__).with_suffix(".cu"), name) for name in ("gather", "differentiate", "scatter")
 )
 ON_CPU, ON_GPU = "tutorial, one CPU thread", "tutorial, GPU"
-BATCH = 128
-BATCHES = (16, 32, 64, BATCH, 256, 1024, 4096, 16384)
+BATCH = 16
+"""The default of TensorFlow's word2vec.py."""
+BATCHES = (BATCH, 32, 64, 128, 256, 1024, 4096, 16384)
 
-_PAIRS_PER_CALL = 4096
+_PAIRS_PER_CALL = 2048
+_STEPS_EXPLAINED = 32
 _THREADS = 256
 
 Words = NDArray[np.int32]
@@ -89,23 +90,23 @@ class Tutorial:
 
     def time(self, batch: int) -> list[Timing]:
         """On a GPU, the race first checks that both sides give the same losses."""
-        labels: dict[str, Any] = {"part": "batch", "batch": batch}
+        labels: dict[str, Label] = {"part": "batch", "batch": batch}
+        steps = max(_PAIRS_PER_CALL // batch, 2)
+        on_cpu = self._work(OnCpu, batch, steps)
         if self._device.is_gpu:
-            both = {ON_CPU: self._work(OnCpu, batch), ON_GPU: self._work(OnGpu, batch)}
+            both = {ON_CPU: on_cpu, ON_GPU: self._work(OnGpu, batch, steps)}
             timings = race(both, device=self._device, budget=0.3, workload=labels, tolerance=1e-4).timings
         else:
-            timings = {
-                ON_CPU: measure(self._work(OnCpu, batch), device="cpu", budget=0.1, name=ON_CPU, workload=labels)
-            }
-        words = _steps(batch) * batch / self._examples.pairs_per_word
+            timings = {ON_CPU: measure(on_cpu, device="cpu", budget=0.1, name=ON_CPU, workload=labels)}
+        words = steps * batch / self._examples.pairs_per_word
         return [replace(timing, metrics=timing.metrics | {"words": words}) for timing in timings.values()]
 
     def explain(self) -> Diagnosis:
-        on_gpu, on_cpu = self._work(OnGpu, BATCH), self._work(OnCpu, BATCH)
-        name = f"The tutorial's loop of {_steps(BATCH)} steps"
+        on_gpu, on_cpu = (self._work(side, BATCH, _STEPS_EXPLAINED) for side in (OnGpu, OnCpu))
+        name = f"The tutorial's loop of {_STEPS_EXPLAINED} steps"
         return explain(on_gpu, cpu=on_cpu, device=self._device, name=name, tolerance=1e-4)
 
-    def _work(self, side: type[OnCpu | OnGpu], batch: int) -> Callable[[], NDArray[np.float64]]:
+    def _work(self, side: type[OnCpu | OnGpu], batch: int, steps: int) -> Callable[[], NDArray[np.float64]]:
         """Each call trains on the next few batches, and returns their losses."""
         contexts, targets = self._examples.contexts, self._examples.targets
         count, each = max(len(contexts) // batch, 1), targets.shape[1]
@@ -113,8 +114,4 @@ class Tutorial:
             zip(np.resize(contexts, (count, batch)), np.resize(targets, (count, batch * each)), strict=True)
         )
         trainer = side(self._model, batch, each)
-        return lambda: np.array([trainer.step(*given) for given in islice(batches, _steps(batch))])
-
-
-def _steps(batch: int) -> int:
-    return max(_PAIRS_PER_CALL // batch, 2)
+        return lambda: np.array([trainer.step(*given) for given in islice(batches, steps)])

@@ -26,11 +26,8 @@ def on_gpu(timings: Sequence[Timing]) -> str:
 def _tutorial(timings: Sequence[Timing]) -> str:
     sides = zip(select(timings, ON_CPU), select(timings, ON_GPU), strict=True)
     gains = {int(cpu.workload["batch"]): cpu.seconds / gpu.seconds for cpu, gpu in sides}
-    at = ", and ".join(f"{format_ratio(gains[batch])} at {batch:,}" for batch in (BATCH, max(gains)))
-    return (
-        f"With the tutorial's design the GPU is {format_ratio(gains[min(gains)])} as fast as one CPU thread at a batch "
-        f"of {min(gains)}, {at}."
-    )
+    small, large = (f"{format_ratio(gains[batch])} as fast at a batch of {batch:,}" for batch in (BATCH, max(gains)))
+    return f"With the tutorial's design, the GPU against one CPU thread is {small}, and {large}."
 
 
 def _against_gensim(timings: Sequence[Timing]) -> str:

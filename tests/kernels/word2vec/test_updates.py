@@ -6,7 +6,6 @@ from scipy.optimize import approx_fprime
 from scipy.special import log_expit
 
 from gpulab.kernels.word2vec.layout import Shape, Tuning
-from gpulab.kernels.word2vec.sampler import NO_WORD, READ_ONLY
 from gpulab.kernels.word2vec.settings import Settings
 from gpulab.studies.word2vec import reference
 from gpulab.studies.word2vec.reference import Window
@@ -14,22 +13,10 @@ from gpulab.studies.word2vec.reference import Window
 WORDS = 12  # so few that words repeat within a window and among its negatives
 
 
-def random_run(random, settings, length):
-    def marked(word):
-        return int(word) | READ_ONLY * (random.random() < 0.2)
-
-    run = []
-    for index, word in enumerate(random.integers(WORDS, size=length)):
-        left, right = random.integers(settings.window + 1, size=2).tolist()
-        noise = [NO_WORD if each == word else marked(each) for each in random.integers(WORDS, size=settings.negative)]
-        run.append(Window(marked(word), min(left, index), min(right, length - 1 - index), (marked(word), *noise)))
-    return run
-
-
 def assert_kernel_matches(shape, length):
     random, size = np.random.default_rng(length), shape.settings.vector_size
     before = random.normal(0, size**-0.25, (2, WORDS, size)).astype(np.float32)
-    given = (*before, random_run(random, shape.settings, length), shape, (0.02, 0.005))
+    given = (*before, reference.random_run(random, shape.settings, WORDS, length), shape, (0.02, 0.005))
     expected = np.array(reference.on_cpu(*given))
     assert length == 1 or np.abs(expected - before).max() > 1e-3
     np.testing.assert_allclose(reference.on_gpu(*given), expected, rtol=0, atol=2e-5)

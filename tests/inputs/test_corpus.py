@@ -1,0 +1,128 @@
+import bz2
+import gzip
+import lzma
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from gpulab.errors import InputError
+from gpulab.inputs import corpus, corpus_pieces
+from gpulab.inputs.corpus import STARTS_LINE, read_corpus
+from gpulab.resources import data_path
+
+TEXT = "the cat sat\nthe café is 猫 sat\nthe end\n"
+LINES = [line.split() for line in TEXT.splitlines()]
+
+
+def lines_of(read):
+    """Rare words are None."""
+    tokens, names = np.concatenate(read.blocks), [*read.words, None]
+    first, *lines = np.split(tokens & ~STARTS_LINE, np.flatnonzero(tokens >= STARTS_LINE))
+    assert not len(first)
+    return [[names[word] for word in line] for line in lines]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="corpus.txt"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return save
+
+
+def test_words_come_commonest_first_and_rare_ones_keep_their_place(saved):
+    read = read_corpus(saved(TEXT), 2)
+    assert (read.words, read.counts.tolist(), len(read)) == (["the", "sat"], [3, 2], 10)
+    assert lines_of(read) == [["the", None, "sat"], ["the", None, None, None, "sat"], ["the", None]]
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        ("\ufeff" + TEXT, "bom.txt"),
+        (TEXT.replace("\n", "\r\n"), "windows.txt"),
+        (TEXT.replace("\n", "\r"), "old mac.txt"),
+        (TEXT.replace(" ", "\t"), "tabs.tsv"),
+        ("\n\n " + TEXT.replace(" ", " \u00a0").replace("\n", " \n\t\n\n"), "spacious"),
+        (TEXT.rstrip(), "unfinished.txt"),
+        (gzip.compress(TEXT.encode()), "a.txt.GZ"),
+        (bz2.compress(TEXT.encode()), "a.bz2"),
+        (lzma.compress(TEXT.encode("utf-8-sig")), "a.txt.xz"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "the" not in value else "",
+)
+def test_how_a_file_was_saved_changes_nothing(saved, content, name):
+    assert lines_of(read_corpus(saved(content, name), 1)) == LINES
+
+
+@settings(derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.text("abé  \t\n\u2003\x1c\x85", max_size=60), st.integers(1, 9))
+def test_pieces_of_any_size_give_what_splitting_the_whole_text_gives(saved, monkeypatch, text, size):
+    for module, name in (
+        (corpus_pieces, "PIECE_CHARACTERS"),
+        (corpus_pieces, "PIECE_TOKENS"),
+        (corpus, "_LEAST_MERGE"),
+    ):
+        monkeypatch.setattr(module, name, size)
+    text += " a b"
+    every = [line.split() for line in text.split("\n")]
+    for source in (saved(text), (iter(line) for line in every)):
+        read = read_corpus(source, 1)
+        assert lines_of(read) == [line for line in every if line]
+        assert dict(zip(read.words, read.counts, strict=True)) == Counter(text.split())
+
+
+def test_one_long_line_is_read_whole_at_four_bytes_a_token(saved):
+    read = read_corpus(saved(" alpha beta gamma" * 500_000), 5)
+    assert read.counts.tolist() == [500_000] * 3
+    assert len(read.blocks) > 5 and sum(block.nbytes for block in read.blocks) == 4 * 1_500_000
+    assert sum(np.count_nonzero(block >= STARTS_LINE) for block in read.blocks) == 1
+
+
+def test_the_shipped_corpus_has_the_size_that_its_page_gives():
+    assert f"{read_corpus(data_path('wordnet.txt.xz'), 5)}" in data_path("README.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "words"),
+    [
+        (TEXT.encode("utf-16"), "a.txt", "not UTF-8"),
+        ("the cat sat".encode("utf-16-le"), "a.txt", "not UTF-8"),
+        ("un café noir".encode("latin-1"), "a.txt", "not UTF-8"),
+        (gzip.compress(TEXT.encode()), "a.txt", "has to end in .gz"),
+        (TEXT, "a.gz", "of the kind that its suffix says"),
+        (lzma.compress(TEXT.encode())[:-20], "a.xz", "that the file is whole"),
+        ("", "a.txt", "has no words"),
+        ("\ufeff \r\n\t\n", "a.txt", "has no words"),
+        (TEXT, "a.txt", "min_count=5: the commonest has a count of 3"),
+        ("word\n" * 9, "a.txt", "only one word to a line"),
+        ("x" * 2**22, "a.txt", "a word of over"),
+    ],
+    ids=range(11),
+)
+def test_a_bad_file_is_named_with_its_cause(saved, content, name, words):
+    with pytest.raises(InputError, match=words) as raised:
+        read_corpus(saved(content, name), 5)
+    assert name in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("no such corpus.txt", "No such file"),
+        (".", "Is a directory"),
+        (None, "of type NoneType"),
+        (["the cat sat"], "Sentence 1 of the corpus is of type str"),
+        ([["a", "b"], 7], "Sentence 2 of the corpus is of type int"),
+        ([["a", 1]], "not text"),
+        ([["a", None]], "None for a token"),
+        ([[], []], "has no words"),
+    ],
+)
+def test_a_bad_source_is_named(source, words):
+    with pytest.raises(InputError, match=words):
+        read_corpus(source, 1)

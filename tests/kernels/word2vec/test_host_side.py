@@ -1,0 +1,121 @@
+"""What needs no GPU: arguments, tables, layouts, and that every kernel compiles."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from gensim.models import KeyedVectors, Word2Vec
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import gpulab
+from gpulab.cuda.devices import Device
+from gpulab.errors import InputError
+from gpulab.inputs.corpus import read_corpus
+from gpulab.kernels.word2vec import layout
+from gpulab.kernels.word2vec.collisions import Limits, most_blocks, write_chances
+from gpulab.kernels.word2vec.frequencies import Frequencies, alias_table, keep_chances
+from gpulab.kernels.word2vec.layout import Shape, Tuning, deal, lay_out
+from gpulab.kernels.word2vec.sampler import DRAW, SUBSAMPLE
+from gpulab.kernels.word2vec.settings import Settings
+from gpulab.kernels.word2vec.train import keyed_vectors
+from gpulab.kernels.word2vec.trainer import INITIALIZE
+
+ZIPF = 10**7 // np.arange(1, 50_001)
+quick = settings(derandomize=True, database=None, deadline=None)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"vector_size": 1025}, "vector_size is 1025. Give a whole number from 1 to 1,024"),
+        ({"window": 0}, "window is 0"),
+        ({"negative": 0}, "negative is 0"),
+        ({"epochs": 2.5}, "epochs is 2.5"),
+        ({"sg": "cbow"}, "sg is 'cbow'"),
+        ({"seed": None}, "seed is None"),
+        ({"sample": float("inf")}, "sample is inf"),
+        ({"sample": -1}, "of 0 or more"),
+        ({"alpha": float("nan")}, "alpha is nan"),
+        ({"alpha": 0.01, "min_alpha": 0.02}, "at least min_alpha"),
+        ({"device": "cpu"}, "gensim's Word2Vec"),
+    ],
+)
+def test_bad_arguments_are_named_before_the_corpus_is_read(arguments, words):
+    with pytest.raises(InputError, match=words):
+        gpulab.train_word2vec("no such file", **arguments)
+
+
+@quick
+@given(st.lists(st.integers(1, 5) | st.integers(1, 10**9), min_size=1, max_size=60))
+def test_an_alias_table_gives_each_word_its_chance(counts):
+    chances = np.array(counts) / sum(counts)
+    table = alias_table(chances)
+    assert ((table["probability"] >= 0) & (table["probability"] <= 1)).all()
+    drawn = table["probability"] + np.bincount(table["other"], 1 - table["probability"], len(counts))
+    np.testing.assert_allclose(drawn / len(counts), chances, rtol=1e-5, atol=1e-8)
+
+
+@pytest.mark.parametrize("sample", [0, 1e-5, 1e-3, 20])
+def test_subsampling_and_negatives_are_gensims(sample):
+    counts, model = ZIPF[:500] // 1000, Word2Vec(sample=sample, vector_size=1)
+    model.build_vocab_from_freq({str(word): int(count) for word, count in enumerate(counts)})
+    np.testing.assert_allclose(keep_chances(counts, sample), model.wv.expandos["sample_int"] / 2**32, atol=1e-8)
+    noise = Frequencies(counts, Settings()).noise
+    np.testing.assert_allclose(np.cumsum(noise), model.cum_table / model.cum_table[-1], atol=1e-8)
+
+
+@quick
+@given(st.integers(2, 10**11), st.integers(1, 5000))
+def test_the_runs_cover_the_corpus_with_little_to_spare(tokens, most):
+    dealt = deal(tokens, Shape(Settings(), Tuning(), ring=True), most)
+    assert 1 <= dealt.blocks <= most and dealt.run_length <= Tuning().run_length
+    assert 0 <= dealt.blocks * dealt.share - tokens < dealt.blocks
+    assert 0 <= dealt.launches * dealt.run_length - dealt.share < dealt.launches
+
+
+def test_only_common_words_lose_writes_and_they_keep_enough():
+    frequencies, given = Frequencies(ZIPF // 100, Settings()), (Settings(), True, Limits())
+    blocks = most_blocks(frequencies, *given)
+    inputs, outputs = write_chances(frequencies, *given, blocks)
+    assert inputs[0] < outputs[0] < 1 and (inputs[1000:] == 1).all()
+    writes = frequencies.windows * Settings.epochs * frequencies.centre * inputs
+    assert writes[inputs < 1].min() > 1000
+    assert all((each == 1).all() for each in write_chances(frequencies, *given, blocks=1))
+
+
+@pytest.mark.parametrize(
+    ("shared_per_sm", "shared_per_block", "changes", "ring"),
+    [
+        (228, 227, {}, True),
+        (228, 227, {"vector_size": 1024}, True),
+        (228, 227, {"window": 100}, False),
+        (64, 48, {}, True),
+        (96, 48, {"vector_size": 1024}, False),
+    ],
+)
+def test_the_ring_is_used_where_it_fits(monkeypatch, shared_per_sm, shared_per_block, changes, ring):
+    monkeypatch.setattr(layout, "attribute", lambda *_: shared_per_sm * 1024)
+    gpu = Device("any", 2**31, 0, sm_count=10, shared_per_block=shared_per_block * 1024)
+    chosen = Settings(**changes)
+    found = lay_out(int(ZIPF.sum()), Frequencies(ZIPF, chosen), chosen, Tuning(), gpu)
+    assert found.shape.ring == ring
+    assert found.blocks >= 10 and found.shape.shared * found.blocks <= 10 * shared_per_sm * 1024
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_the_vectors_save_and_load_as_gensims_do(tmp_path, binary):
+    vectors = keyed_vectors(read_corpus([["b", "é", "é", "c"]], 1), np.float32([[1, 0], [1, 1], [0, 1]]))
+    assert vectors.most_similar("é", topn=1)[0][0] == "b" and vectors.get_vecattr("é", "count") == 2
+    vectors.save_word2vec_format(tmp_path / "vectors", binary=binary)
+    loaded = KeyedVectors.load_word2vec_format(tmp_path / "vectors", binary=binary)
+    assert loaded.index_to_key == ["é", "b", "c"] and np.array_equal(loaded.vectors, vectors.vectors)
+
+
+@pytest.mark.parametrize("architecture", ["sm_50", "sm_75", "sm_90a", "sm_120"])
+def test_every_kernel_builds(architecture, build_for):
+    usual = Shape(Settings(), Tuning(), ring=True)
+    unusual = replace(usual, settings=Settings(vector_size=1023, negative=20, sg=0), ring=False)
+    kernels = [usual.kernel, unusual.kernel, SUBSAMPLE, DRAW, INITIALIZE]
+    for kernel, image in zip(kernels, build_for(architecture, kernels), strict=True):
+        assert kernel.name.encode() in image

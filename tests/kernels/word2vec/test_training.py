@@ -1,0 +1,111 @@
+"""Whole runs of `train_word2vec`."""
+
+import io
+import lzma
+import os
+import signal
+import threading
+import time
+from functools import partial
+
+import numpy as np
+import pytest
+from tqdm import tqdm
+
+import gpulab
+from gpulab.inputs.corpus import read_corpus
+from gpulab.kernels.word2vec import train
+from gpulab.kernels.word2vec.settings import Settings
+from gpulab.kernels.word2vec.trainer import Trainer
+from gpulab.peers import gensim_word2vec
+from gpulab.resources import data_path
+from gpulab.studies.word2vec.quality import ANALOGIES, SIMLEX, WORDSIM, scores
+
+pytestmark = pytest.mark.gpu
+
+
+def topical(lines, topics, words, filler=0.0):
+    """Lines of 12 words such as "3-7", which is word 7 of topic 3. A share `filler` of them is "the" instead."""
+    random = np.random.default_rng(0)
+    names = np.array([[f"{topic}-{word}" for word in range(words)] for topic in range(topics)], object)
+    text = names[random.integers(topics, size=(lines, 1)), random.integers(words, size=(lines, 12))]
+    return np.where(random.random(text.shape) < filler, "the", text).tolist()
+
+
+def purity(vectors):
+    """The share of words whose nearest neighbour has their topic."""
+    assert np.isfinite(vectors.vectors).all()
+    words = [word for word in vectors.index_to_key if word != "the"]
+    units = vectors.get_normed_vectors()[[vectors.key_to_index[word] for word in words]]
+    topics = np.array([word.partition("-")[0] for word in words])
+    return np.mean(topics == topics[(units @ units.T - 2 * np.eye(len(words))).argmax(axis=1)])
+
+
+@pytest.mark.parametrize("sg", [1, 0])
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        pytest.param((60, 4, 5), {"sample": 0, "epochs": 10}, id="tiny corpus"),
+        pytest.param((300, 4, 5), {"sample": 0, "epochs": 2, "window": 200, "negative": 20}, id="tiny, wide window"),
+        pytest.param((200_000, 5, 4), {}, id="small vocabulary"),
+        pytest.param((200_000, 5, 4), {"sample": 0}, id="small vocabulary, sample=0"),
+        pytest.param((200_000, 50, 20, 0.5), {"sample": 0}, id="very frequent word, sample=0"),
+        pytest.param((50_000, 50, 20), {"vector_size": 1024}, id="1024 dimensions"),
+    ],
+)
+def test_hard_cases_give_finite_and_useful_vectors(gpu, text, options, sg):
+    vectors = gpulab.train_word2vec(topical(*text), sg=sg, **options)
+    assert purity(vectors) > 0.95
+    assert np.linalg.norm(vectors.vectors, axis=1).max() < 100
+
+
+def test_an_untrained_model_is_in_gensims_range_and_fails_the_check_of_topics(gpu):
+    corpus = read_corpus(topical(500, 10, 10), 1)
+    trainer = Trainer(corpus, Settings(vector_size=50), gpu)
+    rows = trainer.vectors()
+    assert rows.shape == (100, 50) and 0.99 / 50 < -rows.min() <= 1 / 50 and 0.99 / 50 < rows.max() <= 1 / 50
+    assert not trainer.inputs.get()[:, 50:].any() and not trainer.outputs.get().any()
+    assert purity(train.keyed_vectors(corpus, rows)) < 0.3
+
+
+def test_a_tiny_file_gives_what_its_lists_give_and_the_seed_matters(gpu, tmp_path):
+    lines = topical(30, 3, 4)
+    (tmp_path / "a.txt").write_text("\ufeff" + "\r\n\r\n".join(map("\t".join, lines)), newline="")
+    with gpulab.phases() as split:
+        from_file = gpulab.train_word2vec(tmp_path / "a.txt", sample=0)
+    assert list(split.seconds) == ["read", "upload", "train", "download", "other"]
+    same, other = (gpulab.train_word2vec(iter(lines), sample=0, seed=seed) for seed in (1, 2))
+    np.testing.assert_allclose(from_file.vectors, same.vectors, atol=1e-5)  # one block has nobody to race with
+    assert np.abs(other.vectors - same.vectors).max() > 0.01
+
+
+def test_a_line_of_17_million_words_trains_to_its_end(gpu, tmp_path):
+    start, end = (" ".join(np.ravel(topical(n, 50, 20))) for n in (20_000, 10_000))
+    (tmp_path / "a.txt").write_text(f"{start} " * 71 + end.replace("-", "x-"))
+    vectors = gpulab.train_word2vec(tmp_path / "a.txt", epochs=2, window=2)
+    assert vectors.expandos["count"].sum() == 17_160_000
+    assert purity(vectors.vectors_for_all([word for word in vectors.index_to_key if "x" in word])) > 0.9
+
+
+def test_progress_shows_and_ctrl_c_stops_a_tiny_endless_run(gpu, monkeypatch):
+    lines, shown = topical(30, 3, 4), io.StringIO()
+    gpulab.train_word2vec(lines, epochs=1)  # compiles
+    monkeypatch.setattr(train, "tqdm", partial(tqdm, file=shown))
+    threading.Timer(1.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+    started = time.monotonic()
+    with pytest.raises(KeyboardInterrupt):
+        gpulab.train_word2vec(lines, epochs=10**6, sample=0)
+    assert time.monotonic() - started < 3
+    assert " words/s" in shown.getvalue()
+    assert len(gpulab.train_word2vec(lines, epochs=1)) == 12
+
+
+@pytest.mark.parametrize("sg", [1, 0])
+def test_wordnet_scores_as_well_as_with_gensim(gpu, tmp_path, sg):
+    plain = tmp_path / "wordnet.txt"
+    plain.write_bytes(lzma.decompress(data_path("wordnet.txt.xz").read_bytes()))
+    theirs = scores(gensim_word2vec.train(plain, sg=sg))
+    ours = [scores(gpulab.train_word2vec(plain, sg=sg, seed=seed)) for seed in (1, 2, 3)]
+    # A little wider than the study's margins, since gensim gets a single seed here.
+    for test, margin in {WORDSIM: 0.03, SIMLEX: 0.03, ANALOGIES: 0.015}.items():
+        assert np.mean([each[test] for each in ours]) > theirs[test] - margin, test

@@ -1,0 +1,99 @@
+"""The study on a reader's own small corpus. nbval runs the whole notebook."""
+
+import gzip
+
+import numpy as np
+import pytest
+
+from gpulab.errors import GpulabError, InputError
+from gpulab.results.records import load_record, save_record
+from gpulab.results.style import png
+from gpulab.studies import gpu_side
+from gpulab.studies.word2vec import Study, benchmark, tables, tutorial, verdict
+from gpulab.studies.word2vec.benchmark import GENSIM, OURS, SKIP_GRAM, TENFOLD, TRAINING, WHOLE
+from gpulab.studies.word2vec.quality import ANALOGIES, SIMLEX, WORDSIM
+from gpulab.timing.timing import Samples, Timing
+
+ODD = ["<b>bold</b>", r"$\no$"]
+
+
+@pytest.fixture
+def corpus(tmp_path, monkeypatch):
+    monkeypatch.setattr(tutorial, "BATCHES", (tutorial.BATCH, 64))
+    monkeypatch.setattr(tutorial, "_PAIRS_PER_CALL", 64)
+    monkeypatch.setattr(gpu_side, "recorded", lambda study: [])
+    words = np.random.default_rng(0).choice([*ODD, *map(str, range(60))], (100, 10))
+    (tmp_path / "mine.gz").write_bytes(gzip.compress("\r\n".join(map("\t".join, words)).encode("utf-8-sig")))
+    return str(tmp_path / "mine.gz")
+
+
+def test_a_cpu_without_a_record_shows_its_own_side_and_keeps_words_as_text(corpus):
+    study = Study("cpu", corpus=corpus, words=" ".join(ODD)).run()
+    assert "62 words" in study.check()
+    assert study.ladder_figure().data == study.margin_table().data == gpu_side.NOT_RECORDED
+    (row,) = study.benchmark_table().frame.to_dict("records")
+    assert (row["contender"], row[ANALOGIES], row["GPU memory"]) == (GENSIM, "n/a", "")
+    assert "&lt;b&gt;bold" in study.neighbour_table()._repr_html_()
+    assert png(study.word_figure())
+    made = study.record()
+    assert {timing.device for timing in made.timings} == {"cpu"}
+    assert made.verdict.startswith("On this CPU") and made.verdict.endswith(gpu_side.NOT_RECORDED)
+
+
+@pytest.mark.gpu
+def test_a_gpus_record_stands_in_on_a_cpu(gpu, corpus, tmp_path, monkeypatch):
+    study = Study(str(gpu), corpus=corpus).run()
+    before, after = study.one_window()
+    assert after < before and study.check()
+    assert list(study.vectors) == [OURS, GENSIM]
+    save_record(study.record(), tmp_path / "word2vec.json")
+    monkeypatch.setattr(gpu_side, "recorded", lambda study: [load_record(tmp_path / "word2vec.json")])
+    on_cpu = Study("cpu", corpus=corpus).run()
+    assert on_cpu.margin_table().frame.equals(study.margin_table().frame)
+    assert list(on_cpu.recorded_benchmark_table().frame["contender"]) == [OURS, GENSIM]
+    assert len(on_cpu.ladder_table().frame) == 4
+    assert "(recorded)" in on_cpu.diagnosis().verdict
+    assert all(
+        "not on this machine" in each.get_label() for each in (on_cpu.ladder_figure(), on_cpu.recorded_batch_figure())
+    )
+    assert "The fused kernel" in on_cpu.record().verdict
+
+
+def test_a_contender_with_another_vocabulary_fails_the_check(corpus, monkeypatch):
+    monkeypatch.setattr(benchmark, "write_plain", lambda source, target, copies: target.write_text("a b\n" * 9))
+    with pytest.raises(GpulabError, match="gensim found other words"):
+        Study("cpu", corpus=corpus).run().check()
+
+
+def test_an_unknown_word_is_refused_before_anything_runs(corpus):
+    with pytest.raises(InputError, match="'king' occurs under 5 times"):
+        Study("cpu", corpus=corpus, words="7 king")
+
+
+def test_the_verdict_is_computed_from_the_timings():
+    def timed(name, seconds, metrics, **labels):
+        return Timing(contender=name, samples=Samples((seconds,)), workload=labels, metrics=metrics)
+
+    ours = {"words": 1e7, "tokens": 2e6, "peak_host_bytes": 3e8, WORDSIM: 0.5, SIMLEX: 0.3, ANALOGIES: 0.2}
+    theirs = ours | {WORDSIM: 0.49, ANALOGIES: 0.21}
+    timings = [
+        *(timed(tutorial.ON_CPU, seconds, {"words": 1}, batch=n) for n, seconds in ((16, 1), (1024, 6))),
+        *(timed(tutorial.ON_GPU, seconds, {"words": 1}, batch=n) for n, seconds in ((16, 4), (1024, 2))),
+        *(timed(OURS, s, ours, case=SKIP_GRAM.name, clock=clock) for clock, s in ((TRAINING, 0.02), (WHOLE, 0.5))),
+        *(timed(GENSIM, s, theirs, case=SKIP_GRAM.name, clock=clock) for clock, s in ((TRAINING, 6), (WHOLE, 7))),
+        timed(OURS, 4, ours | {"tokens": 2e7, "peak_host_bytes": 3.9e8}, case=TENFOLD.name, clock=WHOLE),
+    ]
+    words = verdict.on_gpu(timings)
+    for part in (
+        "0.250x as fast at a batch of 16",
+        "3.00x",
+        "500M words/s",
+        "300x",
+        "14.0x",
+        "+0.010",
+        "-1.0%",
+        "8.00x",
+    ):
+        assert part in words
+    assert "5.0 bytes" in words
+    assert f"{tutorial.ON_GPU}, batch 1024" in tables.climb(timings)

@@ -1,0 +1,126 @@
+"""Check, time and score variants of the word2vec kernel on one corpus: python -m tools.tune_word2vec [CORPUS]
+
+A row is printed as soon as it is known. The best choices go into `Tuning` and `Limits`, in gpulab/kernels/word2vec.
+"""
+
+import statistics
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from time import perf_counter
+from typing import Annotated
+
+import numpy as np
+import typer
+
+import gpulab
+from gpulab.cuda import context
+from gpulab.cuda.devices import Device, resolve
+from gpulab.errors import InputError
+from gpulab.inputs.corpus import Corpus, read_corpus
+from gpulab.kernels.word2vec.collisions import Limits
+from gpulab.kernels.word2vec.frequencies import Frequencies
+from gpulab.kernels.word2vec.layout import Shape, Tuning, lay_out
+from gpulab.kernels.word2vec.sampler import DRAW, SUBSAMPLE
+from gpulab.kernels.word2vec.settings import Settings
+from gpulab.kernels.word2vec.train import keyed_vectors
+from gpulab.kernels.word2vec.trainer import INITIALIZE, Trainer
+from gpulab.resources import data_path
+from gpulab.studies.word2vec import ladder, reference
+from gpulab.studies.word2vec.quality import scores
+
+_MODELS = {"skip-gram": Settings(), "CBOW": Settings(sg=0), "300": Settings(vector_size=300)}
+_COMMON = {
+    "default": Tuning(),
+    "no ring": Tuning(ring=False),
+    "20 warps": Tuning(warps_per_sm=20),
+    "half the output steps": Tuning(limits=Limits(output_steps=Limits().output_steps / 2)),
+}
+_SKIP_GRAM_ONLY = {
+    "8 warps": Tuning(warps_per_sm=8),
+    "16 warps": Tuning(warps_per_sm=16),
+    "no ring, 20 warps": Tuning(ring=False, warps_per_sm=20),
+    "twice the input steps": Tuning(limits=Limits(input_steps=Limits().input_steps * 2)),
+    "sixth the output steps": Tuning(limits=Limits(output_steps=Limits().output_steps / 6)),
+    "runs of 512": Tuning(run_length=512),
+    "runs of 4096": Tuning(run_length=4096),
+    "128-byte rows": Tuning(row_alignment=32),
+    "pair by pair": ladder.STEPS[ladder.PAIR_BY_PAIR],
+    # This one learns nothing. It shows what the atomic additions cost.
+    "no writes": Tuning(limits=Limits(1e-12, 1e-12, least_learning=1e-15)),
+}
+VARIANTS = {
+    f"{model}, {name}": (settings, tuning)
+    for model, settings in _MODELS.items()
+    for name, tuning in (_COMMON | (_SKIP_GRAM_ONLY if model == "skip-gram" else {})).items()
+}
+
+
+def error_of(shape: Shape) -> float:
+    """The kernel's largest difference from NumPy on a random run."""
+    random, size = np.random.default_rng(0), shape.settings.vector_size
+    before = random.normal(0, size**-0.25, (2, 12, size))
+    given = (*before, reference.random_run(random, shape.settings, 12, 40), shape, (0.02, 0.005))
+    return float(np.abs(np.subtract(reference.on_gpu(*given), reference.on_cpu(*given))).max())
+
+
+def kernel_times(trainer: Trainer) -> str:
+    """The microseconds of each launch in a round: subsampling, drawing and training."""
+    rounds = []
+    for launches in trainer.rounds():
+        context.synchronize()
+        marks = [perf_counter()]
+        for launch in launches:
+            launch()
+            context.synchronize()
+            marks.append(perf_counter())
+        rounds.append(np.diff(marks))
+    return "/".join(f"{1e6 * each:.0f}" for each in np.median(rounds, axis=0))
+
+
+def try_variant(corpus: Corpus, settings: Settings, tuning: Tuning, gpu: Device, seeds: int) -> str:
+    trainer = Trainer(corpus, settings, gpu, tuning)
+    # The reference has no pair-by-pair order, so only the scores speak for that kernel.
+    error = "-" if tuning.kernel == ladder.PAIRS else f"{error_of(trainer.layout.shape):.0e}"
+    split, times, found = kernel_times(trainer), [], []
+    for seed in range(1, max(seeds, 3) + 1):
+        trainer.reset(seed)
+        context.synchronize()
+        started = perf_counter()
+        trainer.train()
+        times.append(perf_counter() - started)
+        if seed <= seeds:
+            try:
+                found.append(list(scores(keyed_vectors(corpus, trainer.vectors())).values()))
+            except InputError:  # diverged
+                found.append([np.nan] * 3)
+    rate = len(corpus) * settings.epochs / statistics.median(times) / 1e6
+    means = " ".join(f"{each:.3f}" for each in np.mean(found, axis=0)) if found else ""
+    return f"{error:>6} {trainer.layout.blocks:6} {rate:8.0f} {split:>16}  {means}"
+
+
+def main(
+    corpus: Annotated[Path, typer.Argument()] = data_path("wordnet.txt.xz"),  # noqa: B008
+    only: Annotated[str, typer.Option(help="Run the variants with this in their name.")] = "",
+    seeds: Annotated[int, typer.Option(help="How many runs of each variant are scored.")] = 1,
+) -> None:
+    gpu, text = resolve("cuda"), read_corpus(corpus, Settings.min_count)
+    chosen = {name: variant for name, variant in VARIANTS.items() if only in name}
+    kernels = {INITIALIZE, SUBSAMPLE, DRAW}
+    for settings, tuning in chosen.values():
+        kernels.add(lay_out(len(text), Frequencies(text.counts, settings), settings, tuning, gpu).shape.kernel)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda kernel: kernel.build(gpu.architecture), kernels))
+
+    print(f"{text} on {gpu.name}. An error above 2e-05 is a wrong kernel.")
+    print(f"{'variant':34}  error blocks Mwords/s us thin/draw/train WordSim SimLex analogies")
+    with context.activate(gpu):
+        for name, variant in chosen.items():
+            print(f"{name:34} {try_variant(text, *variant, gpu, seeds)}", flush=True)
+    gpulab.train_word2vec(corpus, epochs=1, progress=False)
+    with gpulab.phases(name="train_word2vec") as split:
+        gpulab.train_word2vec(corpus, progress=False)
+    print(split)
+
+
+if __name__ == "__main__":
+    typer.run(main)
