@@ -1,4 +1,4 @@
-"""A corpus as word numbers, at four bytes a token. Arrow splits and counts its pieces on all cores."""
+"""A corpus as word numbers, at four bytes a token. Arrow splits and counts its pieces on several cores."""
 
 import os
 from collections import deque
@@ -19,7 +19,7 @@ Source = str | os.PathLike[str] | Iterable[Iterable[str]]
 STARTS_LINE = np.uint32(2**31)
 """Set in a token that follows a line end."""
 
-_MOST_THREADS = 16
+_MOST_THREADS = 8  # Beyond that, the thread that merges their results is the limit.
 _LEAST_MERGE = 2**20
 
 

@@ -103,7 +103,7 @@ class Tutorial:
 
     def explain(self) -> Diagnosis:
         on_gpu, on_cpu = (self._work(side, BATCH, _STEPS_EXPLAINED) for side in (OnGpu, OnCpu))
-        name = f"The tutorial's loop of {_STEPS_EXPLAINED} steps"
+        name = f"tutorial ({_STEPS_EXPLAINED} steps)"
         return explain(on_gpu, cpu=on_cpu, device=self._device, name=name, tolerance=1e-4)
 
     def _work(self, side: type[OnCpu | OnGpu], batch: int, steps: int) -> Callable[[], NDArray[np.float64]]:
