@@ -40,7 +40,7 @@ _SKIP_GRAM_ONLY = {
     "16 warps": Tuning(warps_per_sm=16),
     "no ring, 20 warps": Tuning(ring=False, warps_per_sm=20),
     "twice the input steps": Tuning(limits=Limits(input_steps=Limits().input_steps * 2)),
-    "sixth the output steps": Tuning(limits=Limits(output_steps=Limits().output_steps / 6)),
+    "twice the output steps": Tuning(limits=Limits(output_steps=Limits().output_steps * 2)),
     "runs of 512": Tuning(run_length=512),
     "runs of 4096": Tuning(run_length=4096),
     "128-byte rows": Tuning(row_alignment=32),

@@ -20,7 +20,7 @@ class Limits(NamedTuple):
 
     input_steps: float = 1.5
     """The sum of the steps that are in flight for one input row, on average."""
-    output_steps: float = 6.0
+    output_steps: float = 3.0
     least_learning: float = 750.0
     """The sum of the steps that a row must get over all of training before any of its writes are dropped."""
 
