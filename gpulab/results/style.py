@@ -2,13 +2,19 @@
 
 import io
 import re
+import textwrap
 from base64 import b64encode
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import matplotlib.style
+import numpy as np
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
+from numpy.typing import ArrayLike
 
 # Okabe and Ito's palette, whose colours stay distinct under the common kinds of colour blindness.
 _BLUE, _VERMILION, _GREEN, _ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
@@ -21,6 +27,8 @@ _FIXED = {
     "cublas": _VERMILION,
     "cublaslt": _VERMILION,
     "flashlib": _VERMILION,
+    "flash": _PINK,
+    "tutorial": _SKY,
     "numpy": _GREEN,
     "scikit": _ORANGE,
     "gensim": _ORANGE,
@@ -74,6 +82,40 @@ def describe(fig: Figure, alt: str) -> Figure:
     fig.set_label(alt)
     vars(fig)["_repr_mimebundle_"] = partial(_bundle, fig)
     return fig
+
+
+def captioned(fig: Figure, subject: str, source: str) -> Figure:
+    """Put what a figure shows, and where its numbers come from, above it and into its alt text."""
+    width = round(12.5 * fig.get_figwidth())
+    fig.suptitle("\n".join(textwrap.fill(line, width) for line in (subject, source)), fontsize=10, parse_math=False)
+    return describe(fig, f"{subject}. {source}")
+
+
+def whiskers(values: ArrayLike, intervals: ArrayLike) -> Any:
+    """Intervals as Matplotlib's `xerr` or `yerr`. An unbounded one gets no whiskers."""
+    reach = np.abs(np.reshape(intervals, (-1, 2)).T - np.asarray(values))
+    return np.where(np.isfinite(reach).all(axis=0), reach, 0)
+
+
+def mark_intervals(ax: Any, line: Any, intervals: Iterable[Sequence[float]]) -> None:
+    """Draw an interval through each point of a plotted line. A wide one does not stretch the axis."""
+    points = zip(line.get_xdata(), intervals, strict=True)
+    bars = [[(x, low), (x, high)] for x, (low, high) in points if low > 0 and np.isfinite(high)]
+    ax.add_collection(LineCollection(bars, colors=line.get_color(), linewidths=1), autolim=False)
+
+
+def plain_log(axis: Any, marks: Sequence[float]) -> None:
+    """Label a logarithmic axis with plain numbers, at these multiples of each power of ten."""
+    axis.set_major_locator(LogLocator(subs=marks))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def seconds_log(axis: Any) -> None:
+    """Label a logarithmic axis of seconds in their own units. Call it once the axis has its limits."""
+    low, high = sorted(axis.get_view_interval())
+    plain_log(axis, (1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else range(1, 10))
+    axis.set_major_formatter(EngFormatter("s"))
 
 
 def png(fig: Figure) -> bytes:

@@ -1,0 +1,65 @@
+// One block per SM screens 64 points a warpgroup against all centres, TILE at a time, and writes only their labels.
+// Two warps ask the copy engine for points and for centres. Either stays in shared memory for as long as it is needed,
+// if it fits. While one warpgroup compares its scores, the others keep the tensor cores busy.
+#include "dependent_launch.cuh"
+#include "shared_memory.cuh"
+#include "sm90_products.cuh"
+#include "standings.cuh"
+
+constexpr int THREADS = 128 * (WARPGROUPS + 1);
+constexpr int MATH_REGISTERS = WARPGROUPS == 2 ? 232 : WARPGROUPS == 3 ? 160 : 112;
+static_assert(WARPGROUPS >= 2 && WARPGROUPS <= 4);
+
+struct Maps {
+    TensorMap points, centres;
+};
+
+__global__ void __launch_bounds__(THREADS, 1)
+screen_points(const __grid_constant__ Maps maps, Screen screen, int count, int* labels, const Progress* progress,
+              int point_stages, int centre_stages) {
+    extern __shared__ __align__(1024) unsigned char memory[];
+    await_previous_kernel();
+    if (progress->stop) return;
+    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+    const int steps = ceil_div(screen.pitch, STEP), tiles = ONE_TILE ? 1 : screen.padded / TILE;
+    const bool points_stay = steps <= point_stages, centres_stay = tiles * steps == centre_stages;
+    const int start = blockIdx.x * POINTS, stride = gridDim.x * POINTS;
+    const unsigned base = shared_address(memory);
+    static_assert(2 * 16 * MAX_STAGES <= 1024);
+    Ring<POINTS> points{base, base + 1024, point_stages};
+    Ring<TILE> centres{base + 16 * MAX_STAGES, points.tiles + point_stages * points.BYTES, centre_stages};
+    if (warp == 0) points.init(), centres.init(), mbarrier_publish();
+    __syncthreads();
+
+    if (warp < MATH_WARPS) {
+        claim_registers<MATH_REGISTERS>();
+        const ErrorBound error(screen);
+        for (int first = start; first < count; first += stride) {
+            const int point = first + 16 * warp + threadIdx.x % 32 / 4;
+            // Neighbouring lanes keep one of their two points' norms each, since registers are short.
+            const float norm = screen.point_norms[min(point + 8 * int(threadIdx.x % 2), count - 1)];
+            Multiplier multiplier(points, steps, warp);
+            if (centres_stay) centres.parity = 0;
+            Standings two[2];
+            WgmmaTile products;
+#pragma unroll 1
+            for (int tile = 0; tile < tiles; ++tile) {
+                multiplier.multiply(products, centres, !centres_stay, tile == 0, tile == tiles - 1);
+                enter_tile(two, products, screen, error, tile);
+            }
+#pragma unroll
+            for (int i = 0; i < 2; ++i)
+                two[i].decide(screen, error, point + 8 * i, point + 8 * i < count, __shfl_sync(~0u, norm, i, 2), labels);
+        }
+    } else {
+        release_registers<32>();
+        if (warp == MATH_WARPS) {
+            const int passes = points_stay ? 1 : tiles;
+            for (int first = start; first < count; first += stride)
+                for (int pass = 0; pass < passes; ++pass) points.fill(maps.points, first, steps, passes == 1);
+        } else if (warp == MATH_WARPS + 1) {
+            for (int first = start; first < (centres_stay ? start + 1 : count); first += stride)
+                for (int tile = 0; tile < tiles; ++tile) centres.fill(maps.centres, tile * TILE, steps, false);
+        }
+    }
+}
