@@ -1,7 +1,6 @@
 """gpulab against gensim, from a file to vectors: time, peak memory and quality."""
 
 import json
-import os
 import sys
 from collections.abc import Sequence
 from itertools import pairwise
@@ -17,7 +16,7 @@ from gpulab.inputs.corpus import Corpus
 from gpulab.inputs.corpus_pieces import pieces_of_file
 from gpulab.kernels.word2vec.settings import Settings
 from gpulab.peers.gensim_word2vec import LONGEST_LINE
-from gpulab.studies.jobs import WrongResultError
+from gpulab.studies.jobs import WrongResultError, child_variables
 from gpulab.studies.word2vec import contender
 from gpulab.studies.word2vec.quality import scores
 from gpulab.timing.commands.gpu_usage import Watch
@@ -107,8 +106,7 @@ def run_case(
 
 
 def _run_contender(name: str, folder: Path, device: Device) -> dict[str, float]:
-    # The child must find this gpulab, also where it is not installed.
-    path = os.pathsep.join(filter(None, [str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH")]))
+    path = child_variables()["PYTHONPATH"]
     words = ["env", f"PYTHONPATH={path}", sys.executable, "-P", contender.__file__, str(folder)]
     watch = Watch([device] if device.is_gpu else [])
     run = run_once(name, words, timeout=_PATIENCE, poll=watch.poll)

@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter, NullFormatter
 from numpy.typing import NDArray
 from sklearn.manifold import TSNE
 
-from gpulab.results.style import colour, describe, figure
+from gpulab.results.style import captioned, colour, figure
 from gpulab.studies.word2vec.benchmark import GENSIM, SKIP_GRAM, TRAINING
 from gpulab.studies.word2vec.tables import climb, format_words, rate, select
 from gpulab.studies.word2vec.tutorial import BATCHES, ON_CPU, ON_GPU
@@ -29,13 +29,13 @@ def against_batch(timings: Sequence[Timing], source: str) -> Figure:
     for each in select(timings, GENSIM, case=SKIP_GRAM.name, clock=TRAINING):
         ax.axhline(rate(each), color=colour(GENSIM), label=f"{GENSIM}, all cores")
     low, high = ax.get_ylim()
-    ax.set(title="The tutorial's design against its batch size", xlabel="pairs in a batch", ylabel=_RATE)
+    ax.set(xlabel="pairs in a batch", ylabel=_RATE)
     ax.set_ylim(10 ** np.floor(np.log10(low)), 10 ** np.ceil(np.log10(high)))
     ax.set_xticks(BATCHES, [f"{batch:,}" for batch in BATCHES])
     ax.set_xticks([], minor=True)
     ax.yaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
     ax.legend()
-    return _finish(fig, "Words trained per second with the tutorial's design, by batch size", source)
+    return captioned(fig, "Words trained per second with the tutorial's design, by batch size", source)
 
 
 def ladder(timings: Sequence[Timing], source: str) -> Figure:
@@ -44,11 +44,11 @@ def ladder(timings: Sequence[Timing], source: str) -> Figure:
     colours = [colour(name.partition(",")[0]) for name in rates]
     bars = ax.barh(list(rates), list(rates.values()), color=colours, log=True)
     ax.bar_label(bars, map(format_words, rates.values()), padding=3)
-    ax.set(title="Skip-gram, step by step", xlabel=_RATE, xlim=(min(rates.values()) / 4, max(rates.values()) * 3))
+    ax.set(xlabel=_RATE, xlim=(min(rates.values()) / 4, max(rates.values()) * 3))
     ax.xaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
     ax.grid(axis="y", visible=False)
     ax.invert_yaxis()
-    return _finish(fig, "Words trained per second by each design, on a logarithmic scale", source)
+    return captioned(fig, "Words trained per second by each design, on a logarithmic scale", source)
 
 
 def word_map(vectors: KeyedVectors, words: Sequence[str], trainer: str) -> Figure:
@@ -68,8 +68,10 @@ def word_map(vectors: KeyedVectors, words: Sequence[str], trainer: str) -> Figur
         ax.update_datalim([(x, y)])
     ax.margins(0.08)
     ax.autoscale()
-    ax.set(title="Words and their nearest neighbours", xticks=[], yticks=[])
-    return _finish(fig, "A map of chosen words, each among its neighbours", f"{trainer}'s vectors, laid flat by t-SNE")
+    ax.set(xticks=[], yticks=[])
+    return captioned(
+        fig, "A map of chosen words, each among its neighbours", f"{trainer}'s vectors, laid flat by t-SNE"
+    )
 
 
 def _spread_out(points: NDArray[np.floating]) -> NDArray[np.floating]:
@@ -80,8 +82,3 @@ def _spread_out(points: NDArray[np.floating]) -> NDArray[np.floating]:
         while (np.abs(placed[order[:done]] - placed[index]) < _LABEL).all(axis=1).any():
             placed[index, 1] -= _LABEL[1] / 8
     return np.asarray(placed)
-
-
-def _finish(fig: Figure, subject: str, source: str) -> Figure:
-    fig.supxlabel(f"{source}.", fontsize=9, parse_math=False)
-    return describe(fig, f"{subject}. {source}.")

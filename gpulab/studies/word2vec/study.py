@@ -22,7 +22,7 @@ from gpulab.results.recording import record
 from gpulab.results.records import Record
 from gpulab.results.table import Table
 from gpulab.studies.gpu_side import NOT_RECORDED, caption, joint_verdict, stand_in
-from gpulab.studies.jobs import Job, Outcomes, is_full
+from gpulab.studies.jobs import Job, Outcomes, is_full, require_run
 from gpulab.studies.word2vec import benchmark, examples, figures, ladder, reference, tables, tutorial, verdict
 from gpulab.studies.word2vec.benchmark import CBOW, GENSIM, OURS, SKIP_GRAM, TENFOLD, WIDE, Case
 from gpulab.timing.contender import waiting_on
@@ -46,18 +46,26 @@ class Study:
         self.vectors: dict[str, KeyedVectors] = {}
         """Each contender's skip-gram vectors, after `run`."""
         self._outcomes, self._stored = Outcomes(), stand_in("word2vec", self._device, required=False)
-        self._live, self._seen = self._outcomes.timings, ""
+        self._seen = ""
         self._run = {"corpus": self._path.name, "threads": workers()}
         self._here = f"Measured on {workers()} threads of {cpu().name}, with {self._path.name}"
-        self._shown, shown_run = self._live, self._run
+        shown_run = self._run
         if self._stored:
-            self._shown, shown_run = self._stored.timings, self._stored.tables["run"][0]
+            shown_run = self._stored.tables["run"][0]
             self._seen = str(shown_run["observation"])
         threads = f"{shown_run['threads']} CPU threads"
         self._source = f"{caption(self._device, self._stored, threads)}, with {shown_run['corpus']}"
         self._has_gpu_side = self._device.is_gpu or self._stored is not None
         if self._device.is_gpu:
             self._here = self._source
+
+    @property
+    def _live(self) -> list[Timing]:
+        return self._outcomes.final
+
+    @property
+    def _shown(self) -> list[Timing]:
+        return self._stored.timings if self._stored else self._live
 
     def __repr__(self) -> str:
         gpu_side = f"GPU figures: {self._source}." if self._has_gpu_side else NOT_RECORDED
@@ -126,8 +134,9 @@ class Study:
         return figures.against_batch(self._shown, self._source) if self._stored else None
 
     def diagnosis(self) -> Diagnosis | Markdown:
-        if not self._seen:
+        if not self._has_gpu_side:
             return Markdown(NOT_RECORDED)
+        require_run(bool(self._seen))
         label = {"device": f"{self._stored.machine} (recorded)"} if self._stored else {}
         return Diagnosis(Observation.from_dict(json.loads(self._seen) | label))
 
@@ -149,9 +158,11 @@ class Study:
         return Table(tables.margins(self._shown), about) if self._has_gpu_side else Markdown(NOT_RECORDED)
 
     def neighbour_table(self) -> Table:
+        require_run(bool(self.vectors))
         return Table(tables.neighbours(self.vectors, self._words), "The nearest words by cosine, in this run's vectors")
 
     def word_figure(self) -> Figure:
+        require_run(bool(self.vectors))
         trainer, vectors = next(iter(self.vectors.items()))
         return figures.word_map(vectors, self._words, trainer)
 

@@ -65,6 +65,12 @@ def test_a_contender_with_another_vocabulary_fails_the_check(corpus, monkeypatch
         Study("cpu", corpus=corpus).run().check()
 
 
+@pytest.mark.parametrize("cell", ["check", "batch_figure", "benchmark_table", "word_figure", "record"])
+def test_a_cell_before_the_run_says_what_to_do(corpus, cell):
+    with pytest.raises(InputError, match="has not been run"):
+        getattr(Study("cpu", corpus=corpus), cell)()
+
+
 def test_an_unknown_word_is_refused_before_anything_runs(corpus):
     with pytest.raises(InputError, match="'king' occurs under 5 times"):
         Study("cpu", corpus=corpus, words="7 king")
