@@ -1,0 +1,90 @@
+"""`gpulab.train_word2vec`."""
+
+from functools import partial
+
+import numpy as np
+from gensim.models import KeyedVectors
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from gpulab.cuda import context
+from gpulab.cuda.devices import Device, resolve
+from gpulab.cuda.placement import device_for
+from gpulab.errors import InputError
+from gpulab.inputs.corpus import Corpus, Source, read_corpus
+from gpulab.kernels.word2vec.settings import Settings
+from gpulab.kernels.word2vec.trainer import Trainer
+from gpulab.timing.phases import phase
+
+
+def train_word2vec(
+    corpus: Source,
+    *,
+    vector_size: int = Settings.vector_size,
+    window: int = Settings.window,
+    negative: int = Settings.negative,
+    min_count: int = Settings.min_count,
+    sample: float = Settings.sample,
+    epochs: int = Settings.epochs,
+    sg: int = Settings.sg,
+    seed: int = Settings.seed,
+    alpha: float = Settings.alpha,
+    min_alpha: float = Settings.min_alpha,
+    ns_exponent: float = Settings.ns_exponent,
+    device: str | Device = "auto",
+    progress: bool = True,
+) -> KeyedVectors:
+    """Train word vectors on a GPU, with negative sampling. The parameters mean what they do in gensim's `Word2Vec`.
+
+    All pairs of one window share their negatives. Blocks race with each other, so a seed fixes every random choice
+    but not the vectors.
+
+    Args:
+        corpus: A UTF-8 text file (plain, .gz, .bz2 or .xz) with a sentence to a line, or an iterable of token lists,
+            which is read once.
+        vector_size: Up to 1024.
+        window: The most words on each side of a centre word, up to 255. No window crosses a line end.
+        negative: Noise words for each window, up to 100.
+        min_count: Rarer words are left out.
+        sample: Words above this share of the corpus are thinned out. 0 keeps them all.
+        sg: 1 for skip-gram, 0 for CBOW.
+        alpha, min_alpha: The learning rate falls linearly from the one to the other.
+        ns_exponent: Negatives are drawn in proportion to this power of their counts.
+        progress: Show a bar on standard error once reading or training has taken half a second.
+    """
+    settings = Settings(
+        vector_size=vector_size,
+        window=window,
+        negative=negative,
+        min_count=min_count,
+        sample=sample,
+        epochs=epochs,
+        sg=sg,
+        seed=seed,
+        alpha=alpha,
+        min_alpha=min_alpha,
+        ns_exponent=ns_exponent,
+    )
+    if device != "auto" and not resolve(device).is_gpu:
+        raise InputError("train_word2vec runs on a GPU only. On the CPU, gensim's Word2Vec takes the same parameters.")
+    gpu = device_for([], device)
+    new_bar = partial(tqdm, unit=" words", unit_scale=True, delay=0.5, disable=not progress)
+    with phase("read"), new_bar(desc="Reading") as bar:
+        text = read_corpus(corpus, settings.min_count, bar.update)
+    with context.activate(gpu):
+        with phase("upload"):
+            trainer = Trainer(text, settings, gpu)
+        words = len(text) * settings.epochs
+        with phase("train"), new_bar(desc="Training", total=words) as bar:
+            trainer.train(lambda done: bar.update(round(done * words) - bar.n))
+        with phase("download"):
+            return keyed_vectors(text, trainer.vectors())
+
+
+def keyed_vectors(corpus: Corpus, rows: NDArray[np.float32]) -> KeyedVectors:
+    """Filled in bulk, since `add_vectors` goes word by word."""
+    vectors = KeyedVectors(rows.shape[1])
+    vectors.index_to_key, vectors.vectors, vectors.next_index = list(corpus.words), rows, len(rows)
+    vectors.key_to_index = dict(zip(corpus.words, range(len(rows)), strict=True))
+    vectors.expandos["count"] = corpus.counts.copy()
+    return vectors
