@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from gpulab.batch.notebooks import studies
 from gpulab.results.records import Record, recorded
 from gpulab.results.table import Table
 from gpulab.studies import parallelism, timers, your_code
@@ -19,21 +20,22 @@ from gpulab.timing.units import format_rate
 from tools.gemm_results import GemmResults
 
 ROOT = Path(__file__).parents[1]
-STUDIES = ("timers", "your_code", "gemm", "parallelism")
+TABULATED = ("timers", "your_code", "gemm", "parallelism")
+"""Studies with tables of their own in the template. Any other gets its verdict and its key picture."""
 PICTURED = ("your_code", "gemm")
 _HEADLINES = re.compile(r"(?<=-->\n)(?:(?!<!--).)*(?=<!-- End of headlines)", re.DOTALL)
 
 
 def files() -> dict[Path, bytes]:
     """What each generated file should hold."""
-    records = {study: recorded(study) for study in STUDIES}
+    records = {study: found for study in studies() if (found := recorded(study))}
     templates = _templates(records)
     page, headlines = (templates.get_template(f"{name}.md.j2").render() for name in ("results", "headlines"))
     readme, blocks = _HEADLINES.subn(lambda _: headlines, (ROOT / "README.md").read_text("utf-8"))
     if blocks != 1:
         raise SystemExit("README.md has lost the two comments that mark its headlines. Put them back.")
     made = {ROOT / "docs" / "results.md": page.encode(), ROOT / "README.md": readme.encode()}
-    for study in PICTURED:
+    for study in {*PICTURED, *records.keys() - TABULATED}:
         picture = records[study][0].figure
         assert picture
         made[ROOT / "docs" / "images" / f"{study}.png"] = picture.png
@@ -52,6 +54,8 @@ def _templates(records: Mapping[str, list[Record]]) -> Environment:
     parallel = records["parallelism"][0].timings
     shown: dict[str, Any] = {
         "records": records,
+        "untabulated": [study for study in records if study not in TABULATED],
+        "unrecorded": [study for study in studies() if study not in records],
         "timers": timers.Study("cpu"),
         "your_code": your_code.Study("cpu").run(),
         "gemm": GemmResults(records["gemm"][0]),

@@ -11,7 +11,7 @@ from gpulab.errors import InputError
 _SLACK = 8 * 2**20  # The driver takes memory in blocks of 2 MiB, and may keep a few for its own use.
 
 
-@pytest.mark.parametrize("name", ["timers", "your_code", "gemm", "parallelism", "generations"])
+@pytest.mark.parametrize("name", list(studies()))
 def test_a_cell_run_too_early_works_or_names_the_cell_to_run_first(name, monkeypatch):
     monkeypatch.delenv("GPULAB_REQUIRE_GPU", raising=False)
     parameters, setup, *cells = find_notebooks([name])[0].code
