@@ -1,6 +1,7 @@
 """What the notebook calls."""
 
 import json
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from matplotlib.figure import Figure
 from scipy.special import log_expit
 
 from gpulab.cuda.devices import Device, cpu, resolve
-from gpulab.errors import InputError
+from gpulab.errors import GpulabError, InputError
 from gpulab.inputs.corpus import read_corpus
 from gpulab.kernels.word2vec.layout import Shape, Tuning
 from gpulab.kernels.word2vec.settings import Settings
@@ -31,6 +32,9 @@ from gpulab.timing.explain.observation import Observation
 from gpulab.timing.timing import Timing
 
 _SEEDS = (1, 2, 3)
+_NO_DIAGNOSIS = "There is no diagnosis, since `gpulab.explain` failed in this run."
+_NO_VECTORS = "There are no vectors to show, since no contender's skip-gram run succeeded."
+_LONGEST_REASON = 400
 _WORDS = ("king", "river", "guitar", "doctor", "red", "three")
 
 
@@ -47,6 +51,7 @@ class Study:
         """Each contender's skip-gram vectors, after `run`."""
         self._outcomes, self._stored = Outcomes(), stand_in("word2vec", self._device, required=False)
         self._seen = ""
+        self._failures: dict[str, str] = {}
         self._run = {"corpus": self._path.name, "threads": workers()}
         self._here = f"Measured on {workers()} threads of {cpu().name}, with {self._path.name}"
         shown_run = self._run
@@ -94,7 +99,8 @@ class Study:
 
     def run(self) -> "Study":
         """Check and time everything, in place of any earlier run."""
-        self._outcomes.clear()
+        for earlier in (self._outcomes, self._failures, self.vectors):
+            earlier.clear()
         design = tutorial.Tutorial(self._examples, len(self.corpus.words), self._settings.vector_size, self._device)
         jobs: list[Job] = [(f"batches of {batch}", partial(design.time, batch)) for batch in tutorial.BATCHES]
         if self._device.is_gpu:
@@ -108,10 +114,21 @@ class Study:
                 seeds = _SEEDS if self._full and case == SKIP_GRAM else _SEEDS[:1]
                 jobs.append((f"{GENSIM}'s {case.name}", partial(self._benchmark, case, cpu(), seeds)))
         with waiting_on(self._device):
-            self._outcomes.work_through(jobs)
+            self._outcomes.work_through([(name, partial(self._attempt, name, job)) for name, job in jobs])
         return self
 
+    def _attempt(self, name: str, job: Callable[[], list[Timing]]) -> list[Timing]:
+        try:
+            return job()
+        except MemoryError:
+            raise  # and the job counts as skipped
+        except GpulabError as error:
+            first, *output = str(error).strip().split("\n")  # A process's traceback ends with the cause.
+            self._failures[name] = " ".join([first, *output[-1:]])[:_LONGEST_REASON]
+            return []
+
     def _explain(self, design: tutorial.Tutorial) -> list[Timing]:
+        self._seen = ""
         self._seen = json.dumps(design.explain().observation.to_dict())
         return []
 
@@ -122,9 +139,10 @@ class Study:
         return timings
 
     def check(self) -> str:
-        """Raise if any contender's vectors were unusable. Its times are then left out."""
+        """Name each job that failed or was wrong. That is no error here, so the others are recorded."""
         self._outcomes.require_right()
-        return f"Every contender gave finite vectors for the same {len(self.corpus.words):,} words."
+        failed = "\n".join(f"Failed: {name}. {reason}" for name, reason in self._failures.items())
+        return failed or f"Every contender gave finite vectors for the same {len(self.corpus.words):,} words."
 
     def batch_figure(self) -> Figure:
         """Always this machine's own runs."""
@@ -136,7 +154,9 @@ class Study:
     def diagnosis(self) -> Diagnosis | Markdown:
         if not self._has_gpu_side:
             return Markdown(NOT_RECORDED)
-        require_run(bool(self._seen))
+        require_run(bool(self._shown))
+        if not self._seen:
+            return Markdown(_NO_DIAGNOSIS)
         label = {"device": f"{self._stored.machine} (recorded)"} if self._stored else {}
         return Diagnosis(Observation.from_dict(json.loads(self._seen) | label))
 
@@ -157,25 +177,32 @@ class Study:
         about = f"gpulab's speed over gensim's, and its scores less gensim's. {self._source}"
         return Table(tables.margins(self._shown), about) if self._has_gpu_side else Markdown(NOT_RECORDED)
 
-    def neighbour_table(self) -> Table:
-        require_run(bool(self.vectors))
+    def neighbour_table(self) -> Table | Markdown:
+        require_run(bool(self._live))
+        if not self.vectors:
+            return Markdown(_NO_VECTORS)
         return Table(tables.neighbours(self.vectors, self._words), "The nearest words by cosine, in this run's vectors")
 
-    def word_figure(self) -> Figure:
-        require_run(bool(self.vectors))
+    def word_figure(self) -> Figure | Markdown:
+        require_run(bool(self._live))
+        if not self.vectors:
+            return Markdown(_NO_VECTORS)
         trainer, vectors = next(iter(self.vectors.items()))
         return figures.word_map(vectors, self._words, trainer)
 
     def record(self) -> Record:
         """Hand this run's timings, the verdict and the key picture to the report."""
         kept = self._outcomes.tables
+        if self._failures:
+            kept["failed"] = pd.DataFrame(self._failures.items(), columns=["job", "error"])
         if self._device.is_gpu:
             kept["run"] = pd.DataFrame([self._run | {"observation": self._seen}])
-            words, picture = verdict.on_gpu(self._live), figures.ladder(self._live, self._source)
+            words, picture = verdict.on_gpu(self._live, self._failures), figures.ladder(self._live, self._source)
         else:
-            words, picture = verdict.on_cpu(self._live, workers()), self.batch_figure()
-            recorded = self._stored and joint_verdict(words, self._source, verdict.on_gpu(self._shown))
-            words = recorded or f"{words}\n{NOT_RECORDED}"
+            words, picture = verdict.on_cpu(self._live, workers(), self._failures), self.batch_figure()
+            words = (
+                joint_verdict(words, self._source, self._stored.verdict) if self._stored else f"{words}\n{NOT_RECORDED}"
+            )
         return record(self._live, verdict=words, figure=picture, tables=kept)
 
 

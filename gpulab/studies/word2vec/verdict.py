@@ -1,6 +1,6 @@
 """The study's findings in words."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from gpulab.studies.word2vec import tables
 from gpulab.studies.word2vec.benchmark import GENSIM, OURS, SKIP_GRAM, TENFOLD, TRAINING, WHOLE
@@ -11,23 +11,35 @@ from gpulab.timing.timing import Timing
 from gpulab.timing.units import format_ratio
 
 
-def on_cpu(timings: Sequence[Timing], threads: int) -> str:
-    (tutorial,), (gensim,) = select(timings, ON_CPU, batch=BATCH), select(timings, case=SKIP_GRAM.name, clock=TRAINING)
-    return (
-        f"On this CPU, the tutorial's design trains {format_words(rate(tutorial))} words/s on one thread at a batch of "
-        f"{BATCH}, and gensim {format_words(rate(gensim))} on {threads}."
-    )
+def on_cpu(timings: Sequence[Timing], threads: int, failed: Collection[str] = ()) -> str:
+    sides = [
+        f"the tutorial's design trains {format_words(rate(each))} words/s on one thread at a batch of {BATCH}"
+        for each in select(timings, ON_CPU, batch=BATCH)
+    ] + [
+        f"gensim trains {format_words(rate(each))} words/s on {threads} thread{'s' * (threads > 1)}"
+        for each in select(timings, GENSIM, case=SKIP_GRAM.name, clock=TRAINING)
+    ]
+    return _joined([f"On this CPU, {', and '.join(sides)}." if sides else ""], failed)
 
 
-def on_gpu(timings: Sequence[Timing]) -> str:
-    return " ".join(filter(None, [_tutorial(timings), _against_gensim(timings), scaling(timings)]))
+def on_gpu(timings: Sequence[Timing], failed: Collection[str] = ()) -> str:
+    return _joined([_tutorial(timings), _against_gensim(timings), scaling(timings)], failed)
+
+
+def _joined(findings: list[str], failed: Collection[str]) -> str:
+    missing = f"These failed or were wrong, and have no times: {'; '.join(failed)}." if failed else ""
+    return " ".join(filter(None, [*findings, missing])) or "Too few jobs fit in the free memory to compare any."
 
 
 def _tutorial(timings: Sequence[Timing]) -> str:
     sides = zip(select(timings, ON_CPU), select(timings, ON_GPU), strict=True)
     gains = {int(cpu.workload["batch"]): cpu.seconds / gpu.seconds for cpu, gpu in sides}
-    small, large = (f"{format_ratio(gains[batch])} as fast at a batch of {batch:,}" for batch in (BATCH, max(gains)))
-    return f"With the tutorial's design, the GPU against one CPU thread is {small}, and {large}."
+    if not gains:
+        return ""
+    ends = [
+        f"{format_ratio(gains[batch])} as fast at a batch of {batch:,}" for batch in sorted({min(gains), max(gains)})
+    ]
+    return f"With the tutorial's design, the GPU against one CPU thread is {', and '.join(ends)}."
 
 
 def _against_gensim(timings: Sequence[Timing]) -> str:

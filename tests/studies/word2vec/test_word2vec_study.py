@@ -5,11 +5,11 @@ import gzip
 import numpy as np
 import pytest
 
-from gpulab.errors import GpulabError, InputError
+from gpulab.errors import CompileError, InputError
 from gpulab.results.records import load_record, save_record
 from gpulab.results.style import png
 from gpulab.studies import gpu_side
-from gpulab.studies.word2vec import Study, benchmark, tables, tutorial, verdict
+from gpulab.studies.word2vec import Study, benchmark, ladder, tables, tutorial, verdict
 from gpulab.studies.word2vec.benchmark import GENSIM, OURS, SKIP_GRAM, TENFOLD, TRAINING, WHOLE
 from gpulab.studies.word2vec.quality import ANALOGIES, SIMLEX, WORDSIM
 from gpulab.timing.timing import Samples, Timing
@@ -61,8 +61,35 @@ def test_a_gpus_record_stands_in_on_a_cpu(gpu, corpus, tmp_path, monkeypatch):
 
 def test_a_contender_with_another_vocabulary_fails_the_check(corpus, monkeypatch):
     monkeypatch.setattr(benchmark, "write_plain", lambda source, target, copies: target.write_text("a b\n" * 9))
-    with pytest.raises(GpulabError, match="gensim found other words"):
-        Study("cpu", corpus=corpus).run().check()
+    study = Study("cpu", corpus=corpus).run()
+    assert study.check().startswith("Failed: gensim's skip-gram. gensim found other words")
+    assert not tables.select(study.record().timings, GENSIM)
+
+
+def test_a_contender_whose_process_dies_costs_no_other_its_record(corpus, monkeypatch):
+    monkeypatch.setattr(benchmark, "write_plain", lambda source, target, copies: target.write_text(""))
+    study = Study("cpu", corpus=corpus).run()
+    assert "RuntimeError" in study.check() and "Traceback" not in study.check()
+    assert study.benchmark_table().frame.empty and png(study.batch_figure())
+    assert "no vectors" in study.word_figure().data and "no vectors" in study.neighbour_table().data
+    made = study.record()
+    assert len(made.timings) == 2 and made.tables["failed"][0]["job"] == "gensim's skip-gram"
+    assert "the tutorial's design trains" in made.verdict and "have no times: gensim's skip-gram." in made.verdict
+
+
+@pytest.mark.gpu
+def test_failures_on_the_gpu_leave_the_benchmark_its_record(gpu, corpus, monkeypatch):
+    def fail(*_):
+        raise CompileError("nvcc rejected it.")
+
+    monkeypatch.setattr(tutorial, "OnGpu", fail)
+    monkeypatch.setattr(ladder, "time_step", fail)
+    study = Study(str(gpu), corpus=corpus).run()
+    assert study.check().count("nvcc rejected it.") == 6
+    assert "no diagnosis" in study.diagnosis().data
+    assert png(study.batch_figure()) and png(study.ladder_figure()) and len(study.margin_table().frame) == 1
+    made = study.record()
+    assert made.verdict.startswith("The fused kernel") and "the diagnosis" in made.verdict
 
 
 @pytest.mark.parametrize("cell", ["check", "batch_figure", "benchmark_table", "word_figure", "record"])
