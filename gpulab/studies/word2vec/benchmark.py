@@ -15,6 +15,7 @@ from gpulab.cuda.devices import Device
 from gpulab.inputs.corpus import Corpus
 from gpulab.inputs.corpus_pieces import pieces_of_file
 from gpulab.kernels.word2vec.settings import Settings
+from gpulab.kernels.word2vec.train import keyed_vectors
 from gpulab.peers.gensim_word2vec import LONGEST_LINE
 from gpulab.studies.jobs import WrongResultError, child_variables
 from gpulab.studies.word2vec import contender
@@ -88,7 +89,8 @@ def run_case(
         for seed in seeds:
             vectors = KeyedVectors.load(str(folder / f"{seed}.vectors"))
             _check(name, vectors, corpus)
-            found.append(scores(vectors))
+            # Each contender has its own order for words of equal count, which would give it other analogies to answer.
+            found.append(scores(keyed_vectors(corpus, vectors[corpus.words])))
     metrics |= {test: float(np.mean([each[test] for each in found])) for test in found[0]}
     metrics |= {"tokens": len(corpus) * case.copies, "words": len(corpus) * case.copies * Settings.epochs}
     clocks = {TRAINING: [run["train"] for run in runs], WHOLE: [sum(run.values()) for run in runs]}

@@ -1,11 +1,14 @@
 """The study on a reader's own small corpus. nbval runs the whole notebook."""
 
 import gzip
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from gpulab.cuda.devices import cpu
 from gpulab.errors import CompileError, InputError
+from gpulab.inputs.corpus import read_corpus
 from gpulab.results.records import load_record, save_record
 from gpulab.results.style import png
 from gpulab.studies import gpu_side
@@ -64,6 +67,14 @@ def test_a_contender_with_another_vocabulary_fails_the_check(corpus, monkeypatch
     study = Study("cpu", corpus=corpus).run()
     assert study.check().startswith("Failed: gensim's skip-gram. gensim found other words")
     assert not tables.select(study.record().timings, GENSIM)
+
+
+def test_every_contender_is_scored_with_its_words_in_the_same_order(corpus, monkeypatch):
+    scored, read = [], read_corpus(corpus, 5)
+    monkeypatch.setattr(benchmark, "scores", lambda vectors: scored.append(vectors) or {})
+    _, theirs = benchmark.run_case(SKIP_GRAM, cpu(), [1], Path(corpus), read)
+    assert scored[0].index_to_key == read.words != theirs.index_to_key
+    assert np.array_equal(scored[0][theirs.index_to_key], theirs.vectors)
 
 
 def test_a_contender_whose_process_dies_costs_no_other_its_record(corpus, monkeypatch):
