@@ -1,6 +1,7 @@
 """gensim's Word2Vec at its fastest: from a file, which frees its threads from Python, and on every core."""
 
 import os
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from gensim.models import KeyedVectors, Word2Vec
 
 from gpulab.timing.phases import phase
 
+ALPHA = float(signature(Word2Vec).parameters["alpha"].default)
 LONGEST_LINE = 10_000
 """In tokens. gensim's workers split a file at line ends, and its vocabulary scan takes this as a sentence's limit."""
 

@@ -16,7 +16,7 @@ from gpulab.inputs.corpus import Corpus
 from gpulab.inputs.corpus_pieces import pieces_of_file
 from gpulab.kernels.word2vec.settings import Settings
 from gpulab.kernels.word2vec.train import keyed_vectors
-from gpulab.peers.gensim_word2vec import LONGEST_LINE
+from gpulab.peers.gensim_word2vec import ALPHA, LONGEST_LINE
 from gpulab.studies.jobs import WrongResultError, child_variables
 from gpulab.studies.word2vec import contender
 from gpulab.studies.word2vec.quality import scores
@@ -93,6 +93,7 @@ def run_case(
             found.append(scores(keyed_vectors(corpus, vectors[corpus.words])))
     metrics |= {test: float(np.mean([each[test] for each in found])) for test in found[0]}
     metrics |= {"tokens": len(corpus) * case.copies, "words": len(corpus) * case.copies * Settings.epochs}
+    metrics["alpha"] = Settings.alpha if device.is_gpu else ALPHA
     clocks = {TRAINING: [run["train"] for run in runs], WHOLE: [sum(run.values()) for run in runs]}
     labels: dict[str, Label] = {"part": "benchmark", "case": case.name, "tokens": len(corpus) * case.copies}
     return [

@@ -55,6 +55,7 @@ def benchmark(timings: Sequence[Timing]) -> pd.DataFrame:
     for training, whole in zip(select(timings, clock=TRAINING), select(timings, clock=WHOLE), strict=True):
         metrics, seeds = training.metrics, len(training.counted)
         row: dict[str, Label] = {"model": training.workload["case"], "contender": training.contender, "seeds": seeds}
+        row["alpha"] = f"{metrics['alpha']:g}"
         row |= {"words/s": format_words(rate(training)), TRAINING: format_seconds(training.seconds)}
         row[WHOLE] = format_seconds(whole.seconds)
         row["start-up"] = format_seconds(metrics["process_seconds"] - sum(whole.counted))

@@ -50,7 +50,8 @@ def _against_gensim(timings: Sequence[Timing]) -> str:
     return (
         f"The fused kernel trains {format_words(rate(ours[0]))} words/s, which is {row[TRAINING]} as fast as gensim on "
         f"all cores, and {row[WHOLE]} from file to vectors. Its scores differ from gensim's by {row[WORDSIM]} on "
-        f"{WORDSIM}, {row[SIMLEX]} on {SIMLEX} and {row[ANALOGIES]} on {ANALOGIES}."
+        f"{WORDSIM}, {row[SIMLEX]} on {SIMLEX} and {row[ANALOGIES]} on {ANALOGIES}, with each at its default learning "
+        f"rate: {ours[0].metrics['alpha']:g} against {theirs[0].metrics['alpha']:g}."
     )
 
 

@@ -36,6 +36,7 @@ def test_a_cpu_without_a_record_shows_its_own_side_and_keeps_words_as_text(corpu
     assert study.ladder_figure().data == study.margin_table().data == gpu_side.NOT_RECORDED
     (row,) = study.benchmark_table().frame.to_dict("records")
     assert (row["contender"], row[ANALOGIES], row["GPU memory"]) == (GENSIM, "n/a", "")
+    assert row["alpha"] == "0.025"
     assert "&lt;b&gt;bold" in study.neighbour_table()._repr_html_()
     assert png(study.word_figure())
     made = study.record()
@@ -54,6 +55,7 @@ def test_a_gpus_record_stands_in_on_a_cpu(gpu, corpus, tmp_path, monkeypatch):
     on_cpu = Study("cpu", corpus=corpus).run()
     assert on_cpu.margin_table().frame.equals(study.margin_table().frame)
     assert list(on_cpu.recorded_benchmark_table().frame["contender"]) == [OURS, GENSIM]
+    assert list(on_cpu.recorded_benchmark_table().frame["alpha"]) == ["0.03", "0.025"]
     assert len(on_cpu.ladder_table().frame) == 4
     assert "(recorded)" in on_cpu.diagnosis().verdict
     assert all(
@@ -119,7 +121,8 @@ def test_the_verdict_is_computed_from_the_timings():
         return Timing(contender=name, samples=Samples((seconds,)), workload=labels, metrics=metrics)
 
     ours = {"words": 1e7, "tokens": 2e6, "peak_host_bytes": 3e8, WORDSIM: 0.5, SIMLEX: 0.3, ANALOGIES: 0.2}
-    theirs = ours | {WORDSIM: 0.49, ANALOGIES: 0.21}
+    ours["alpha"] = 0.04
+    theirs = ours | {WORDSIM: 0.49, ANALOGIES: 0.21, "alpha": 0.02}
     timings = [
         *(timed(tutorial.ON_CPU, seconds, {"words": 1}, batch=n) for n, seconds in ((16, 1), (1024, 6))),
         *(timed(tutorial.ON_GPU, seconds, {"words": 1}, batch=n) for n, seconds in ((16, 4), (1024, 2))),
@@ -137,6 +140,7 @@ def test_the_verdict_is_computed_from_the_timings():
         "+0.010",
         "-1.0%",
         "8.00x",
+        "0.04 against 0.02",
     ):
         assert part in words
     assert "5.0 bytes" in words
