@@ -22,6 +22,7 @@ PIECE_CHARACTERS = 2**20
 PIECE_TOKENS = 2**17
 
 _LONGEST_WORD = 2**20
+_LONGEST_PATH = 4096
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _LISTS = "Give a file's path, or an iterable of lists of strings such as [line.split() for line in lines]."
 
@@ -49,18 +50,17 @@ def pieces_of_file(path: str | os.PathLike[str]) -> Iterator[Callable[[], Piece]
 
 def read_text(path: str | os.PathLike[str]) -> Iterator[str]:
     """A file's text in pieces: decompressed, without a BOM, and with every line end as a line feed."""
-    not_text = InputError(
-        f"{path} is not UTF-8 text. Convert it, as with `iconv -f UTF-16 -t UTF-8` for that encoding. "
-        "A compressed file's name has to end in .gz, .bz2 or .xz."
-    )
+    name = os.fspath(path)
+    if "\n" in name or "\0" in name or len(name) > _LONGEST_PATH:
+        raise InputError(f"corpus is the text {name[:40]!r}..., and no file's path. {_LISTS}")
     try:
-        with _open(Path(path).expanduser()) as file:
+        with _open(Path(os.path.expanduser(name))) as file:
             while text := file.read(PIECE_CHARACTERS):
                 if "\0" in text:
-                    raise not_text
-                yield text
-    except UnicodeDecodeError:
-        raise not_text from None
+                    raise _not_text(name, "NUL bytes")
+                yield text.replace("\ufeff", "")  # Files that were joined have a BOM each.
+    except UnicodeDecodeError as error:
+        raise _not_text(name, repr(error.object[max(error.start - 20, 0) : error.end + 20])) from None
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(
@@ -69,8 +69,16 @@ def read_text(path: str | os.PathLike[str]) -> Iterator[str]:
         ) from None
 
 
+def _not_text(name: str, found: str) -> InputError:
+    return InputError(
+        f"{name} is not UTF-8 text: it has {found}. Convert it, as with `iconv -f UTF-16 -t UTF-8` for that encoding, "
+        "or drop stray bytes with `iconv -c -f UTF-8 -t UTF-8`. A compressed file's name has to end in .gz, .bz2 or "
+        ".xz, and a zip or tar archive has to be unpacked."
+    )
+
+
 def _open(path: Path) -> TextIO:
-    file: TextIO = _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding="utf-8-sig")
+    file: TextIO = _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding="utf-8")
     return file
 
 

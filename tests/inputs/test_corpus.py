@@ -44,6 +44,7 @@ def test_words_come_commonest_first_and_rare_ones_keep_their_place(saved):
     ("content", "name"),
     [
         ("\ufeff" + TEXT, "bom.txt"),
+        ("".join(f"\ufeff{line}\n" for line in TEXT.splitlines()), "joined.txt"),
         (TEXT.replace("\n", "\r\n"), "windows.txt"),
         (TEXT.replace("\n", "\r"), "old mac.txt"),
         (TEXT.replace(" ", "\t"), "tabs.tsv"),
@@ -92,7 +93,8 @@ def test_the_shipped_corpus_has_the_size_that_its_page_gives():
     [
         (TEXT.encode("utf-16"), "a.txt", "not UTF-8"),
         ("the cat sat".encode("utf-16-le"), "a.txt", "not UTF-8"),
-        ("un café noir".encode("latin-1"), "a.txt", "not UTF-8"),
+        ("un café noir".encode("latin-1"), "a.txt", r"not UTF-8 text: it has b'un caf\\xe9 noir'"),
+        (b"PK\3\4\0\0", "text8.zip", "has to be unpacked"),
         (gzip.compress(TEXT.encode()), "a.txt", "has to end in .gz"),
         (TEXT, "a.gz", "of the kind that its suffix says"),
         (lzma.compress(TEXT.encode())[:-20], "a.xz", "that the file is whole"),
@@ -102,7 +104,7 @@ def test_the_shipped_corpus_has_the_size_that_its_page_gives():
         ("word\n" * 9, "a.txt", "only one word to a line"),
         ("x" * 2**22, "a.txt", "a word of over"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_bad_file_is_named_with_its_cause(saved, content, name, words):
     with pytest.raises(InputError, match=words) as raised:
@@ -114,6 +116,8 @@ def test_a_bad_file_is_named_with_its_cause(saved, content, name, words):
     ("source", "words"),
     [
         ("no such corpus.txt", "No such file"),
+        ("~no such user/corpus.txt", "No such file"),
+        pytest.param(TEXT * 1000, r"^corpus is the text 'the cat sat.{,200}$", id="text for a path"),
         (".", "Is a directory"),
         (None, "of type NoneType"),
         (["the cat sat"], "Sentence 1 of the corpus is of type str"),
