@@ -10,11 +10,13 @@ from tqdm import tqdm
 from gpulab.cuda import context
 from gpulab.cuda.devices import Device, resolve
 from gpulab.cuda.placement import device_for
-from gpulab.errors import InputError
+from gpulab.errors import InputError, NoGpuError
 from gpulab.inputs.corpus import Corpus, Source, read_corpus
 from gpulab.kernels.word2vec.settings import Settings
 from gpulab.kernels.word2vec.trainer import Trainer
 from gpulab.timing.phases import phase
+
+_GPU_ONLY = "train_word2vec runs on a GPU only. On the CPU, gensim's Word2Vec takes the same parameters."
 
 
 def train_word2vec(
@@ -65,9 +67,7 @@ def train_word2vec(
         min_alpha=min_alpha,
         ns_exponent=ns_exponent,
     )
-    if device != "auto" and not resolve(device).is_gpu:
-        raise InputError("train_word2vec runs on a GPU only. On the CPU, gensim's Word2Vec takes the same parameters.")
-    gpu = device_for([], device)
+    gpu = _gpu(device)
     new_bar = partial(tqdm, unit=" words", unit_scale=True, delay=0.5, disable=not progress)
     with phase("read"), new_bar(desc="Reading") as bar:
         text = read_corpus(corpus, settings.min_count, bar.update)
@@ -79,6 +79,15 @@ def train_word2vec(
             trainer.train(lambda done: bar.update(round(done * words) - bar.n))
         with phase("download"):
             return keyed_vectors(text, trainer.vectors())
+
+
+def _gpu(device: str | Device) -> Device:
+    if device != "auto" and not resolve(device).is_gpu:
+        raise InputError(_GPU_ONLY)
+    try:
+        return device_for([], device)
+    except NoGpuError as error:
+        raise NoGpuError(f"{error} But {_GPU_ONLY}") from None
 
 
 def keyed_vectors(corpus: Corpus, rows: NDArray[np.float32]) -> KeyedVectors:

@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpulab
+from gpulab.cuda import placement
 from gpulab.cuda.devices import Device
-from gpulab.errors import InputError
+from gpulab.errors import InputError, NoGpuError
 from gpulab.inputs.corpus import read_corpus
 from gpulab.kernels.word2vec import layout
 from gpulab.kernels.word2vec.collisions import Limits, most_blocks, write_chances
@@ -44,6 +45,15 @@ quick = settings(derandomize=True, database=None, deadline=None)
 def test_bad_arguments_are_named_before_the_corpus_is_read(arguments, words):
     with pytest.raises(InputError, match=words):
         gpulab.train_word2vec("no such file", **arguments)
+
+
+def test_without_a_gpu_the_error_points_to_gensim(monkeypatch):
+    def no_gpus():
+        raise NoGpuError("No NVIDIA driver was found.")
+
+    monkeypatch.setattr(placement, "gpus", no_gpus)
+    with pytest.raises(NoGpuError, match=r"No NVIDIA driver.*gensim's Word2Vec"):
+        gpulab.train_word2vec("no such file")
 
 
 @quick
