@@ -56,11 +56,6 @@ class Sampler:
         self.buffers = {name: arrays.empty(size, np.uint32) for name, size in sizes.items()}
         self.plan = Plan(*(each.ptr for each in self.buffers.values()), layout.run_length, columns)
 
-    @property
-    def nbytes(self) -> int:
-        held = [self._tokens, self._keep, self._noise, *self._chances, *self.buffers.values()]
-        return sum(each.nbytes for each in held)
-
     def launches(self, part: int, turn: int, random: np.random.Generator) -> list[Launch]:
         """What fills `plan` with run `part` of every block. The corpus counts as starting at its token `turn`."""
         layout, settings, plan = self._layout, self._layout.shape.settings, self.plan

@@ -34,11 +34,6 @@ class Trainer:
         self.inputs, self.outputs = (arrays.empty(size, np.float32) for _ in range(2))
         self.reset()
 
-    @property
-    def nbytes(self) -> int:
-        """All the device memory that training needs."""
-        return int(self.sampler.nbytes + self.inputs.nbytes + self.outputs.nbytes)
-
     def reset(self, seed: int | None = None) -> None:
         """Go back to an untrained model."""
         self._random = np.random.default_rng(self._settings.seed if seed is None else seed)

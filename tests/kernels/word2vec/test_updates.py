@@ -1,12 +1,18 @@
-"""One block of the training kernel against NumPy, and NumPy against the gradient of the loss."""
+"""The training kernel against NumPy, and NumPy against the gradient of the loss."""
+
+from itertools import pairwise
 
 import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
 from scipy.special import log_expit
 
+from gpulab.inputs.corpus import read_corpus
+from gpulab.kernels.word2vec.collisions import Limits
 from gpulab.kernels.word2vec.layout import Shape, Tuning
+from gpulab.kernels.word2vec.sampler import NO_WORD, READ_ONLY
 from gpulab.kernels.word2vec.settings import Settings
+from gpulab.kernels.word2vec.trainer import Trainer
 from gpulab.studies.word2vec import reference
 from gpulab.studies.word2vec.reference import Window
 
@@ -32,6 +38,35 @@ def test_a_run_matches_the_reference(gpu, vector_size, window, negative, sg, rin
     shape = Shape(Settings(vector_size=vector_size, window=window, negative=negative, sg=sg), Tuning(), ring)
     for length in (1, 3, 2 * window + 2, 60):
         assert_kernel_matches(shape, length)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("sg", [1, 0])
+def test_all_epochs_of_several_blocks_match_the_reference_at_a_linearly_falling_rate(gpu, sg):
+    """Each block's words are moved to rows of its own before it trains, so that none races with another."""
+    random, blocks, parts, epochs = np.random.default_rng(0), 3, 3, 2
+    corpus = read_corpus(random.integers(blocks * WORDS, size=(100, 9)).astype(str), 1)
+    settings = Settings(vector_size=10, negative=8, sample=0.005, epochs=epochs, sg=sg, alpha=0.05, min_alpha=0.01)
+    trainer = Trainer(corpus, settings, gpu, Tuning(run_length=100, limits=Limits(least_learning=1)))
+    assert (trainer.layout.blocks, trainer.layout.launches) == (blocks, parts)
+    buffers, first_rows = trainer.sampler.buffers, WORDS * np.arange(blocks).reshape(-1, 1, 1)
+    expected = trainer.vectors(), np.zeros((blocks * WORDS, 10))
+    rates = pairwise(np.linspace(0.05, 0.01, epochs * parts + 1))
+    for (*sampling, training), alphas in zip(trainer.rounds(), rates, strict=True):
+        for launch in sampling:
+            launch()
+        lengths, spans, targets = (buffers[name].get() for name in ("lengths", "spans", "targets"))
+        for words in (spans[..., :1], targets):
+            words[:] = np.where(words == NO_WORD, words, (words & READ_ONLY) + words % READ_ONLY % WORDS + first_rows)
+        buffers["spans"].set(spans)
+        buffers["targets"].set(targets)
+        training()
+        for block, length in enumerate(lengths):
+            slots = zip(spans[block, :length].tolist(), targets[block, :length].tolist(), strict=True)
+            run = [Window(word, reach & 0xFFFF, reach >> 16, tuple(drawn)) for (word, reach), drawn in slots]
+            expected = reference.on_cpu(*expected, run, trainer.layout.shape, alphas)
+    assert np.abs(expected[1]).max(axis=1).min() > 0.01
+    np.testing.assert_allclose([trainer.vectors(), trainer.outputs.get()[:, :10]], expected, rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("ring", [True, False])
