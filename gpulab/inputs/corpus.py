@@ -19,8 +19,8 @@ Source = str | os.PathLike[str] | Iterable[Iterable[str]]
 STARTS_LINE = np.uint32(2**31)
 """Set in a token that follows a line end."""
 
-_MOST_THREADS = 8  # Beyond that, the thread that merges their results is the limit.
-_LEAST_MERGE = 2**20
+_MOST_THREADS = 4  # More would wait for the thread that reads and merges, and each takes memory of its own.
+_LEAST_MERGE = 2**18
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,7 +68,9 @@ def read_corpus(source: Source, min_count: int, report: Callable[[int], object] 
     ranks[order] = np.arange(len(order))
     for tokens in tally.blocks:
         _renumber(tokens, ranks)
-    return Corpus(tally.words.take(order).to_pylist(), tally.counts[order], tally.blocks)
+    words = tally.words.take(order).to_pylist()
+    pa.default_memory_pool().release_unused()  # Arrow would keep what its threads worked in.
+    return Corpus(words, tally.counts[order], tally.blocks)
 
 
 class _Block(NamedTuple):

@@ -54,7 +54,7 @@ def read_text(path: str | os.PathLike[str]) -> Iterator[str]:
     if "\n" in name or "\0" in name or len(name) > _LONGEST_PATH:
         raise InputError(f"corpus is the text {name[:40]!r}..., and no file's path. {_LISTS}")
     try:
-        with _open(Path(os.path.expanduser(name))) as file:
+        with _open(Path(os.path.expanduser(name))) as file:  # noqa: PTH111 (Path raises for an unknown user)
             while text := file.read(PIECE_CHARACTERS):
                 if "\0" in text:
                     raise _not_text(name, "NUL bytes")

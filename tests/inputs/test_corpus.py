@@ -1,9 +1,11 @@
 import bz2
 import gzip
 import lzma
+import tracemalloc
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -82,6 +84,19 @@ def test_one_long_line_is_read_whole_at_four_bytes_a_token(saved):
     assert read.counts.tolist() == [500_000] * 3
     assert len(read.blocks) > 5 and sum(block.nbytes for block in read.blocks) == 4 * 1_500_000
     assert sum(np.count_nonzero(block >= STARTS_LINE) for block in read.blocks) == 1
+
+
+def test_reading_holds_no_more_for_a_long_file_than_its_tokens(saved, monkeypatch):
+    monkeypatch.setattr(corpus_pieces, "PIECE_CHARACTERS", 2**14)
+    path, arrow = saved("alpha beta gamma delta\n" * 250_000), []
+    before = pa.total_allocated_bytes()
+    tracemalloc.start()
+    try:
+        read = read_corpus(path, 5, lambda _: arrow.append(pa.total_allocated_bytes() - before))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert len(read) == 10**6 and peak + max(arrow) < 8 * len(read)
 
 
 def test_the_shipped_corpus_has_the_size_that_its_page_gives():
