@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from gensim.models import KeyedVectors
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, NullFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 from numpy.typing import NDArray
 from sklearn.manifold import TSNE
 
@@ -16,6 +16,7 @@ from gpulab.studies.word2vec.tutorial import BATCHES, ON_CPU, ON_GPU
 from gpulab.timing.timing import Timing
 
 _RATE = "words/s, before subsampling"
+_UNTIMED = "Only the tutorial's times leave out making the pairs."
 _NEIGHBOURS = 7
 _LABEL = (0.12, 0.045)  # its width and height, as shares of the map's
 
@@ -29,10 +30,12 @@ def against_batch(timings: Sequence[Timing], source: str) -> Figure:
     for each in select(timings, GENSIM, case=SKIP_GRAM.name, clock=TRAINING):
         ax.axhline(rate(each), color=colour(GENSIM), label=f"{GENSIM}, all cores")
     low, high = ax.get_ylim()
-    ax.set(xlabel="pairs in a batch", ylabel=_RATE)
+    ax.set(xlabel=f"pairs in a batch\n{_UNTIMED}", ylabel=_RATE)
     ax.set_ylim(10 ** np.floor(np.log10(low)), 10 ** np.ceil(np.log10(high)))
     ax.set_xticks(BATCHES, [f"{batch:,}" for batch in BATCHES])
     ax.set_xticks([], minor=True)
+    if high < 30 * low:
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     ax.yaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
     ax.legend()
     return captioned(fig, "Words trained per second with the tutorial's design, by batch size", source)
@@ -44,7 +47,7 @@ def ladder(timings: Sequence[Timing], source: str) -> Figure:
     colours = [colour(name.partition(",")[0]) for name in rates]
     bars = ax.barh(list(rates), list(rates.values()), color=colours, log=True)
     ax.bar_label(bars, map(format_words, rates.values()), padding=3)
-    ax.set(xlabel=_RATE, xlim=(min(rates.values()) / 4, max(rates.values()) * 3))
+    ax.set(xlabel=f"{_RATE}\n{_UNTIMED}", xlim=(min(rates.values()) / 4, max(rates.values()) * 3))
     ax.xaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
     ax.grid(axis="y", visible=False)
     ax.invert_yaxis()

@@ -39,6 +39,7 @@ def test_a_cpu_without_a_record_shows_its_own_side_and_keeps_words_as_text(corpu
     assert row["alpha"] == "0.025"
     assert "&lt;b&gt;bold" in study.neighbour_table()._repr_html_()
     assert png(study.word_figure())
+    assert "leave out making the pairs" in study.batch_figure().axes[0].get_xlabel()
     made = study.record()
     assert {timing.device for timing in made.timings} == {"cpu"}
     assert made.verdict.startswith("On this CPU") and made.verdict.endswith(gpu_side.NOT_RECORDED)
