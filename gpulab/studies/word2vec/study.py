@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from scipy.special import log_expit
 
 from gpulab.cuda.devices import Device, cpu, resolve
-from gpulab.errors import GpulabError, InputError
+from gpulab.errors import InputError
 from gpulab.inputs.corpus import read_corpus
 from gpulab.kernels.word2vec.layout import Shape, Tuning
 from gpulab.kernels.word2vec.settings import Settings
@@ -122,7 +122,7 @@ class Study:
             return job()
         except MemoryError:
             raise  # and the job counts as skipped
-        except GpulabError as error:
+        except Exception as error:  # PyCUDA and Numba raise errors of their own.
             first, *output = str(error).strip().split("\n")  # A process's traceback ends with the cause.
             self._failures[name] = " ".join([first, *output[-1:]])[:_LONGEST_REASON]
             return []

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gpulab.cuda.devices import cpu
-from gpulab.errors import CompileError, InputError
+from gpulab.errors import InputError
 from gpulab.inputs.corpus import read_corpus
 from gpulab.results.records import load_record, save_record
 from gpulab.results.style import png
@@ -94,12 +94,12 @@ def test_a_contender_whose_process_dies_costs_no_other_its_record(corpus, monkey
 @pytest.mark.gpu
 def test_failures_on_the_gpu_leave_the_benchmark_its_record(gpu, corpus, monkeypatch):
     def fail(*_):
-        raise CompileError("nvcc rejected it.")
+        raise RuntimeError("cuMemAlloc failed")
 
     monkeypatch.setattr(tutorial, "OnGpu", fail)
     monkeypatch.setattr(ladder, "time_step", fail)
     study = Study(str(gpu), corpus=corpus).run()
-    assert study.check().count("nvcc rejected it.") == 6
+    assert study.check().count("cuMemAlloc failed") == 6
     assert "no diagnosis" in study.diagnosis().data
     assert png(study.batch_figure()) and png(study.ladder_figure()) and len(study.margin_table().frame) == 1
     made = study.record()
