@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from gpulab.results.compare.comparison import Comparison
 from gpulab.results.compare.effects import Effect
+from gpulab.results.compare.estimates import Estimate
 from gpulab.studies.generations import tables
 from gpulab.studies.generations.builds import GEMM, THIS_CARD
 from gpulab.studies.generations.training import AGAIN, STEP
@@ -46,7 +47,7 @@ def _stacks(timings: Sequence[Timing]) -> str:
     changes = [
         f"{' and '.join(new for new, old in zip(stack, name, strict=True) if new != old)} gives "
         + format_ratio(base.seconds / step.seconds)
-        + " (within the noise)" * _overlap(base, step)
+        + " (within the noise)" * _within_noise(base, step)
         for stack, step in steps.items()
         if step is not base
     ]
@@ -54,8 +55,9 @@ def _stacks(timings: Sequence[Timing]) -> str:
     return f"{rate} On the same hardware, {', '.join(changes)}." if changes else rate
 
 
-def _overlap(a: Timing, b: Timing) -> bool:
-    return a.interval[0] <= b.interval[1] and b.interval[0] <= a.interval[1]
+def _within_noise(a: Timing, b: Timing) -> bool:
+    """As `compare` judges it, so that the words agree with the figure's interval."""
+    return (Estimate.of_median(a.samples.wall) - Estimate.of_median(b.samples.wall)).within_noise()
 
 
 def _drift(timings: Sequence[Timing]) -> str:
