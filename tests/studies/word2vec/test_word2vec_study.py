@@ -1,15 +1,18 @@
 """The study on a reader's own small corpus. nbval runs the whole notebook."""
 
 import gzip
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from gpulab.errors import GpulabError, InputError
+from gpulab.cuda.devices import cpu
+from gpulab.errors import InputError
+from gpulab.inputs.corpus import read_corpus
 from gpulab.results.records import load_record, save_record
 from gpulab.results.style import png
 from gpulab.studies import gpu_side
-from gpulab.studies.word2vec import Study, benchmark, tables, tutorial, verdict
+from gpulab.studies.word2vec import Study, benchmark, ladder, tables, tutorial, verdict
 from gpulab.studies.word2vec.benchmark import GENSIM, OURS, SKIP_GRAM, TENFOLD, TRAINING, WHOLE
 from gpulab.studies.word2vec.quality import ANALOGIES, SIMLEX, WORDSIM
 from gpulab.timing.timing import Samples, Timing
@@ -33,8 +36,10 @@ def test_a_cpu_without_a_record_shows_its_own_side_and_keeps_words_as_text(corpu
     assert study.ladder_figure().data == study.margin_table().data == gpu_side.NOT_RECORDED
     (row,) = study.benchmark_table().frame.to_dict("records")
     assert (row["contender"], row[ANALOGIES], row["GPU memory"]) == (GENSIM, "n/a", "")
+    assert row["alpha"] == "0.025"
     assert "&lt;b&gt;bold" in study.neighbour_table()._repr_html_()
     assert png(study.word_figure())
+    assert "leave out making the pairs" in study.batch_figure().axes[0].get_xlabel()
     made = study.record()
     assert {timing.device for timing in made.timings} == {"cpu"}
     assert made.verdict.startswith("On this CPU") and made.verdict.endswith(gpu_side.NOT_RECORDED)
@@ -51,6 +56,7 @@ def test_a_gpus_record_stands_in_on_a_cpu(gpu, corpus, tmp_path, monkeypatch):
     on_cpu = Study("cpu", corpus=corpus).run()
     assert on_cpu.margin_table().frame.equals(study.margin_table().frame)
     assert list(on_cpu.recorded_benchmark_table().frame["contender"]) == [OURS, GENSIM]
+    assert list(on_cpu.recorded_benchmark_table().frame["alpha"]) == ["0.03", "0.025"]
     assert len(on_cpu.ladder_table().frame) == 4
     assert "(recorded)" in on_cpu.diagnosis().verdict
     assert all(
@@ -61,8 +67,43 @@ def test_a_gpus_record_stands_in_on_a_cpu(gpu, corpus, tmp_path, monkeypatch):
 
 def test_a_contender_with_another_vocabulary_fails_the_check(corpus, monkeypatch):
     monkeypatch.setattr(benchmark, "write_plain", lambda source, target, copies: target.write_text("a b\n" * 9))
-    with pytest.raises(GpulabError, match="gensim found other words"):
-        Study("cpu", corpus=corpus).run().check()
+    study = Study("cpu", corpus=corpus).run()
+    assert study.check().startswith("Failed: gensim's skip-gram. gensim found other words")
+    assert not tables.select(study.record().timings, GENSIM)
+
+
+def test_every_contender_is_scored_with_its_words_in_the_same_order(corpus, monkeypatch):
+    scored, read = [], read_corpus(corpus, 5)
+    monkeypatch.setattr(benchmark, "scores", lambda vectors: scored.append(vectors) or {})
+    _, theirs = benchmark.run_case(SKIP_GRAM, cpu(), [1], Path(corpus), read)
+    assert scored[0].index_to_key == read.words != theirs.index_to_key
+    assert np.array_equal(scored[0][theirs.index_to_key], theirs.vectors)
+
+
+def test_a_contender_whose_process_dies_costs_no_other_its_record(corpus, monkeypatch):
+    monkeypatch.setattr(benchmark, "write_plain", lambda source, target, copies: target.write_text(""))
+    study = Study("cpu", corpus=corpus).run()
+    assert "RuntimeError" in study.check() and "Traceback" not in study.check()
+    assert study.benchmark_table().frame.empty and png(study.batch_figure())
+    assert "no vectors" in study.word_figure().data and "no vectors" in study.neighbour_table().data
+    made = study.record()
+    assert len(made.timings) == 2 and made.tables["failed"][0]["job"] == "gensim's skip-gram"
+    assert "the tutorial's design trains" in made.verdict and "have no times: gensim's skip-gram." in made.verdict
+
+
+@pytest.mark.gpu
+def test_failures_on_the_gpu_leave_the_benchmark_its_record(gpu, corpus, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("cuMemAlloc failed")
+
+    monkeypatch.setattr(tutorial, "OnGpu", fail)
+    monkeypatch.setattr(ladder, "time_step", fail)
+    study = Study(str(gpu), corpus=corpus).run()
+    assert study.check().count("cuMemAlloc failed") == 6
+    assert "no diagnosis" in study.diagnosis().data
+    assert png(study.batch_figure()) and png(study.ladder_figure()) and len(study.margin_table().frame) == 1
+    made = study.record()
+    assert made.verdict.startswith("The fused kernel") and "the diagnosis" in made.verdict
 
 
 @pytest.mark.parametrize("cell", ["check", "batch_figure", "benchmark_table", "word_figure", "record"])
@@ -81,7 +122,8 @@ def test_the_verdict_is_computed_from_the_timings():
         return Timing(contender=name, samples=Samples((seconds,)), workload=labels, metrics=metrics)
 
     ours = {"words": 1e7, "tokens": 2e6, "peak_host_bytes": 3e8, WORDSIM: 0.5, SIMLEX: 0.3, ANALOGIES: 0.2}
-    theirs = ours | {WORDSIM: 0.49, ANALOGIES: 0.21}
+    ours["alpha"] = 0.04
+    theirs = ours | {WORDSIM: 0.49, ANALOGIES: 0.21, "alpha": 0.02}
     timings = [
         *(timed(tutorial.ON_CPU, seconds, {"words": 1}, batch=n) for n, seconds in ((16, 1), (1024, 6))),
         *(timed(tutorial.ON_GPU, seconds, {"words": 1}, batch=n) for n, seconds in ((16, 4), (1024, 2))),
@@ -99,6 +141,7 @@ def test_the_verdict_is_computed_from_the_timings():
         "+0.010",
         "-1.0%",
         "8.00x",
+        "0.04 against 0.02",
     ):
         assert part in words
     assert "5.0 bytes" in words
