@@ -25,4 +25,6 @@ def caption(device: Device, stored: Record | None, *also: str) -> str:
 
 def joint_verdict(on_cpu: str, source: str, on_gpu: str) -> str:
     """The verdict of a run on a CPU: its own findings, then on a new line the recorded ones under their caption."""
+    if not on_gpu:
+        return f"{on_cpu}\n{NOT_RECORDED}"
     return f"{on_cpu}\n{source}: {on_gpu[0].lower()}{on_gpu[1:]}"

@@ -9,6 +9,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from gpulab.errors import GpulabError, InputError
+from gpulab.results.records import Record
 from gpulab.timing.timing import Timing
 
 Job = tuple[str, Callable[[], list[Timing]]]
@@ -38,18 +39,19 @@ class WrongResultError(GpulabError):
 
 
 class Outcomes:
-    """What a study's jobs came to."""
+    """What a study's jobs came to. `stored` is the record that stands in for a GPU, if one does."""
 
-    def __init__(self) -> None:
+    def __init__(self, stored: Record | None = None) -> None:
+        self._stored = stored
         self.timings: list[Timing] = []
         self.skipped: list[str] = []
         self._wrong: list[str] = []
-        self._finished = False
+        self.finished = False
 
     def clear(self) -> None:
         for earlier in (self.timings, self.skipped, self._wrong):
             earlier.clear()
-        self._finished = False
+        self.finished = False
 
     def work_through(self, jobs: Collection[Job]) -> None:
         for name, job in tqdm(jobs, unit="job", leave=False, mininterval=1, file=sys.stdout):
@@ -59,16 +61,21 @@ class Outcomes:
                 self._wrong.append(str(error))
             except MemoryError:
                 self.skipped.append(f"{name}, which does not fit in the free memory")
-        self._finished = True
+        self.finished = True
 
     @property
-    def final(self) -> list[Timing]:
+    def live(self) -> list[Timing]:
         """The timings of a run that has reached its end."""
-        require_run(self._finished)
+        require_run(self.finished)
         return self.timings
 
+    @property
+    def shown(self) -> list[Timing]:
+        """The timings of the GPU's side."""
+        return self._stored.timings if self._stored else self.live
+
     def require_right(self) -> None:
-        require_run(self._finished)
+        require_run(self.finished)
         if self._wrong:
             raise GpulabError(" ".join(self._wrong))
 

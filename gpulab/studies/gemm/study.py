@@ -17,7 +17,6 @@ from gpulab.studies.gemm.cases import choose_cases
 from gpulab.studies.gpu_side import caption, joint_verdict, stand_in
 from gpulab.studies.jobs import Job, Outcomes
 from gpulab.timing.ceilings import ceilings
-from gpulab.timing.timing import Timing
 
 
 class Study:
@@ -25,8 +24,8 @@ class Study:
 
     def __init__(self, device: str = "auto", *, size: str = "quick", shapes: str = "") -> None:
         self._device, self._cases = resolve(device), choose_cases(size, shapes)
-        self._outcomes = Outcomes()
-        self._stored = stored = stand_in("gemm", self._device)
+        stored = stand_in("gemm", self._device)
+        self._outcomes = Outcomes(stored)
         self._ceilings = stored.tables["ceilings"][0] if stored else ceilings(self._device)
         self._source = caption(self._device, stored)
 
@@ -83,7 +82,7 @@ class Study:
         return (
             None
             if self._device.is_gpu
-            else Table(tables.on_cpu(self._outcomes.final), f"Measured on {self._device.name}")
+            else Table(tables.on_cpu(self._outcomes.live), f"Measured on {self._device.name}")
         )
 
     def class_table(self) -> Table:
@@ -97,7 +96,7 @@ class Study:
         return Table(tables.explained(self._shapes), self._source)
 
     def python_loop_table(self) -> Table:
-        return Table(tables.python_loop(self._shown), self._source)
+        return Table(tables.python_loop(self._outcomes.shown), self._source)
 
     def ratio_figure(self) -> Figure:
         return figures.ratios(self._shapes, self._source)
@@ -109,7 +108,7 @@ class Study:
         return figures.errors(self._shapes, self._source)
 
     def step_figure(self) -> Figure:
-        return figures.steps(self._shown, self._source)
+        return figures.steps(self._outcomes.shown, self._source)
 
     def record(self) -> Record:
         """Hand this run's timings, the verdict and the key picture to the report."""
@@ -117,17 +116,13 @@ class Study:
         if self._device.is_gpu:
             kept["ceilings"], version = pd.DataFrame([self._ceilings]), cublas.version()
         else:
-            words = joint_verdict(verdict.on_cpu(tables.on_cpu(self._outcomes.final)), self._source, words)
+            words = joint_verdict(verdict.on_cpu(tables.on_cpu(self._outcomes.live)), self._source, words)
         libraries = {"cublas": version} if version else None
-        return record(self._outcomes.final, verdict=words, figure=self.ratio_figure(), tables=kept, libraries=libraries)
-
-    @property
-    def _shown(self) -> list[Timing]:
-        return self._stored.timings if self._stored else self._outcomes.final
+        return record(self._outcomes.live, verdict=words, figure=self.ratio_figure(), tables=kept, libraries=libraries)
 
     @property
     def _shapes(self) -> pd.DataFrame:
-        return tables.by_shape(self._shown, self._ceilings)
+        return tables.by_shape(self._outcomes.shown, self._ceilings)
 
 
 def _span(values: pd.Series) -> str:

@@ -100,10 +100,10 @@ class Study:
 
     def cpu_table(self) -> Table | None:
         """This CPU's own steps, or None on a GPU."""
-        return None if self._device.is_gpu else _table(tables.by_stack(self._live, self._ceilings), self._here)
+        return None if self._device.is_gpu else _table(tables.by_stack(self._outcomes.live, self._ceilings), self._here)
 
     def cpu_layer_figure(self) -> Figure | Markdown | None:
-        return None if self._device.is_gpu else _draw(figures.layers, training.LAYERS, self._live, self._here)
+        return None if self._device.is_gpu else _draw(figures.layers, training.LAYERS, self._outcomes.live, self._here)
 
     def step_figure(self) -> Figure | Markdown:
         return _draw(figures.steps, training.STEP, self._shown, self._source)
@@ -125,7 +125,9 @@ class Study:
 
     def comparison(self) -> Comparison | None:
         """The recorded runs, the reader's and this one. None if they hold nothing to compare."""
-        this = Record(environment=environment(self._device, self._libraries), timings=self._live, factors=[*FACTORS])
+        this = Record(
+            environment=environment(self._device, self._libraries), timings=self._outcomes.live, factors=[*FACTORS]
+        )
         return compare_runs(self._earlier | {"this run": this})
 
     def effect_figure(self) -> Figure:
@@ -136,31 +138,26 @@ class Study:
 
     def record(self) -> Record:
         """Hand this run's timings, the verdict and the key picture to the report."""
-        own, comparison = verdict.on_machine(self._live), self.comparison()
+        own, comparison = verdict.on_machine(self._outcomes.live), self.comparison()
         words = verdict.on_report(self.reported)
         if own:
             words = joint_verdict(words, self._here, own)
         if not self._device.is_gpu:
-            recorded = verdict.on_machine(self._shown)
-            words = joint_verdict(words, self._source, recorded) if recorded else f"{words}\n{NOT_RECORDED}"
+            words = joint_verdict(words, self._source, verdict.on_machine(self._shown))
         lines = [words, verdict.on_cards(comparison) if comparison else "", *self._outcomes.notes, *self._failures]
         kept = {"ceilings": pd.DataFrame([self._ceilings]), "failed": pd.DataFrame({"what": self._failures})}
         return record(
-            self._live,
+            self._outcomes.live,
             verdict="\n".join(filter(None, lines)),
             figure=self.effect_figure(),
             tables={name: table for name, table in kept.items() if not table.empty} | self._outcomes.tables,
             libraries=self._libraries,
-            factors=[name for name in FACTORS if any(name in timing.workload for timing in self._live)],
+            factors=[name for name in FACTORS if any(name in timing.workload for timing in self._outcomes.live)],
         )
 
     @property
-    def _live(self) -> list[Timing]:
-        return self._outcomes.final
-
-    @property
     def _shown(self) -> list[Timing]:
-        return self._stored.timings if self._stored else self._live if self._device.is_gpu else []
+        return self._stored.timings if self._stored else self._outcomes.live if self._device.is_gpu else []
 
 
 def _failed(name: str, error: str) -> str:

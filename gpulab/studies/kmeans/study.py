@@ -43,7 +43,7 @@ class Study:
         self._subjects = [self._own(data, clusters)] if data else real_data.bundled(self._sizes.photo_step)
         self.KMeans = partial(KMeans, device=self._device) if self._device.is_gpu else sklearn.cluster.KMeans
         """gpulab's on a GPU, and scikit-learn's on a CPU."""
-        self._outcomes, self._fitted, self._finished = Outcomes(), dict[str, Any](), False
+        self._outcomes, self._fitted = Outcomes(), dict[str, Any]()
         self._shares: list[dict[str, Any]] = []
         self._threads = max((pool["num_threads"] for pool in threadpool_info()), default=1)
         with self._active():
@@ -71,13 +71,11 @@ class Study:
 
     def run(self) -> "Study":
         """Check and time everything, in place of any earlier run."""
-        self._finished = False
         for earlier in (self._outcomes, self._shares, self._fitted):
             earlier.clear()
         with self._active():
             self._outcomes.work_through(self._jobs(self._rivals()))
         cases.normal_points.cache_clear()
-        self._finished = True
         return self
 
     def check(self) -> str:
@@ -107,16 +105,12 @@ class Study:
 
     def record(self) -> Record:
         """Hand this run's timings, the verdict and the key picture to the report."""
-        require_run(self._finished)
+        require_run(self._outcomes.finished)
         here, *recorded = self._sides
         words = here.verdict()
         if not self._device.is_gpu:
             words = f"With a copy in memory for the transfer, {words[0].lower()}{words[1:]}"
-            words = (
-                joint_verdict(words, recorded[0].source, recorded[0].verdict())
-                if recorded
-                else f"{words}\n{NOT_RECORDED}"
-            )
+            words = joint_verdict(words, self._sides[-1].source, recorded[0].verdict() if recorded else "")
         charts = (
             shown for shown in (here.phases() if self._device.is_gpu else here.one_timer()) if isinstance(shown, Figure)
         )
@@ -127,7 +121,7 @@ class Study:
         return context.activate(self._device) if self._device.is_gpu else nullcontext()
 
     def _shown(self, part: Callable[[Findings], list[Any]]) -> list[Any]:
-        require_run(self._finished)
+        require_run(self._outcomes.finished)
         return [shown for side in self._sides for shown in part(side)]
 
     def _own(self, data: str, clusters: int) -> Subject:

@@ -33,7 +33,6 @@ from gpulab.studies.parallelism.programs import (
     fastest_on,
     time_program,
 )
-from gpulab.timing.timing import Timing
 
 
 class Study:
@@ -44,8 +43,8 @@ class Study:
         self._threads = numba.get_num_threads()
         self.programs = fastest_on(self._device)
         """`sum`, `sort` and `longest_collatz` on this device."""
-        self._outcomes = Outcomes()
-        self._stored = stored = stand_in("parallelism", self._device)
+        stored = stand_in("parallelism", self._device)
+        self._outcomes = Outcomes(stored)
         if stored:
             self._limits = stored.tables["limits"][0]
         else:
@@ -100,59 +99,55 @@ class Study:
 
     def cpu_size_figure(self) -> Figure | None:
         """This CPU's own times, or None on a GPU, where `size_figure` has them."""
-        return None if self._device.is_gpu else figures.against_size(self._live, self._here)
+        return None if self._device.is_gpu else figures.against_size(self._outcomes.live, self._here)
 
     def size_figure(self, *, cold: bool = False) -> Figure:
-        return figures.against_size(self._shown, self._source, cold=cold)
+        return figures.against_size(self._outcomes.shown, self._source, cold=cold)
 
     def break_even_table(self) -> Table:
-        return Table(break_even.table(self._shown), f"The size from which the GPU beats each rival. {self._source}")
+        return Table(
+            break_even.table(self._outcomes.shown), f"The size from which the GPU beats each rival. {self._source}"
+        )
 
     def speed_up_table(self) -> Table:
-        return Table(verdict.at_largest(self._shown, RESIDENT), self._source)
+        return Table(verdict.at_largest(self._outcomes.shown, RESIDENT), self._source)
 
     def bandwidth_table(self) -> Table:
-        return Table(libraries.sum_table(self._shown, self._limits), self._source)
+        return Table(libraries.sum_table(self._outcomes.shown, self._limits), self._source)
 
     def radix_figure(self) -> Figure:
-        return figures.against_radix(self._shown, self._source)
+        return figures.against_radix(self._outcomes.shown, self._source)
 
     def radix_table(self) -> Table:
-        return Table(libraries.sort_table(self._shown), self._source)
+        return Table(libraries.sort_table(self._outcomes.shown), self._source)
 
     def thread_figure(self) -> Figure:
-        return figures.against_threads(work_and_span.by_threads(self._shown, self._limits), self._source)
+        return figures.against_threads(work_and_span.by_threads(self._outcomes.shown, self._limits), self._source)
 
     def span_table(self) -> Table:
-        return Table(work_and_span.table(self._shown, self._limits), self._source)
+        return Table(work_and_span.table(self._outcomes.shown, self._limits), self._source)
 
     def spread_figure(self) -> Figure:
         """Always this machine's own runs."""
-        return figures.single_runs(self._live, self._source if self._device.is_gpu else self._here)
+        return figures.single_runs(self._outcomes.live, self._source if self._device.is_gpu else self._here)
 
     def spread_table(self) -> Table:
-        return Table(spread.table(self._live), self._source if self._device.is_gpu else self._here)
+        return Table(spread.table(self._outcomes.live), self._source if self._device.is_gpu else self._here)
 
     def recorded_spread_table(self) -> Table | None:
         """The same with a GPU in the race, or None where this run has one."""
-        return None if self._device.is_gpu else Table(spread.table(self._shown), self._source)
+        return None if self._device.is_gpu else Table(spread.table(self._outcomes.shown), self._source)
 
     def spill_table(self) -> Table:
-        return Table(spill.table(self._shown, self._limits), self._source)
+        return Table(spill.table(self._outcomes.shown, self._limits), self._source)
 
     def record(self) -> Record:
         """Hand this run's timings, the verdict and the key picture to the report."""
-        words, kept = verdict.on_gpu(self._shown), self._outcomes.tables
+        words, kept = verdict.on_gpu(self._outcomes.shown), self._outcomes.tables
         if self._device.is_gpu:
             kept["limits"] = pd.DataFrame([self._limits])
         else:
-            words = joint_verdict(verdict.on_cpu(self._live, self._threads), self._source, words)
-        return record(self._live, verdict=words, figure=self.cpu_size_figure() or self.size_figure(), tables=kept)
-
-    @property
-    def _live(self) -> list[Timing]:
-        return self._outcomes.final
-
-    @property
-    def _shown(self) -> list[Timing]:
-        return self._stored.timings if self._stored else self._live
+            words = joint_verdict(verdict.on_cpu(self._outcomes.live, self._threads), self._source, words)
+        return record(
+            self._outcomes.live, verdict=words, figure=self.cpu_size_figure() or self.size_figure(), tables=kept
+        )

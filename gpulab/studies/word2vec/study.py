@@ -49,7 +49,8 @@ class Study:
         self._examples = examples.sample_pairs(self.corpus, self._settings)
         self.vectors: dict[str, KeyedVectors] = {}
         """Each contender's skip-gram vectors, after `run`."""
-        self._outcomes, self._stored = Outcomes(), stand_in("word2vec", self._device, required=False)
+        self._stored = stand_in("word2vec", self._device, required=False)
+        self._outcomes = Outcomes(self._stored)
         self._seen = ""
         self._failures: dict[str, str] = {}
         self._run = {"corpus": self._path.name, "threads": workers()}
@@ -63,14 +64,6 @@ class Study:
         self._has_gpu_side = self._device.is_gpu or self._stored is not None
         if self._device.is_gpu:
             self._here = self._source
-
-    @property
-    def _live(self) -> list[Timing]:
-        return self._outcomes.final
-
-    @property
-    def _shown(self) -> list[Timing]:
-        return self._stored.timings if self._stored else self._live
 
     def __repr__(self) -> str:
         gpu_side = f"GPU figures: {self._source}." if self._has_gpu_side else NOT_RECORDED
@@ -146,45 +139,45 @@ class Study:
 
     def batch_figure(self) -> Figure:
         """Always this machine's own runs."""
-        return figures.against_batch(self._live, self._here)
+        return figures.against_batch(self._outcomes.live, self._here)
 
     def recorded_batch_figure(self) -> Figure | None:
-        return figures.against_batch(self._shown, self._source) if self._stored else None
+        return figures.against_batch(self._outcomes.shown, self._source) if self._stored else None
 
     def diagnosis(self) -> Diagnosis | Markdown:
         if not self._has_gpu_side:
             return Markdown(NOT_RECORDED)
-        require_run(bool(self._shown))
+        require_run(bool(self._outcomes.shown))
         if not self._seen:
             return Markdown(_NO_DIAGNOSIS)
         label = {"device": f"{self._stored.machine} (recorded)"} if self._stored else {}
         return Diagnosis(Observation.from_dict(json.loads(self._seen) | label))
 
     def ladder_figure(self) -> Figure | Markdown:
-        return figures.ladder(self._shown, self._source) if self._has_gpu_side else Markdown(NOT_RECORDED)
+        return figures.ladder(self._outcomes.shown, self._source) if self._has_gpu_side else Markdown(NOT_RECORDED)
 
     def ladder_table(self) -> Table | None:
-        return Table(tables.ladder(self._shown), self._source) if self._has_gpu_side else None
+        return Table(tables.ladder(self._outcomes.shown), self._source) if self._has_gpu_side else None
 
     def benchmark_table(self) -> Table:
         """Always this machine's own runs."""
-        return Table(tables.benchmark(self._live), self._here)
+        return Table(tables.benchmark(self._outcomes.live), self._here)
 
     def recorded_benchmark_table(self) -> Table | None:
-        return Table(tables.benchmark(self._shown), self._source) if self._stored else None
+        return Table(tables.benchmark(self._outcomes.shown), self._source) if self._stored else None
 
     def margin_table(self) -> Table | Markdown:
         about = f"gpulab's speed over gensim's, and its scores less gensim's. {self._source}"
-        return Table(tables.margins(self._shown), about) if self._has_gpu_side else Markdown(NOT_RECORDED)
+        return Table(tables.margins(self._outcomes.shown), about) if self._has_gpu_side else Markdown(NOT_RECORDED)
 
     def neighbour_table(self) -> Table | Markdown:
-        require_run(bool(self._live))
+        require_run(bool(self._outcomes.live))
         if not self.vectors:
             return Markdown(_NO_VECTORS)
         return Table(tables.neighbours(self.vectors, self._words), "The nearest words by cosine, in this run's vectors")
 
     def word_figure(self) -> Figure | Markdown:
-        require_run(bool(self._live))
+        require_run(bool(self._outcomes.live))
         if not self.vectors:
             return Markdown(_NO_VECTORS)
         trainer, vectors = next(iter(self.vectors.items()))
@@ -197,13 +190,14 @@ class Study:
             kept["failed"] = pd.DataFrame(self._failures.items(), columns=["job", "error"])
         if self._device.is_gpu:
             kept["run"] = pd.DataFrame([self._run | {"observation": self._seen}])
-            words, picture = verdict.on_gpu(self._live, self._failures), figures.ladder(self._live, self._source)
-        else:
-            words, picture = verdict.on_cpu(self._live, workers(), self._failures), self.batch_figure()
-            words = (
-                joint_verdict(words, self._source, self._stored.verdict) if self._stored else f"{words}\n{NOT_RECORDED}"
+            words, picture = (
+                verdict.on_gpu(self._outcomes.live, self._failures),
+                figures.ladder(self._outcomes.live, self._source),
             )
-        return record(self._live, verdict=words, figure=picture, tables=kept)
+        else:
+            words, picture = verdict.on_cpu(self._outcomes.live, workers(), self._failures), self.batch_figure()
+            words = joint_verdict(words, self._source, self._stored.verdict if self._stored else "")
+        return record(self._outcomes.live, verdict=words, figure=picture, tables=kept)
 
 
 def _chosen_words(asked: list[str], known: list[str]) -> list[str]:
