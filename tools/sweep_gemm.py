@@ -19,8 +19,8 @@ from gpulab.inputs.shapes import Shape
 from gpulab.kernels.gemm.chip import Chip, chip_of
 from gpulab.kernels.gemm.cost import ranked_plans
 from gpulab.kernels.gemm.plan import Plan
-from gpulab.kernels.gemm.problem import round_up
 from gpulab.kernels.gemm.tuning import build_all
+from gpulab.kernels.rounding import round_up
 from gpulab.studies.gemm.cases import TYPES, Case, random_shapes
 from gpulab.studies.gemm.contest import require_accurate, run_plan
 from tools.gemm_bench import Bench

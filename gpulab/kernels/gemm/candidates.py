@@ -5,7 +5,8 @@ from itertools import product
 
 from gpulab.kernels.gemm.chip import Chip
 from gpulab.kernels.gemm.plan import HALF_AN_SM, MAX_CLUSTER, MAX_STAGES, Feed, Plan
-from gpulab.kernels.gemm.problem import Problem, Side, ceil_div
+from gpulab.kernels.gemm.problem import Problem, Side
+from gpulab.kernels.rounding import ceil_div
 
 _FMA_TILES = ((128, 128), (64, 64), (64, 16))
 _MMA_TILES = {2: ((128, 128), (64, 64), (64, 32)), 4: ((128, 64), (64, 32))}

@@ -9,7 +9,8 @@ from gpulab.kernels.gemm.chip import Chip
 from gpulab.kernels.gemm.correction import fitted
 from gpulab.kernels.gemm.hopper_cost import Demands, Rates, demands, predict
 from gpulab.kernels.gemm.plan import Plan
-from gpulab.kernels.gemm.problem import Problem, ceil_div
+from gpulab.kernels.gemm.problem import Problem
+from gpulab.kernels.rounding import ceil_div
 
 _LAUNCH = 2.0
 # What an SM does in a microsecond, roughly: multiply-adds by schedule and item size, and bytes fetched from L2.

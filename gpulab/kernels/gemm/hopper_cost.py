@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 from gpulab.cuda.tensor_map import LINE_BYTES
 from gpulab.kernels.gemm.chip import Chip
 from gpulab.kernels.gemm.plan import Plan
-from gpulab.kernels.gemm.problem import Problem, Side, ceil_div
+from gpulab.kernels.gemm.problem import Problem, Side
+from gpulab.kernels.rounding import ceil_div
 
 _SECTOR_BYTES = 32
 

@@ -9,7 +9,8 @@ from gpulab.cuda.streams import Stream
 from gpulab.cuda.tensor_map import TensorMap, tile_map
 from gpulab.kernels.gemm.chip import Chip
 from gpulab.kernels.gemm.plan import SOURCES, Plan
-from gpulab.kernels.gemm.problem import Operand, Output, Problem, Product, Team, ceil_div, round_up
+from gpulab.kernels.gemm.problem import Operand, Output, Problem, Product, Team
+from gpulab.kernels.rounding import ceil_div, round_up
 
 _HELPER_THREADS = 128
 _GROUP_LINES = 32

@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 
 from gpulab.cuda.launch import Kernel
 from gpulab.cuda.tensor_map import LINE_BYTES
-from gpulab.kernels.gemm.problem import Problem, ceil_div, round_up
+from gpulab.kernels.gemm.problem import Problem
+from gpulab.kernels.rounding import ceil_div, round_up
 
 Schedule = Literal["fma", "mma", "persistent", "split_k"]
 # How an operand reaches shared memory: as it lies, through a block's own loader warps, or by way of an aligned copy.

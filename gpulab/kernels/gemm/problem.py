@@ -6,14 +6,7 @@ from typing import NamedTuple
 
 from gpulab.cuda.arrays import DeviceArray
 from gpulab.cuda.tensor_map import LINE_BYTES
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, b: int) -> int:
-    return ceil_div(a, b) * b
+from gpulab.kernels.rounding import ceil_div, round_up
 
 
 class Side(NamedTuple):

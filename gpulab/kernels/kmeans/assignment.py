@@ -7,10 +7,10 @@ import numpy as np
 from gpulab.cuda import arrays
 from gpulab.cuda.launch import Launch
 from gpulab.cuda.tensor_map import tile_map
-from gpulab.kernels.gemm.problem import ceil_div
 from gpulab.kernels.kmeans.dataset import THREADS, Dataset
 from gpulab.kernels.kmeans.plan import RECHECK_SPAN, span_for
 from gpulab.kernels.kmeans.structs import Maps
+from gpulab.kernels.rounding import ceil_div
 
 DIRECT_THREADS = 128
 _MMA_WARPS = 4

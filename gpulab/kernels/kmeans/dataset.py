@@ -10,12 +10,12 @@ from gpulab.cuda.arrays import DeviceArray
 from gpulab.cuda.devices import Device
 from gpulab.cuda.launch import Kernel
 from gpulab.cuda.streams import DEFAULT, Stream
-from gpulab.kernels.gemm.problem import ceil_div
 from gpulab.kernels.kmeans.memory import MOST_SPANS, SAMPLE_ROWS, Arena, regions, survey_slices
 from gpulab.kernels.kmeans.plan import Plan, Problem, choose_plan
 from gpulab.kernels.kmeans.structs import Points, Screen
 from gpulab.kernels.kmeans.survey import Survey, origin_of, small_values
 from gpulab.kernels.kmeans.upload import upload
+from gpulab.kernels.rounding import ceil_div
 from gpulab.timing.phases import phase
 
 Matrix = DeviceArray | NDArray[Any]

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpulab.kernels.gemm.problem import ceil_div
 from gpulab.kernels.kmeans.assignment import assignment
 from gpulab.kernels.kmeans.dataset import Dataset
 from gpulab.kernels.kmeans.memory import Arena
 from gpulab.kernels.kmeans.plan import span_for
 from gpulab.kernels.kmeans.structs import CONVERGED, EMPTY_CLUSTER, RUNNING, Sums
+from gpulab.kernels.rounding import ceil_div
 
 BATCH = 32
 """Iterations queued between two looks at the GPU's progress."""

@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from gpulab.cuda import arrays, driver
 from gpulab.cuda.streams import Stream
-from gpulab.kernels.gemm.problem import ceil_div, round_up
 from gpulab.kernels.kmeans.plan import Plan, Problem
+from gpulab.kernels.rounding import ceil_div, round_up
 
 SAMPLE_ROWS = 255
 MOST_SPANS = 2048

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from gpulab.cuda.launch import Kernel
-from gpulab.kernels.gemm.problem import ceil_div, round_up
+from gpulab.cuda.tensor_map import LINE_BYTES
+from gpulab.kernels.rounding import ceil_div, round_up
 
 PATHS = ("direct", "mma", "wgmma")
 FEW_FEATURES = 9
@@ -20,7 +21,7 @@ HELD_PITCH = 128
 """The longest rows for which three warpgroups have registers to spare."""
 RECHECK_SPAN = 4096
 MOST_STAGES = 32
-_LINE_BYTES, _STEP, _BARRIER_BYTES = 128, 64, 1024
+_STEP, _BARRIER_BYTES = 64, 1024
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ class Plan:
 
     def stages(self, problem: Problem, shared: int) -> tuple[int, int, int]:
         """The wgmma screen's stages of points and of centres, and the bytes of shared memory that it then takes."""
-        of_points, of_centres, room = 64 * self.rows * _LINE_BYTES, self.tile * _LINE_BYTES, shared - _BARRIER_BYTES
+        of_points, of_centres, room = 64 * self.rows * LINE_BYTES, self.tile * LINE_BYTES, shared - _BARRIER_BYTES
         steps, tiles = ceil_div(problem.pitch, _STEP), ceil_div(problem.clusters, self.tile)
         beside_all_centres = (room - tiles * steps * of_centres) // of_points
         if tiles * steps <= MOST_STAGES and beside_all_centres > (steps if tiles > 1 else 2):

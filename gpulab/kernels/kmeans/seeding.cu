@@ -2,6 +2,7 @@
 // their squared distance from the centres so far, and keeps the one that lowers the inertia most.
 // A round is two launches, reads the data once, and tells the host nothing.
 #include "differences.cuh"
+#include "splitmix.cuh"
 
 constexpr int DRAW_THREADS = 1024;
 static_assert(TRIALS <= DRAW_THREADS / 32);
@@ -48,21 +49,13 @@ __global__ void __launch_bounds__(THREADS, EACH * DEPTH > 32 ? 6 : 8) try_trials
     if (blockIdx.x == 0 && threadIdx.x == 0) ++*seeding.rounds;
 }
 
-// SplitMix64.
-__device__ inline unsigned long long mixed(unsigned long long state, unsigned long long step) {
-    state += (step + 1) * 0x9e3779b97f4a7c15;
-    state = (state ^ state >> 30) * 0xbf58476d1ce4e5b9;
-    state = (state ^ state >> 27) * 0x94d049bb133111eb;
-    return state ^ state >> 31;
-}
-
 // Draws an index in proportion to its mass, with no running sum: each mass is divided by an exponential variate of its
 // own, and the largest quotient wins. The quotient's leading bits and the index share a word.
 struct Lottery {
     unsigned long long seed, leader = 0;
 
     __device__ void enter(int index, double mass) {
-        const float uniform = fminf((unsigned(mixed(seed, index) >> 32) + 0.5f) * 0x1p-32f, 1 - 0x1p-24f);
+        const float uniform = fminf((unsigned(random_bits(seed, index + 1ull) >> 32) + 0.5f) * 0x1p-32f, 1 - 0x1p-24f);
         const unsigned long long quotient = unsigned(__double2hiint(mass * (-1 / log1pf(-uniform))));
         leader = max(leader, quotient << 32 | index);
     }
@@ -97,7 +90,7 @@ draw_trials(Points points, Seeding seeding, float* centres, unsigned long long s
     if (blockIdx.x == TRIALS - 1) copy_row(seeding.rows + TRIALS * features, chosen, features);
 
     const int slot = (round + 1) * TRIALS + blockIdx.x;
-    Lottery of_spans{mixed(seed, 2 * slot)}, of_points{mixed(seed, 2 * slot + 1)};
+    Lottery of_spans{random_bits(seed, 2 * slot + 1ull)}, of_points{random_bits(seed, 2 * slot + 2ull)};
     for (int span = threadIdx.x; span < seeding.spans; span += DRAW_THREADS)
         of_spans.enter(span, seeding.inertias[best * seeding.spans + span]);
     const int start = of_spans.winner() * seeding.span, end = start + min(seeding.span, points.count - start);

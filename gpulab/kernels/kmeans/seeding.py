@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpulab.kernels.gemm.problem import ceil_div, round_up
 from gpulab.kernels.kmeans.assignment import DIRECT_THREADS
 from gpulab.kernels.kmeans.dataset import Dataset
 from gpulab.kernels.kmeans.memory import MOST_SPANS
 from gpulab.kernels.kmeans.structs import Seeding
+from gpulab.kernels.rounding import ceil_div, round_up
 
 _DRAW_THREADS = 1024
 _INFINITY = 0x7F800000

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpulab.cuda.devices import Device, attribute
 from gpulab.cuda.launch import Kernel
+from gpulab.kernels.rounding import ceil_div, round_up
 from gpulab.kernels.word2vec.collisions import Limits, most_blocks
 from gpulab.kernels.word2vec.frequencies import Frequencies
 from gpulab.kernels.word2vec.settings import Settings
@@ -44,24 +45,24 @@ class Shape:
     @property
     def owners(self) -> int:
         """The threads that hold four floats of each row."""
-        return -(-self.settings.vector_size // 4)
+        return ceil_div(self.settings.vector_size, 4)
 
     @property
     def warps(self) -> int:
-        return -(-self.owners // 32)
+        return ceil_div(self.owners, 32)
 
     @property
     def stride(self) -> int:
-        return self.settings.vector_size + -self.settings.vector_size % self.tuning.row_alignment
+        return round_up(self.settings.vector_size, self.tuning.row_alignment)
 
     @property
     def groups(self) -> int:
         """The centre word and the negatives are held in registers in this many turns."""
-        return -(-(self.settings.negative + 1) // _LARGEST_GROUP)
+        return ceil_div(self.settings.negative + 1, _LARGEST_GROUP)
 
     @property
     def group(self) -> int:
-        return -(-(self.settings.negative + 1) // self.groups)
+        return ceil_div(self.settings.negative + 1, self.groups)
 
     @property
     def shared(self) -> int:
@@ -109,6 +110,6 @@ def lay_out(tokens: int, frequencies: Frequencies, settings: Settings, tuning: T
 def deal(tokens: int, shape: Shape, most: int) -> Layout:
     """Equal shares for up to `most` blocks."""
     blocks = max(1, min(most, tokens // max(_SHORTEST_RUN, 4 * shape.settings.window)))
-    share = -(-tokens // blocks)
-    launches = -(-share // shape.tuning.run_length)
-    return Layout(shape, blocks, share, launches, -(-share // launches))
+    share = ceil_div(tokens, blocks)
+    launches = ceil_div(share, shape.tuning.run_length)
+    return Layout(shape, blocks, share, launches, ceil_div(share, launches))

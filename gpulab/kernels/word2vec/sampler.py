@@ -9,6 +9,7 @@ import numpy as np
 from gpulab.cuda import arrays
 from gpulab.cuda.launch import Kernel, Launch
 from gpulab.inputs.corpus import Corpus
+from gpulab.kernels.rounding import ceil_div
 from gpulab.kernels.word2vec.collisions import write_chances
 from gpulab.kernels.word2vec.frequencies import Frequencies, alias_table
 from gpulab.kernels.word2vec.layout import Layout
@@ -64,8 +65,8 @@ class Sampler:
         writes = Writes(*(each.ptr for each in self._chances))
         drawing = (self._noise, self._noise.size, writes, settings.window, settings.negative, new_key(random), plan)
         return [
-            SUBSAMPLE.bind(-(-layout.blocks * 32 // _THREADS), _THREADS, *thinning),
-            DRAW.bind((-(-plan.capacity * plan.columns // _THREADS), layout.blocks), _THREADS, *drawing),
+            SUBSAMPLE.bind(ceil_div(layout.blocks * 32, _THREADS), _THREADS, *thinning),
+            DRAW.bind((ceil_div(plan.capacity * plan.columns, _THREADS), layout.blocks), _THREADS, *drawing),
         ]
 
 

@@ -12,6 +12,7 @@ from gpulab.cuda.launch import Kernel, Launch
 from gpulab.cuda.streams import DEFAULT
 from gpulab.errors import InputError
 from gpulab.inputs.corpus import Corpus
+from gpulab.kernels.rounding import ceil_div
 from gpulab.kernels.word2vec.frequencies import Frequencies
 from gpulab.kernels.word2vec.layout import Tuning, lay_out
 from gpulab.kernels.word2vec.sampler import Sampler, new_key
@@ -38,7 +39,7 @@ class Trainer:
         """Go back to an untrained model."""
         self._random = np.random.default_rng(self._settings.seed if seed is None else seed)
         elements, sizes = self.inputs.size, (self._settings.vector_size, self.layout.shape.stride)
-        INITIALIZE(-(-elements // _THREADS), _THREADS, self.inputs, elements, *sizes, new_key(self._random))
+        INITIALIZE(ceil_div(elements, _THREADS), _THREADS, self.inputs, elements, *sizes, new_key(self._random))
         arrays.fill_bytes(self.outputs.ptr, self.outputs.nbytes, 0)
 
     def train(self, report: Callable[[float], None] | None = None) -> None:

@@ -8,7 +8,8 @@ import numpy as np
 
 from gpulab.errors import InputError
 from gpulab.inputs.shapes import Shape, read_shapes
-from gpulab.kernels.gemm.problem import Problem, round_up
+from gpulab.kernels.gemm.problem import Problem
+from gpulab.kernels.rounding import round_up
 from gpulab.resources import data_path
 from gpulab.studies.gemm.operands import operand_sets
 from gpulab.studies.jobs import is_full

@@ -10,7 +10,8 @@ from gpulab.cuda import arrays, context
 from gpulab.cuda.arrays import DeviceArray
 from gpulab.cuda.launch import Kernel
 from gpulab.inputs.shapes import Shape
-from gpulab.kernels.gemm.problem import Product, ceil_div, round_up
+from gpulab.kernels.gemm.problem import Product
+from gpulab.kernels.rounding import ceil_div, round_up
 
 COLD_BYTES = 250_000_000
 MOST_SETS = 256

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpulab.kernels.rounding import ceil_div
 from gpulab.studies.jobs import WrongResultError
 
 _CHECKED_POINTS = 5000
@@ -34,7 +35,7 @@ def require_as_good(points: NDArray[Any], centres: NDArray[Any], reference: NDAr
 
 
 def _step(points: NDArray[Any]) -> int:
-    return -(-len(points) // _CHECKED_POINTS)
+    return ceil_div(len(points), _CHECKED_POINTS)
 
 
 def _squared_distances(points: NDArray[Any], centres: NDArray[Any]) -> NDArray[np.float64]:

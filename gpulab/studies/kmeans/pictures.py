@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 
+from gpulab.kernels.rounding import ceil_div
 from gpulab.results.style import captioned, figure
 from gpulab.studies.kmeans.real_data import DIGITS, PHOTO, Subject
 
@@ -37,7 +38,7 @@ def _digits(subject: Subject, centres: Any, labels: Any) -> tuple[Figure, str]:
 
 
 def _scatter(subject: Subject, centres: Any, labels: Any) -> tuple[Figure, str]:
-    step = -(-len(labels) // _MOST_DOTS)
+    step = ceil_div(len(labels), _MOST_DOTS)
     dots, names = subject.points[::step], ("first feature", "second feature")
     if min(dots.shape) > 2 and np.ptp(dots, axis=0).any():
         projection = PCA(2, random_state=0).fit(dots)

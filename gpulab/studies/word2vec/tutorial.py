@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gpulab.cuda import arrays
 from gpulab.cuda.devices import Device
 from gpulab.cuda.launch import Kernel
+from gpulab.kernels.rounding import ceil_div
 from gpulab.peers import minibatch
 from gpulab.studies.word2vec.examples import Examples
 from gpulab.timing.explain.diagnosis import Diagnosis
@@ -62,13 +63,13 @@ class OnGpu:
         self._rows = [arrays.empty((count, size), np.float32) for count in counts]
         self._losses = arrays.empty(batch, np.float32)
         sides = [
-            (-(-count * size // _THREADS), _THREADS, *side, count, size)
+            (ceil_div(count * size, _THREADS), _THREADS, *side, count, size)
             for count, *side in zip(counts, self.model, self._words, self._rows, strict=True)
         ]
         step = (*self._rows, self._losses, batch, targets, size, 1 / batch)
         self._launches = [
             *(GATHER.bind(*side) for side in sides),
-            DIFFERENTIATE.bind(-(-batch * 32 // _THREADS), _THREADS, *step),
+            DIFFERENTIATE.bind(ceil_div(batch * 32, _THREADS), _THREADS, *step),
             *(SCATTER.bind(*side) for side in sides),
         ]
 

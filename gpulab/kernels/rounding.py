@@ -1,0 +1,9 @@
+"""Whole-number arithmetic for tiles and grids."""
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, b: int) -> int:
+    return ceil_div(a, b) * b
