@@ -55,16 +55,15 @@ gemm(const __grid_constant__ Maps maps, Output out, int depth, int stages, Team 
             multiply(sums, ring, steps, warp, team);
             named_sync(DRAINED, HANDOVER);
             stage_tile(ring.end(), sums, out, walk.x0, walk.y0, warp);
-            if (!walk.last()) named_arrive(STAGED, HANDOVER);
+            named_sync(STAGED, HANDOVER);
         } while (walk.next());
         // With nothing left to multiply, these warps help to write the last tile.
-        named_sync(STAGED, HANDOVER);
         drain_tile(ring.end(), out, walk.x0, walk.y0, WRITER_THREADS + threadIdx.x, HANDOVER);
     } else {
         release_registers<56>();
         if (warp > MATH_WARPS) {
             do {
-                named_arrive(DRAINED, HANDOVER);
+                named_sync(DRAINED, HANDOVER);
                 named_sync(STAGED, HANDOVER);
                 const int workers = walk.last() ? HANDOVER : WRITER_THREADS;
                 drain_tile(ring.end(), out, walk.x0, walk.y0, threadIdx.x - MATH_THREADS - 32, workers);

@@ -31,13 +31,11 @@ gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out, int st
     }
     if (threadIdx.x == MATH_THREADS) requests.prefetch_maps();
     __syncthreads();
-    if (cluster * team.size() > 1) cluster_arrive();
-    if (team.size() > 1) cluster_wait();
+    if (cluster * team.size() > 1) cluster_arrive(), cluster_wait();  // every block's barriers now exist
     if (!BY_ENGINE || warp != MATH_WARPS) await_previous_kernel();
 
     if (warp < MATH_WARPS) {
         if constexpr (BORROW) claim_registers<232>();
-        if (cluster > 1) cluster_wait();  // every inbox now exists
         WgmmaTile sums;
         multiply(sums, ring, steps.count, warp, team);
         if (cluster > 1) {
@@ -63,7 +61,5 @@ gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out, int st
             if constexpr (LOADER_WARPS) load_by_threads(ring, x, y, x0, y0, steps, warp - MATH_WARPS - 1);
             if constexpr (SPLITTER_THREADS) split_stages(ring, steps.count, threadIdx.x - MATH_THREADS - 32);
         }
-        __syncwarp();
-        if (cluster > 1) cluster_wait();
     }
 }
