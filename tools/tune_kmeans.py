@@ -66,7 +66,7 @@ def variants(problem: Problem, architecture: str, group: str) -> list[Plan]:
     others = {
         "screens": [] if problem.float16 else list(screens(problem, architecture)),
         "tallies": [replace(usual, tally_threads=1024), replace(usual, tally_threads=256, tally_span=4096)],
-        "seedings": [replace(usual, each=each, depth=depth) for each, depth in ((2, 16), (1, 32), (1, 64), (4, 16))],
+        "seedings": [replace(usual, each=each, depth=depth) for each, depth in ((2, 32), (1, 16), (1, 64))],
     }
     return list(dict.fromkeys([usual, *others[group]]))
 
@@ -160,7 +160,7 @@ def time_uploads(shape: Shape) -> Iterator[str]:
     points, usual = normal_points(shape.points, shape.features), upload.MOST_THREADS
     target = arrays.empty(points.shape, points.dtype)
     yield f"upload by the driver: {points.nbytes / microseconds(partial(target.set, points)) / 1e3:.1f} GB/s"
-    for upload.MOST_THREADS in (2, 4, 16, usual):
+    for upload.MOST_THREADS in (2, 4, 12, usual):
         arrays.fill_bytes(int(target.ptr), target.nbytes, 0)
         rate = (
             points.nbytes / microseconds(partial(upload.upload, points, points.dtype, int(target.ptr), DEFAULT)) / 1e3

@@ -43,7 +43,7 @@ _SKIP_GRAM_ONLY = {
     "twice the output steps": Tuning(limits=Limits(output_steps=Limits().output_steps * 2)),
     "runs of 512": Tuning(run_length=512),
     "runs of 4096": Tuning(run_length=4096),
-    "128-byte rows": Tuning(row_alignment=32),
+    "32-byte rows": Tuning(row_alignment=8),
     "pair by pair": ladder.STEPS[ladder.PAIR_BY_PAIR],
     # This one learns nothing. It shows what the atomic additions cost.
     "no writes": Tuning(limits=Limits(1e-12, 1e-12, least_learning=1e-15)),

@@ -1,14 +1,14 @@
 """What the planner knows about a GPU."""
 
-import re
 from functools import cache
 from typing import NamedTuple
 
 from gpulab.cuda.devices import Device, attribute
 from gpulab.errors import InputError
+from gpulab.kernels.architectures import TENSOR_PATHS, generation_of, tensor_paths
 from gpulab.kernels.gemm.plan import MAX_CLUSTER, SOURCES
 
-PATHS = ("portable", "mma", "wgmma")
+PATHS = ("portable", *TENSOR_PATHS)
 
 
 class Chip(NamedTuple):
@@ -21,18 +21,13 @@ class Chip(NamedTuple):
     clusters: tuple[int, ...] = ()
 
     @property
-    def generation(self) -> int:
-        """50 for Maxwell, 90 for Hopper and so on."""
-        return int(re.sub(r"\D", "", self.architecture))
-
-    @property
     def paths(self) -> tuple[str, ...]:
-        return PATHS[: 1 + (self.generation >= 80) + self.architecture.endswith("_90a")]
+        return ("portable", *tensor_paths(self.architecture))
 
     def choose_path(self, path: str, float32: bool) -> str:
         if path == "auto":
             # Gaming cards run TF32 no faster than plain float32, so three products of it would be a loss.
-            slow_tf32 = self.generation not in (80, 90, 100, 103)
+            slow_tf32 = generation_of(self.architecture) not in (80, 90, 100, 103)
             return "portable" if float32 and slow_tf32 else self.paths[-1]
         if path not in self.paths:
             raise InputError(

@@ -3,6 +3,8 @@
 #pragma once
 #include <cuda_fp16.h>
 
+#include "rounding.cuh"
+
 #if FLOAT32
 using Element = float;
 #else
@@ -65,8 +67,6 @@ struct Output {
         if (holds(x + 8, y + 1)) first[8 * down + across] = T(values.w);
     }
 };
-
-__host__ __device__ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
 // The steps that part `part` of `parts` takes, out of `steps`.
 struct Share {

@@ -8,7 +8,7 @@ from gpulab.cuda import arrays
 from gpulab.cuda.launch import Launch
 from gpulab.cuda.tensor_map import tile_map
 from gpulab.kernels.kmeans.dataset import THREADS, Dataset
-from gpulab.kernels.kmeans.plan import RECHECK_SPAN, span_for
+from gpulab.kernels.kmeans.plan import RECHECK_BLOCKS, RECHECK_SPAN, span_for
 from gpulab.kernels.kmeans.structs import Maps
 from gpulab.kernels.rounding import ceil_div
 
@@ -23,11 +23,11 @@ def assignment(data: Dataset) -> dict[str, Launch]:
     if not plan.screens:
         kernel = plan.direct_kernel(problem, "label_points")
         return {"direct": kernel.bind(_direct_blocks(data), DIRECT_THREADS, *against, *ends)}
-    span = span_for(problem.count, 6 * data.gpu.sm_count, 32, RECHECK_SPAN)
+    span = span_for(problem.count, RECHECK_BLOCKS * data.gpu.sm_count, 32, RECHECK_SPAN)
     recheck = plan.recheck_kernel(problem)
     return {
         "screen": _screen(data, ends),
-        "recheck": recheck.bind(ceil_div(problem.count, span), THREADS, *against, data.screen, *ends, span),
+        "recheck": data.bind(recheck, ceil_div(problem.count, span), THREADS, *against, data.screen, *ends, span),
     }
 
 
@@ -54,7 +54,7 @@ def _screen(data: Dataset, ends: tuple[int, int]) -> Launch:
     problem, plan, screen = data.problem, data.plan, data.screen
     kernel, arguments = plan.screen_kernel(problem), (screen, problem.count, *ends)
     if plan.path == "mma":
-        return kernel.bind(ceil_div(problem.count, _MMA_WARPS * 16 * plan.rows), 32 * _MMA_WARPS, *arguments)
+        return data.bind(kernel, ceil_div(problem.count, _MMA_WARPS * 16 * plan.rows), 32 * _MMA_WARPS, *arguments)
     points, pitch = 64 * plan.rows, problem.pitch
     maps = Maps(
         tile_map(screen.points, 2, problem.count, pitch, 2 * pitch, points),
@@ -62,4 +62,4 @@ def _screen(data: Dataset, ends: tuple[int, int]) -> Launch:
     )
     *stages, shared = plan.stages(problem, data.gpu.shared_per_block)
     blocks = min(ceil_div(problem.count, points), data.gpu.sm_count)
-    return kernel.bind(blocks, 128 * (plan.rows + 1), maps, *arguments, *stages, shared=shared, dependent=True)
+    return data.bind(kernel, blocks, 128 * (plan.rows + 1), maps, *arguments, *stages, shared=shared)

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from gpulab.cuda.arrays import DeviceArray
 from gpulab.cuda.devices import Device
-from gpulab.cuda.launch import Kernel
+from gpulab.cuda.launch import Kernel, Launch
 from gpulab.cuda.streams import DEFAULT, Stream
 from gpulab.kernels.kmeans.memory import MOST_SPANS, SAMPLE_ROWS, Arena, regions, survey_slices
-from gpulab.kernels.kmeans.plan import Plan, Problem, choose_plan
+from gpulab.kernels.kmeans.plan import Plan, Problem, choose_plan, paths_of
 from gpulab.kernels.kmeans.structs import Points, Screen
 from gpulab.kernels.kmeans.survey import Survey, origin_of, small_values
 from gpulab.kernels.kmeans.upload import upload
@@ -69,6 +69,10 @@ class Dataset:
 
     def launch(self, kernel: Kernel, blocks: int, *args: Any, threads: int = THREADS) -> None:
         kernel(blocks, threads, *args, stream=self.stream)
+
+    def bind(self, kernel: Kernel, blocks: int, threads: int, *args: Any, shared: int = 0) -> Launch:
+        """A step of an iteration. Hopper sets it up while the step before still runs."""
+        return kernel.bind(blocks, threads, *args, shared=shared, dependent="wgmma" in paths_of(self.gpu.architecture))
 
     def rows(self, chosen: NDArray[Any]) -> NDArray[np.float32]:
         """A few of the points, on the host."""

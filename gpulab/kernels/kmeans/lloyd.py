@@ -41,8 +41,8 @@ class Lloyd:
         tally = plan.tally_kernel(problem, plain=data.weights is None and digits == 1)
         recentre = problem.kernel("recentre", "recentre")
         self.launches = assignment(data) | {
-            "tally": tally.bind(ceil_div(problem.count, span), plan.tally_threads, *moves),
-            "recentre": recentre.bind(problem.clusters, _RECENTRE_THREADS, *means),
+            "tally": data.bind(tally, ceil_div(problem.count, span), plan.tally_threads, *moves),
+            "recentre": data.bind(recentre, problem.clusters, _RECENTRE_THREADS, *means),
         }
         """One iteration."""
 

@@ -1,7 +1,6 @@
 """Which kernels a problem gets, and in what shape. Nothing here needs a GPU."""
 
 import math
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,16 +9,18 @@ import numpy as np
 
 from gpulab.cuda.launch import Kernel
 from gpulab.cuda.tensor_map import LINE_BYTES
+from gpulab.kernels.architectures import TENSOR_PATHS, tensor_paths
 from gpulab.kernels.rounding import ceil_div, round_up
 
-PATHS = ("direct", "mma", "wgmma")
+PATHS = ("direct", *TENSOR_PATHS)
 FEW_FEATURES = 9
 """Up to here the screen's copies would outweigh the data, and differences are cheap."""
-FEW_CLUSTERS = 32
-"""Up to here the screen waits for memory, not for tensor cores."""
+FEW_CLUSTERS, SHORT_ROW = 32, 64
+"""Within both, a point is so little work that many light warps beat a few warpgroups."""
 HELD_PITCH = 128
 """The longest rows for which three warpgroups have registers to spare."""
-RECHECK_SPAN = 4096
+RECHECK_SPAN, RECHECK_BLOCKS = 8192, 4
+"""The most points to a block, and the blocks to an SM."""
 MOST_STAGES = 32
 _STEP, _BARRIER_BYTES = 64, 1024
 
@@ -96,7 +97,7 @@ class Plan:
         return problem.kernel("sm90_screen", "screen_points", **shape)
 
     def recheck_kernel(self, problem: Problem) -> Kernel:
-        return problem.kernel("recheck", "recheck", MOST_POINTS=RECHECK_SPAN)
+        return problem.kernel("recheck", "recheck", MOST_POINTS=RECHECK_SPAN, BLOCKS_PER_SM=RECHECK_BLOCKS)
 
     def direct_kernel(self, problem: Problem, name: str) -> Kernel:
         return problem.kernel("sm50_direct", name, **self._staging(problem))
@@ -146,21 +147,24 @@ def power_of_two(least: int) -> int:
 
 
 def paths_of(architecture: str) -> tuple[str, ...]:
-    return PATHS[: 1 + (int(re.sub(r"\D", "", architecture)) >= 80) + architecture.endswith("_90a")]
+    return ("direct", *tensor_paths(architecture))
 
 
 def plan_on(path: str, problem: Problem) -> Plan:
     """The usual shape of one path."""
+    if path == "direct":
+        return Plan(path)
     tile = min(max(power_of_two(problem.clusters), 16), 128 if path == "wgmma" else 64)
-    if path == "wgmma":
-        return Plan(
-            path, tile, min(tile // 4, 16), rows=3, held=problem.clusters > tile and problem.pitch <= HELD_PITCH
-        )
-    return Plan(path, tile, min(tile // 4, 8)) if path == "mma" else Plan(path)
+    # Beside a screen only the seeding takes differences, and smaller blocks spread it more evenly.
+    if path == "mma":
+        return Plan(path, tile, min(tile // 4, 8), each=1)
+    held = problem.clusters > tile and problem.pitch <= HELD_PITCH
+    return Plan(path, tile, min(tile // 4, 16), rows=3, held=held, each=1)
 
 
 def choose_plan(problem: Problem, architecture: str) -> Plan:
-    wanted = 0 if problem.features <= FEW_FEATURES else 1 if problem.clusters <= FEW_CLUSTERS else 2
+    light = problem.clusters <= FEW_CLUSTERS and problem.features <= SHORT_ROW
+    wanted = 0 if problem.features <= FEW_FEATURES else 1 if light else 2
     return plan_on(paths_of(architecture)[: wanted + 1][-1], problem)
 
 

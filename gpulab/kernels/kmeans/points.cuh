@@ -4,6 +4,9 @@
 
 #include <type_traits>
 
+#include "rounding.cuh"
+#include "shuffles.cuh"
+
 using Element = std::conditional_t<FLOAT16, __half, float>;
 
 struct Points {
@@ -23,8 +26,6 @@ struct Progress {
     int stop, iterations;
     unsigned arrived;
 };
-
-__host__ __device__ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
 // Neighbouring lanes that share a row: the fewest, up to a warp, that leave each at most `each` features.
 struct Crew {
@@ -55,19 +56,11 @@ struct Crew {
     }
 };
 
-template <class T>
-__device__ inline T warp_sum(T value) {
-#pragma unroll
-    for (int distance = 16; distance > 0; distance /= 2) value += __shfl_xor_sync(~0u, value, distance);
-    return value;
-}
-
 // In a fixed order. Every thread gets the result.
 template <class T, class Combine>
 __device__ inline T across_block(T value, Combine combine) {
     __shared__ T of_warp[32];
-#pragma unroll
-    for (int distance = 16; distance > 0; distance /= 2) value = combine(value, __shfl_xor_sync(~0u, value, distance));
+    value = reduce_warp(value, combine);
     __syncthreads();
     if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
     __syncthreads();

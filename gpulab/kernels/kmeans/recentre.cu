@@ -1,6 +1,7 @@
 // One block moves one centre to its cluster's mean and refreshes the screen's copy of it. The last block to finish
 // decides whether to go on, so the host need not look between iterations.
-#include "../parallel/counters.cuh"
+#include "counters.cuh"
+#include "dependent_launch.cuh"
 #include "screen.cuh"
 #include "sums.cuh"
 
@@ -51,6 +52,7 @@ __device__ inline float move_centre(float* row, const Sums& sums, int centre, in
 // `screen.centres` is null where there is no screen.
 __global__ void __launch_bounds__(THREADS)
 recentre(Sums sums, float* centres, int features, Screen screen, float* shifts, double tolerance, Progress* progress) {
+    await_previous_kernel();
     if (progress->stop) return;
     const int centre = blockIdx.x;
     const float shift = move_centre(centres + size_t(centre) * features, sums, centre, features);

@@ -1,12 +1,14 @@
 // Each warp screens FRAGMENTS x 16 points against all centres, TILE at a time, from Ampere on. A dot product may take
 // its features in any order, so each lane loads 16 consecutive bytes straight into tensor-core operands. With no shared
 // memory and no barrier, many warps overlap their loads, which is what counts when there are few centres.
+#include "dependent_launch.cuh"
 #include "mma.cuh"
 #include "standings.cuh"
 
 constexpr int THREADS = 128, STEP = 32;
 
 __global__ void __launch_bounds__(THREADS) screen_points(Screen screen, int count, int* labels, const Progress* progress) {
+    await_previous_kernel();
     if (progress->stop) return;
     const int lane = threadIdx.x % 32, chunks = screen.pitch / 8, tiles = ONE_TILE ? 1 : screen.padded / TILE;
     const int first = (blockIdx.x * (THREADS / 32) + threadIdx.x / 32) * 16 * FRAGMENTS + lane / 4;

@@ -1,6 +1,7 @@
 // One block moves those of its `span` points whose label changed from their old cluster's sum to their new one's.
 // It sorts the moves by cluster in shared memory, so that a run of them is added in registers and costs one atomic add.
 // PLAIN says that there are no weights, and that the sums have one digit.
+#include "dependent_launch.cuh"
 #include "points.cuh"
 #include "sums.cuh"
 
@@ -129,6 +130,7 @@ __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
 tally(Points points, const int* labels, int* before, Sums sums, const Progress* progress, int span) {
     __shared__ unsigned short moves[2 * MOST_POINTS];
     __shared__ int count;
+    await_previous_kernel();
     if (progress->stop) return;
     const int first = blockIdx.x * span;
     labels += first, before += first;

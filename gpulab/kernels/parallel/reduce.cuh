@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "counters.cuh"
+#include "shuffles.cuh"
 
 struct Reduction {
     void* partials;     // 16 bytes a block
@@ -13,29 +14,12 @@ struct Reduction {
     void* result;       // mapped host memory, which spares the host a copy
 };
 
-template <typename T>
-__device__ T shuffled(T value, int distance) {
-    return __shfl_xor_sync(~0u, value, distance);
-}
-
-__device__ inline __int128 shuffled(__int128 value, int distance) {
-    const unsigned __int128 high = shuffled<unsigned long long>(value >> 64, distance);
-    return high << 64 | shuffled<unsigned long long>(value, distance);
-}
-
 // Through L2, for what other SMs wrote.
 template <typename T>
 __device__ T load_coherent(const T* address) {
     const auto bits = __ldcg(reinterpret_cast<const std::conditional_t<sizeof(T) == 16, uint4, uint2>*>(address));
     T value;
     memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-template <typename T, typename Combine>
-__device__ T reduce_warp(T value, Combine combine) {
-#pragma unroll
-    for (int distance = 16; distance > 0; distance /= 2) value = combine(value, shuffled(value, distance));
     return value;
 }
 

@@ -27,10 +27,10 @@ class Tuning(NamedTuple):
     """Keep the context words' rows in shared memory, where they fit."""
     warps_per_sm: int = 12
     """More hide more latency, but make every row staler."""
-    run_length: int = 1024
+    run_length: int = 2048
     """The most tokens that a block trains on in one launch."""
-    row_alignment: int = 8
-    """In floats."""
+    row_alignment: int = 32
+    """In floats. A row that starts on a cache line takes the fewest requests."""
     limits: Limits = Limits()
 
 

@@ -1,8 +1,9 @@
 """Whole fits from a NumPy array, split into phases: the misleading timer, the true phases, and the race."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from gpulab.timing.units import format_ratio, format_seconds
 MISLEADING, SWEEP, RACE = "one timer", "phases", "whole fit"
 UPLOAD, CPU_SEEDING = "upload", "initialize"
 _CANDIDATES_PER_CLUSTER = 10
-_GPU_RUNS = 7
+_GPU_RUNS = 25
 
 
 def time_misleading(shape: Shape, device: Device) -> list[Timing]:
@@ -75,7 +76,7 @@ def _split(
 ) -> list[Timing]:
     """A timing for each phase of each work, with a sample from each of `runs` interleaved rounds."""
     found: dict[tuple[Shape, str], Timing] = {}
-    for shape, work in list(works.items()) * runs:
+    for shape, work in _rounds(list(works.items()), runs):
         with phases(device=device, name=name, workload=shape.labels(part)) as split:
             fitted = work()
         metrics = {} if fitted is None else {"iterations": float(fitted.n_iter_), "inertia": float(fitted.inertia_)}
@@ -83,6 +84,14 @@ def _split(
             earlier = found[shape, step].samples.wall if (shape, step) in found else ()
             found[shape, step] = replace(timing, samples=Samples((*earlier, timing.wall)), metrics=metrics)
     return list(found.values())
+
+
+def _rounds(entries: list[Any], runs: int) -> Iterator[Any]:
+    """In order at first, then shuffled, since how quickly a fit starts depends on the one before it."""
+    shuffler = Random(0)
+    for _ in range(runs):
+        yield from entries
+        shuffler.shuffle(entries)
 
 
 def phase_seconds(timings: Sequence[Timing], part: str, by: str = "clusters") -> pd.DataFrame:
