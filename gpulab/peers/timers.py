@@ -1,28 +1,28 @@
-"""Other libraries' timers. Each takes a function and returns the median seconds that it reports for one call."""
+"""Other libraries' timers. Each takes a function and returns the seconds that it reports for each of its samples."""
 
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
-from statistics import median
 
 from gpulab.peers.optional import gpu_library
 
 Work = Callable[[], object]
-Timer = Callable[[Work], float]
+Timer = Callable[[Work], list[float]]
 
 
-def triton(work: Work) -> float:
-    return float(import_module("triton.testing").do_bench(work, warmup=2, rep=10, return_mode="median")) / 1000
+def triton(work: Work) -> list[float]:
+    milliseconds = import_module("triton.testing").do_bench(work, warmup=2, rep=10, return_mode="all")
+    return [float(each) / 1000 for each in milliseconds]
 
 
-def cupy(work: Work) -> float:
+def cupy(work: Work) -> list[float]:
     result = import_module("cupyx.profiler").benchmark(work, name="work", n_repeat=30, n_warmup=3)
-    return float(median(result.gpu_times[0]))
+    return [float(each) for each in result.gpu_times[0]]
 
 
-def pytorch(work: Work) -> float:
+def pytorch(work: Work) -> list[float]:
     timer = import_module("torch.utils.benchmark").Timer("work()", globals={"work": work})
-    return median(float(timer.timeit(20).median) for _ in range(3))
+    return [float(timer.timeit(20).median) for _ in range(10)]
 
 
 def installed() -> dict[str, Timer | None]:

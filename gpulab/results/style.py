@@ -97,7 +97,7 @@ def whiskers(values: ArrayLike, intervals: ArrayLike) -> Any:
     return np.where(np.isfinite(reach).all(axis=0), reach, 0)
 
 
-def mark_intervals(ax: Any, line: Any, intervals: Iterable[Sequence[float]]) -> None:
+def mark_intervals(ax: Any, line: Any, intervals: Iterable[Iterable[float]]) -> None:
     """Draw an interval through each point of a plotted line. A wide one does not stretch the axis."""
     points = zip(line.get_xdata(), intervals, strict=True)
     bars = [[(x, low), (x, high)] for x, (low, high) in points if low > 0 and np.isfinite(high)]

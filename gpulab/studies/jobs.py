@@ -15,6 +15,8 @@ from gpulab.timing.timing import Timing
 Job = tuple[str, Callable[[], list[Timing]]]
 """A name, and the function that checks and times it."""
 
+_LONGEST_REASON = 400
+
 
 def is_full(size: str) -> bool:
     if size not in ("quick", "full"):
@@ -45,23 +47,29 @@ class Outcomes:
         self._stored = stored
         self.timings: list[Timing] = []
         self.skipped: list[str] = []
-        self._wrong: list[str] = []
+        self.failed: dict[str, str] = {}
+        """Why each job crashed or was wrong."""
         self.finished = False
 
     def clear(self) -> None:
-        for earlier in (self.timings, self.skipped, self._wrong):
+        for earlier in (self.timings, self.skipped, self.failed):
             earlier.clear()
         self.finished = False
 
-    def work_through(self, jobs: Collection[Job]) -> None:
+    def work_through(self, jobs: Collection[Job], survived: type[Exception] = WrongResultError) -> None:
+        """A job that raises `survived` has failed. Any other error but a lack of memory ends the run."""
         for name, job in tqdm(jobs, unit="job", leave=False, mininterval=1, file=sys.stdout):
             try:
                 self.timings += job()
-            except WrongResultError as error:
-                self._wrong.append(str(error))
             except MemoryError:
                 self.skipped.append(f"{name}, which does not fit in the free memory")
+            except survived as error:
+                self.fail(name, str(error))
         self.finished = True
+
+    def fail(self, name: str, reason: str) -> None:
+        first, *output = reason.strip().split("\n")  # A process's traceback ends with the cause.
+        self.failed[name] = " ".join([first, *output[-1:]])[:_LONGEST_REASON].rstrip(".")
 
     @property
     def live(self) -> list[Timing]:
@@ -74,10 +82,14 @@ class Outcomes:
         """The timings of the GPU's side."""
         return self._stored.timings if self._stored else self.live
 
-    def require_right(self) -> None:
+    def failures(self) -> str:
+        """A line for each failed job of a run that has reached its end."""
         require_run(self.finished)
-        if self._wrong:
-            raise GpulabError(" ".join(self._wrong))
+        return "\n".join(f"Failed: {name}: {reason}." for name, reason in self.failed.items())
+
+    def require_right(self) -> None:
+        if failures := self.failures():
+            raise GpulabError(failures)
 
     @property
     def notes(self) -> list[str]:
@@ -86,4 +98,8 @@ class Outcomes:
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
         """What the record keeps beside the timings."""
-        return {"skipped": pd.DataFrame({"what": self.skipped})} if self.skipped else {}
+        kept = {
+            "skipped": pd.DataFrame({"what": self.skipped}),
+            "failed": pd.DataFrame(self.failed.items(), columns=["job", "error"]),
+        }
+        return {name: table for name, table in kept.items() if not table.empty}

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from gpulab.results.style import captioned, colour, figure, plain_log, whiskers
+from gpulab.results.style import captioned, colour, figure, mark_intervals, plain_log, whiskers
 from gpulab.studies.gemm.cases import CLASSES, TYPES
 from gpulab.studies.gemm.contest import OURS, PADDED, THEIRS
 from gpulab.studies.gemm.tables import peak, races
@@ -47,12 +47,14 @@ def roofline(shapes: pd.DataFrame, ceilings: Mapping[str, float], source: str) -
         if dtype == "float32":
             ax.axhline(ceilings["float32"] / 1e12, color="black", linestyle=":", label="without tensor cores")
         for who in (THEIRS, OURS):
-            ax.plot(intensity, rows["flops"] / rows[who] / 1e12, label=who, **_marks(who))
+            rates = rows[[who, f"{who} high", f"{who} low"]].rdiv(rows["flops"] / 1e12, axis=0).to_numpy()
+            (line,) = ax.plot(intensity, rates[:, 0], label=who, **_marks(who))
+            mark_intervals(ax, line, rates[:, 1:])
         ax.set(title=dtype, xscale="log", yscale="log", xlabel="arithmetic per byte (FLOP/B)", ylabel="rate (TFLOP/s)")
         plain_log(ax.yaxis, (1, 3))
         plain_log(ax.xaxis, (1,))
     _legend_below(fig, axes[0])
-    return captioned(fig, "Roofline: each shape's median rate under the ceilings of memory and arithmetic", source)
+    return captioned(fig, "Roofline: each shape's rate under the ceilings, with 99% intervals", source)
 
 
 def errors(shapes: pd.DataFrame, source: str) -> Figure:

@@ -58,12 +58,15 @@ def by_shape(timings: Iterable[Timing], ceilings: Mapping[str, float]) -> pd.Dat
             "plan": ours.kernels[0],
         }
         row |= {name: timing.seconds for name, timing in contenders.items()}
+        for name, timing in contenders.items():
+            row[f"{name} low"], row[f"{name} high"] = timing.interval
         row |= {f"{name} error": timing.metrics["error"] for name, timing in contenders.items()}
         if THEIRS in contenders:
             race = Race(contenders)
             row["ratio"], (row["low"], row["high"]) = race.speedup(OURS, THEIRS), race.interval(OURS, THEIRS)
         rows.append(row)
     measured = [OURS, THEIRS, PADDED, f"{OURS} error", f"{THEIRS} error", "ratio", "low", "high"]
+    measured += [f"{name} {end}" for name in (OURS, THEIRS) for end in ("low", "high")]
     table = pd.DataFrame(
         rows, columns=["class", "type", *SHAPE, "flops", "nbytes", "floor", "limit", "plan", *measured]
     )

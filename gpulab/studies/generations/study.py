@@ -33,7 +33,6 @@ class Study:
         self.reported = story.reported()
         """The comparison of the GTX 980 Ti and the GTX 1080."""
         self._outcomes = Outcomes()
-        self._failures: list[str] = []
         self._libraries: dict[str, str] = {}
         self._here = caption(self._device, None)
         found, self._no_ceilings = in_own_process(partial(limits.measure_ceilings, self._device))
@@ -44,7 +43,8 @@ class Study:
 
     def __repr__(self) -> str:
         lines = [f"On {self._device!r}.", f"GPU figures: {self._source}." if self._source else NOT_RECORDED]
-        return "\n".join([*lines, *self._damaged, *self._outcomes.notes, *self._failures])
+        failures = self._outcomes.failures().splitlines() if self._outcomes.finished else []
+        return "\n".join([*lines, *self._damaged, *self._outcomes.notes, *failures])
 
     def prediction(self) -> Table | None:
         """The most that this run's device could do."""
@@ -54,7 +54,8 @@ class Study:
     def run(self) -> "Study":
         """Check and time each configuration in a process of its own, in place of any earlier run."""
         self._outcomes.clear()
-        self._failures = [_failed("the ceilings", self._no_ceilings)] if self._no_ceilings else []
+        if self._no_ceilings:
+            self._outcomes.fail("the ceilings", self._no_ceilings)
         self._outcomes.work_through(self._training_jobs() + self._gemm_jobs())
         return self
 
@@ -86,7 +87,7 @@ class Study:
             if error == NO_MEMORY:
                 self._outcomes.skipped.append(f"all or part of {name}, since {error}")
             elif error:
-                self._failures.append(_failed(name, error))
+                self._outcomes.fail(name, error)
             for versions in (each for each in found if isinstance(each, dict)):
                 self._libraries |= versions
             return [each for each in found if isinstance(each, Timing)]
@@ -95,8 +96,7 @@ class Study:
 
     def check(self) -> str:
         """Name each configuration that failed or was wrong. That is no error here, so the others are recorded."""
-        self._outcomes.require_right()
-        return "\n".join(self._failures) or "No configuration failed, and each that was timed agrees with float64."
+        return self._outcomes.failures() or "No configuration failed, and each that was timed agrees with float64."
 
     def cpu_table(self) -> Table | None:
         """This CPU's own steps, or None on a GPU."""
@@ -144,13 +144,13 @@ class Study:
             words = joint_verdict(words, self._here, own)
         if not self._device.is_gpu:
             words = joint_verdict(words, self._source, verdict.on_machine(self._shown))
-        lines = [words, verdict.on_cards(comparison) if comparison else "", *self._outcomes.notes, *self._failures]
-        kept = {"ceilings": pd.DataFrame([self._ceilings]), "failed": pd.DataFrame({"what": self._failures})}
+        lines = [words, verdict.on_cards(comparison) if comparison else "", *self._outcomes.notes]
+        kept = {"ceilings": pd.DataFrame([self._ceilings])} if self._ceilings else {}
         return record(
             self._outcomes.live,
-            verdict="\n".join(filter(None, lines)),
+            verdict="\n".join(filter(None, [*lines, self._outcomes.failures()])),
             figure=self.effect_figure(),
-            tables={name: table for name, table in kept.items() if not table.empty} | self._outcomes.tables,
+            tables=kept | self._outcomes.tables,
             libraries=self._libraries,
             factors=[name for name in FACTORS if any(name in timing.workload for timing in self._outcomes.live)],
         )
@@ -158,10 +158,6 @@ class Study:
     @property
     def _shown(self) -> list[Timing]:
         return self._stored.timings if self._stored else self._outcomes.live if self._device.is_gpu else []
-
-
-def _failed(name: str, error: str) -> str:
-    return f"Failed: {name}: {' '.join(error.split()).rstrip('.')}."
 
 
 def _table(frame: pd.DataFrame, source: str) -> Table | None:

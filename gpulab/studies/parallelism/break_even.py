@@ -22,6 +22,10 @@ def curves(timings: Sequence[Timing], program: str) -> dict[str, dict[int, float
     return found
 
 
+def start_ups(timings: Sequence[Timing]) -> dict[str, Timing]:
+    return {timing.contender: timing for timing in timings if timing.workload["part"] == "cold"}
+
+
 def cold_curves(timings: Sequence[Timing], program: str, *, compiled: bool = False) -> dict[str, dict[int, float]]:
     """Each contender's start-up, plus its time in a running process. A new process has nothing resident.
 
@@ -30,13 +34,13 @@ def cold_curves(timings: Sequence[Timing], program: str, *, compiled: bool = Fal
     warm = curves(timings, program)
     if RESIDENT in warm:
         warm.setdefault(TRANSFERRED, warm[RESIDENT])
-    start_ups = {timing.contender: timing.seconds for timing in timings if timing.workload["part"] == "cold"}
-    if compiled and NUMPY in start_ups:
-        start_ups |= dict.fromkeys(ON_CPU, start_ups[NUMPY])
+    starts = {name: timing.seconds for name, timing in start_ups(timings).items()}
+    if compiled and NUMPY in starts:
+        starts |= dict.fromkeys(ON_CPU, starts[NUMPY])
     return {
-        name: {size: start_ups[name] + seconds for size, seconds in curve.items()}
+        name: {size: starts[name] + seconds for size, seconds in curve.items()}
         for name, curve in warm.items()
-        if name in start_ups
+        if name in starts
     }
 
 

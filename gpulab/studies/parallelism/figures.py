@@ -23,7 +23,12 @@ def against_size(timings: Sequence[Timing], source: str, *, cold: bool = False) 
         by_size = races(timings, "size", part="sizes", program=program)
         for name, curve in (break_even.cold_curves if cold else break_even.curves)(timings, program).items():
             (line,) = ax.plot(list(curve), list(curve.values()), label=name, **_look(name))
-            if not cold:
+            if cold:
+                start_up = break_even.start_ups(timings)[name]
+                mark_intervals(
+                    ax, line, (np.add(start_up.interval, each - start_up.seconds) for each in curve.values())
+                )
+            else:
                 mark_intervals(ax, line, (by_size[size].timings[name].interval for size in curve))
         ax.set(title=program, xscale="log", xlabel=_SIZE_MEANS[program])
     if cold:
@@ -31,7 +36,9 @@ def against_size(timings: Sequence[Timing], source: str, *, cold: bool = False) 
     else:
         _time_axis(axes[0], "wall time")
     fig.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
-    when = "from a cold process" if cold else "in a running process, with 99% intervals"
+    when = (
+        "from a cold process, with the start-up's 99% interval" if cold else "in a running process, with 99% intervals"
+    )
     return captioned(fig, f"Median time against size, {when}", source)
 
 

@@ -3,13 +3,13 @@
 from gpulab.cuda import context
 from gpulab.cuda.graphs import Graph
 from gpulab.cuda.streams import DEFAULT, Stream
-from gpulab.studies.timers.readings import Row
+from gpulab.studies.timers.readings import Row, summary
 from gpulab.studies.timers.spin import GpuSpin
 from gpulab.timing.ceilings.transfers import copiers
 from gpulab.timing.contender import Contender
 from gpulab.timing.options import Work
 from gpulab.timing.sampling import sample_rounds
-from gpulab.timing.statistics import median
+from gpulab.timing.statistics import SEQUENTIAL_FROM, median
 
 ROUND_TRIP = "one launch, and waiting for it"
 
@@ -34,7 +34,8 @@ def launch_costs() -> dict[str, float]:
 def transfer_rates(largest: int) -> list[Row]:
     """Bytes per second for each size, direction and kind of host memory."""
     return [
-        {"bytes": size, "direction": direction, "memory": memory, "rate": size / _wall(copy)}
+        {"bytes": size, "direction": direction, "memory": memory}
+        | summary([size / seconds for seconds in _samples(copy)], "rate")
         for size in (4**power for power in range(5, largest.bit_length() // 2 + 1))
         for memory in ("pinned", "pageable")
         for direction, copy in copiers(size, pinned=memory == "pinned").items()
@@ -42,6 +43,10 @@ def transfer_rates(largest: int) -> list[Row]:
 
 
 def _wall(work: Work) -> float:
+    return median(_samples(work))
+
+
+def _samples(work: Work) -> list[float]:
     contender = Contender("work", work, context.synchronize)
     contender.wall()
-    return median(sample_rounds({"work": contender.wall}, budget=0.01, least=3)["work"])
+    return sample_rounds({"work": contender.wall}, budget=0.01, least=SEQUENTIAL_FROM)["work"]

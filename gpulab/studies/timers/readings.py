@@ -1,7 +1,8 @@
 """Kernels of known length under each common way of timing them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from math import isfinite
 from statistics import median
 from time import perf_counter
 from timeit import timeit
@@ -13,12 +14,14 @@ from gpulab.peers.timers import Timer
 from gpulab.studies.timers.spin import GpuSpin, cpu_spin
 from gpulab.timing.measure import measure
 from gpulab.timing.options import Work
+from gpulab.timing.statistics import median_interval
 from gpulab.timing.timing import Timing
 
 MICROSECONDS = (2, 10, 100, 1000)
 TRUTH, OURS, NO_WAIT = "the kernel's own clock", "gpulab: gpu", "perf_counter, no wait"
 
 Row = dict[str, Any]
+_Once = Callable[[Work], float]
 
 
 def on_gpu(device: Device, peers: Mapping[str, Timer], repeats: int) -> tuple[list[Row], list[Timing]]:
@@ -26,17 +29,23 @@ def on_gpu(device: Device, peers: Mapping[str, Timer], repeats: int) -> tuple[li
     rows, timings = [], []
     for length in MICROSECONDS:
         spin = GpuSpin(length / 1e6)
-        seconds = {TRUTH: spin.own_clock()}
+        taken: dict[str, Sequence[float]] = {TRUTH: [spin.own_clock()]}
         for name, once in _BY_HAND.items():
-            seconds[name] = median(_from_idle(once, spin.launch) for _ in range(repeats))
-        seconds |= {name: timer(spin.launch) for name, timer in peers.items()}
+            taken[name] = [_from_idle(once, spin.launch) for _ in range(repeats)]
+        taken |= {name: timer(spin.launch) for name, timer in peers.items()}
         options: dict[str, Any] = {"device": device, "by": "gpu", "budget": 0.05, "workload": {"microseconds": length}}
         events = measure(spin.launch, method="events", name="gpulab, events", **options)
         ours = measure(spin.launch, name="gpulab", **options)
-        seconds |= {"gpulab: wall": events.wall, "gpulab: gpu, from events": events.seconds, OURS: ours.seconds}
-        rows += [{"timer": name, "microseconds": length, "seconds": each} for name, each in seconds.items()]
+        taken |= {"gpulab: wall": events.samples.wall, "gpulab: gpu, from events": events.counted, OURS: ours.counted}
+        rows += [{"timer": name, "microseconds": length, **summary(each)} for name, each in taken.items()]
         timings += [events, ours]
     return rows, timings
+
+
+def summary(samples: Sequence[float], name: str = "seconds") -> Row:
+    """The median, and its interval where that has bounds."""
+    low, high = median_interval(samples)
+    return {name: median(samples)} | ({"low": low, "high": high} if isfinite(high) else {})
 
 
 def on_cpu(repeats: int) -> tuple[list[Row], list[Timing]]:
@@ -55,7 +64,7 @@ def on_cpu(repeats: int) -> tuple[list[Row], list[Timing]]:
     return rows, timings
 
 
-def _from_idle(once: Timer, launch: Work) -> float:
+def _from_idle(once: _Once, launch: Work) -> float:
     context.synchronize()
     seconds = once(launch)
     context.synchronize()
@@ -78,7 +87,7 @@ def _between_events(launch: Work) -> float:
     return float(end.time_since(start)) / 1000
 
 
-_BY_HAND: dict[str, Timer] = {
+_BY_HAND: dict[str, _Once] = {
     NO_WAIT: _clocked,
     "perf_counter, then wait": partial(_clocked, wait=context.synchronize),
     "two CUDA events": _between_events,

@@ -75,7 +75,7 @@ class Study:
         return _table(self._readings, self._source)
 
     def reading_figure(self) -> Figure:
-        return figures.readings(self._readings, self._source)
+        return figures.readings(pd.DataFrame(self._measured("readings")), self._source)
 
     def transfer_figure(self) -> Figure:
         return figures.transfers(pd.DataFrame(self._measured("transfers")), self._source)

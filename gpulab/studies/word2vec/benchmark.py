@@ -48,6 +48,8 @@ SKIP_GRAM = Case("skip-gram")
 CBOW = Case("CBOW", sg=0)
 WIDE = Case("skip-gram, 300 dimensions", vector_size=300)
 TENFOLD = Case("skip-gram, ten times the text", copies=10)
+SHIPPED = Case("skip-gram, WordNet alone")
+"""On the text that ships, beside a run on another one. It is small, so blocks collide more often."""
 
 
 def write_plain(source: Path, target: Path, copies: int) -> None:

@@ -1,7 +1,6 @@
 """What the notebook calls."""
 
 import json
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -25,16 +24,16 @@ from gpulab.results.table import Table
 from gpulab.studies.gpu_side import NOT_RECORDED, caption, joint_verdict, stand_in
 from gpulab.studies.jobs import Job, Outcomes, is_full, require_run
 from gpulab.studies.word2vec import benchmark, examples, figures, ladder, reference, tables, tutorial, verdict
-from gpulab.studies.word2vec.benchmark import CBOW, GENSIM, OURS, SKIP_GRAM, TENFOLD, WIDE, Case
+from gpulab.studies.word2vec.benchmark import CBOW, GENSIM, OURS, SHIPPED, SKIP_GRAM, TENFOLD, WIDE, Case
 from gpulab.timing.contender import waiting_on
 from gpulab.timing.explain.diagnosis import Diagnosis
 from gpulab.timing.explain.observation import Observation
 from gpulab.timing.timing import Timing
 
 _SEEDS = (1, 2, 3)
+_SHIPPED_TEXT = "wordnet.txt.xz"
 _NO_DIAGNOSIS = "There is no diagnosis, since `gpulab.explain` failed in this run."
 _NO_VECTORS = "There are no vectors to show, since no contender's skip-gram run succeeded."
-_LONGEST_REASON = 400
 _WORDS = ("king", "river", "guitar", "doctor", "red", "three")
 
 
@@ -43,7 +42,7 @@ class Study:
 
     def __init__(self, device: str = "auto", *, size: str = "quick", corpus: str = "", words: str = "") -> None:
         self._device, self._full, self._settings = resolve(device), is_full(size), Settings()
-        self._path = Path(corpus) if corpus else data_path("wordnet.txt.xz")
+        self._path = Path(corpus) if corpus else data_path(_SHIPPED_TEXT)
         self.corpus = read_corpus(self._path, self._settings.min_count)
         self._words = _chosen_words(str(words).split(), self.corpus.words)
         self._examples = examples.sample_pairs(self.corpus, self._settings)
@@ -52,7 +51,6 @@ class Study:
         self._stored = stand_in("word2vec", self._device, required=False)
         self._outcomes = Outcomes(self._stored)
         self._seen = ""
-        self._failures: dict[str, str] = {}
         self._run = {"corpus": self._path.name, "threads": workers()}
         self._here = f"Measured on {workers()} threads of {cpu().name}, with {self._path.name}"
         shown_run = self._run
@@ -92,7 +90,7 @@ class Study:
 
     def run(self) -> "Study":
         """Check and time everything, in place of any earlier run."""
-        for earlier in (self._outcomes, self._failures, self.vectors):
+        for earlier in (self._outcomes, self.vectors):
             earlier.clear()
         design = tutorial.Tutorial(self._examples, len(self.corpus.words), self._settings.vector_size, self._device)
         jobs: list[Job] = [(f"batches of {batch}", partial(design.time, batch)) for batch in tutorial.BATCHES]
@@ -100,25 +98,20 @@ class Study:
             jobs.append(("the diagnosis", partial(self._explain, design)))
             on_gpu = (self.corpus, self._settings, self._device)
             jobs += [(name, partial(ladder.time_step, name, *on_gpu)) for name in ladder.STEPS]
-        for case in (SKIP_GRAM, CBOW, WIDE, TENFOLD) if self._full else (SKIP_GRAM,):
+        for case in self._cases():
             if self._device.is_gpu:
                 jobs.append((f"{OURS}'s {case.name}", partial(self._benchmark, case, self._device, _SEEDS)))
             if case != TENFOLD:  # Each of gensim's runs takes longer than all of gpulab's together.
-                seeds = _SEEDS if self._full and case == SKIP_GRAM else _SEEDS[:1]
+                seeds = _SEEDS if self._full else _SEEDS[:1]
                 jobs.append((f"{GENSIM}'s {case.name}", partial(self._benchmark, case, cpu(), seeds)))
         with waiting_on(self._device):
-            self._outcomes.work_through([(name, partial(self._attempt, name, job)) for name, job in jobs])
+            self._outcomes.work_through(jobs, survived=Exception)  # PyCUDA and Numba raise errors of their own.
         return self
 
-    def _attempt(self, name: str, job: Callable[[], list[Timing]]) -> list[Timing]:
-        try:
-            return job()
-        except MemoryError:
-            raise  # and the job counts as skipped
-        except Exception as error:  # PyCUDA and Numba raise errors of their own.
-            first, *output = str(error).strip().split("\n")  # A process's traceback ends with the cause.
-            self._failures[name] = " ".join([first, *output[-1:]])[:_LONGEST_REASON]
-            return []
+    def _cases(self) -> list[Case]:
+        if not self._full:
+            return [SKIP_GRAM]
+        return [SKIP_GRAM, CBOW, WIDE, TENFOLD, *([SHIPPED] if self._path != data_path(_SHIPPED_TEXT) else [])]
 
     def _explain(self, design: tutorial.Tutorial) -> list[Timing]:
         self._seen = ""
@@ -126,16 +119,17 @@ class Study:
         return []
 
     def _benchmark(self, case: Case, device: Device, seeds: tuple[int, ...]) -> list[Timing]:
-        timings, vectors = benchmark.run_case(case, device, seeds, self._path, self.corpus)
+        path = data_path(_SHIPPED_TEXT) if case == SHIPPED else self._path
+        corpus = self.corpus if path == self._path else read_corpus(path, self._settings.min_count)
+        timings, vectors = benchmark.run_case(case, device, seeds, path, corpus)
         if case == SKIP_GRAM:
             self.vectors[timings[0].contender] = vectors
         return timings
 
     def check(self) -> str:
         """Name each job that failed or was wrong. That is no error here, so the others are recorded."""
-        self._outcomes.require_right()
-        failed = "\n".join(f"Failed: {name}. {reason}" for name, reason in self._failures.items())
-        return failed or f"Every contender gave finite vectors for the same {len(self.corpus.words):,} words."
+        words = f"{len(self.corpus.words):,} words"
+        return self._outcomes.failures() or f"Every contender gave finite vectors for the same {words}."
 
     def batch_figure(self) -> Figure:
         """Always this machine's own runs."""
@@ -186,16 +180,14 @@ class Study:
     def record(self) -> Record:
         """Hand this run's timings, the verdict and the key picture to the report."""
         kept = self._outcomes.tables
-        if self._failures:
-            kept["failed"] = pd.DataFrame(self._failures.items(), columns=["job", "error"])
         if self._device.is_gpu:
             kept["run"] = pd.DataFrame([self._run | {"observation": self._seen}])
             words, picture = (
-                verdict.on_gpu(self._outcomes.live, self._failures),
+                verdict.on_gpu(self._outcomes.live, self._outcomes.failed),
                 figures.ladder(self._outcomes.live, self._source),
             )
         else:
-            words, picture = verdict.on_cpu(self._outcomes.live, workers(), self._failures), self.batch_figure()
+            words, picture = verdict.on_cpu(self._outcomes.live, workers(), self._outcomes.failed), self.batch_figure()
             words = joint_verdict(words, self._source, self._stored.verdict if self._stored else "")
         return record(self._outcomes.live, verdict=words, figure=picture, tables=kept)
 

@@ -92,7 +92,8 @@ def test_one_failure_loses_nothing_else(shipped, on_card, pretend, broken):
     done = Study(on_card).run()
     made = done.record()
     assert whole - len(made.timings) == {"this card": 4, "cuda:0": 0}.get(broken, 29)
-    assert done.check() == made.tables["failed"][0]["what"] == made.verdict.splitlines()[-1]
+    assert done.check() == made.verdict.splitlines()[-1]
+    assert made.tables["failed"][0]["error"] == "its process died"
     assert "its process died" in done.check()
     assert "study.step_table()" in notebook_outputs(on_card)
 

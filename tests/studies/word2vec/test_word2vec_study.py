@@ -65,10 +65,22 @@ def test_a_gpus_record_stands_in_on_a_cpu(gpu, corpus, tmp_path, monkeypatch):
     assert "The fused kernel" in on_cpu.record().verdict
 
 
+def test_a_full_run_on_the_readers_text_adds_the_shipped_one_and_gives_gensim_three_seeds(corpus, monkeypatch):
+    asked = {}
+
+    def note(case, device, seeds, source, read):
+        asked[case.name] = (len(seeds), source.name, len(read) > 1000)
+        raise MemoryError
+
+    monkeypatch.setattr(benchmark, "run_case", note)
+    Study("cpu", size="full", corpus=corpus).run()
+    assert list(asked.values()) == [*[(3, "mine.gz", False)] * 3, (3, "wordnet.txt.xz", True)]
+
+
 def test_a_contender_with_another_vocabulary_fails_the_check(corpus, monkeypatch):
     monkeypatch.setattr(benchmark, "write_plain", lambda source, target, copies: target.write_text("a b\n" * 9))
     study = Study("cpu", corpus=corpus).run()
-    assert study.check().startswith("Failed: gensim's skip-gram. gensim found other words")
+    assert study.check().startswith("Failed: gensim's skip-gram: gensim found other words")
     assert not tables.select(study.record().timings, GENSIM)
 
 
