@@ -23,7 +23,7 @@ def steps(timings: Sequence[Timing], source: str) -> Figure:
     rates = {str(stack): tables.images_per_second(step) for stack, step in tables.steps(timings).items()}
     fig, ax = figure(size=(7.5, 1.5 + 0.4 * len(rates)))
     _bars(ax, rates, colour("PyTorch"), "{:,.0f}")
-    ax.set_xlabel("training speed (images/s)")
+    ax.set_xlabel("training speed (images per second of GPU time)")
     return captioned(fig, "AlexNet under each stack, with 99% intervals", source)
 
 

@@ -63,8 +63,8 @@ def by_stack(timings: Sequence[Timing], ceilings: Mapping[str, float]) -> pd.Dat
         row["step"] = format_seconds(step.seconds)
         passes = (each for each in timings if each.contender == PASSES and stack_of(each) == stack)
         row |= {str(each.workload["pass"]): format_seconds(each.seconds) for each in passes}
-        if step.gpu is not None and step.method == "trace":
-            row["GPU busy"] = format_seconds(step.gpu)
+        if step.by == "gpu":
+            row["step's wall time"] = format_seconds(step.wall)
         rows.append(row | {"error of scores": f"{step.metrics['error']:.0e}"})
     return pd.DataFrame(rows)
 

@@ -54,19 +54,19 @@ def time_stack(stack: Stack, device: Device, full: bool, again: bool = False) ->
     batch = batch_size(device)
     labels: dict[str, Label] = {**stack._asdict(), "batch": batch}
     budget = (0.6 if device.is_gpu else 2.0) * (2 if full else 1)
+    # A fast card can finish a step's kernels sooner than Python launches them, so wall time would measure the host.
+    by: ClockName = "gpu" if device.is_gpu else "wall"
     with alexnet.plain_memory_errors():
         trainer, errors = _checked_trainer(stack, device, batch)
         for _ in range(_WARM_UP):
             trainer.step()
         name = AGAIN if again else STEP if device.is_gpu else CPU_STEP
-        step = measure(trainer.step, device=device, budget=budget, name=name, workload=labels)
+        step = measure(trainer.step, device=device, budget=budget, by=by, name=name, workload=labels)
         yield replace(step, flops=batch * step_flops(), metrics=errors, first_call=None)
         if again:
             return
-        for part, timing in _time_parts(trainer.passes(), device, budget, "wall").items():
+        for part, timing in _time_parts(trainer.passes(), device, budget, by).items():
             yield replace(timing, contender=PASSES, workload=labels | {"pass": part})
-        # A small layer takes less time than its launch, which the network as a whole hides.
-        by: ClockName = "gpu" if device.is_gpu else "wall"
         for (layer, part), timing in _time_parts(trainer.layer_passes(), device, budget, by).items():
             yield replace(timing, contender=LAYERS, workload=labels | {"layer": layer, "pass": part})
 

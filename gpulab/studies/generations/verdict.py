@@ -9,7 +9,7 @@ from gpulab.studies.generations import tables
 from gpulab.studies.generations.builds import GEMM, THIS_CARD
 from gpulab.studies.generations.training import AGAIN, STEP
 from gpulab.timing.timing import Timing
-from gpulab.timing.units import format_ratio
+from gpulab.timing.units import format_ratio, format_seconds
 
 _SUBJECTS = {STEP: "AlexNet", GEMM: "the GEMM"}
 
@@ -20,7 +20,7 @@ def on_report(reported: Comparison) -> str:
 
 
 def on_machine(timings: Sequence[Timing]) -> str:
-    return " ".join(filter(None, [_stacks(timings), _drift(timings), _builds(timings)]))
+    return " ".join(filter(None, [_stacks(timings), _waiting(timings), _drift(timings), _builds(timings)]))
 
 
 def on_cards(comparison: Comparison) -> str:
@@ -57,7 +57,17 @@ def _stacks(timings: Sequence[Timing]) -> str:
 
 def _within_noise(a: Timing, b: Timing) -> bool:
     """As `compare` judges it, so that the words agree with the figure's interval."""
-    return (Estimate.of_median(a.samples.wall) - Estimate.of_median(b.samples.wall)).within_noise()
+    return (Estimate.of_median(a.counted) - Estimate.of_median(b.counted)).within_noise()
+
+
+def _waiting(timings: Sequence[Timing]) -> str:
+    best = min(tables.steps(timings).values(), key=lambda step: step.seconds, default=None)
+    if best is None or best.by != "gpu":
+        return ""
+    return (
+        f"These count the GPU's time: the quickest step keeps it busy for {format_seconds(best.seconds)}, and takes "
+        f"{format_seconds(best.wall)} from Python."
+    )
 
 
 def _drift(timings: Sequence[Timing]) -> str:

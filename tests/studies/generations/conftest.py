@@ -21,7 +21,7 @@ def timing(contender, seconds, device, **workload):
     rng = random.Random(f"{contender} {seconds} {workload}")
     seconds *= math.prod(SLOWER.get(label, 1) for label in workload.values())
     taken = tuple(seconds * math.exp(rng.gauss(0, 1e-4)) for _ in range(20))
-    on_gpu = {"method": "trace", "by": "gpu" if contender in (training.LAYERS, builds.GEMM) else "wall"}
+    on_gpu = {"method": "trace", "by": "gpu"}
     return Timing(
         contender=contender,
         workload=workload,

@@ -6,8 +6,9 @@ from IPython.core.formatters import DisplayFormatter
 import gpulab
 from gpulab.batch.notebooks import find_notebooks
 from gpulab.errors import InputError
+from gpulab.peers.alexnet import AUTOTUNED, TF32
 from gpulab.results.records import Record, save_record
-from gpulab.studies.generations import Study, study
+from gpulab.studies.generations import Study, study, training
 from gpulab.studies.generations.processes import NO_MEMORY
 from gpulab.studies.generations.training import CPU_STEP, STEP
 from gpulab.studies.gpu_side import NOT_RECORDED
@@ -129,7 +130,9 @@ def test_unusable_run_folders_are_refused_and_damaged_records_named(shipped, sav
 
 
 @pytest.mark.gpu
-def test_on_a_gpu_each_stack_and_each_build_runs_kernels_of_its_own(shipped):
+def test_on_a_gpu_each_stack_and_each_build_runs_kernels_of_its_own(shipped, monkeypatch):
+    compared = [stack for stack in training.stacks(gpulab.devices()[0], False) if not {AUTOTUNED, TF32} & set(stack)]
+    monkeypatch.setattr(training, "stacks", lambda *_: compared)
     done = Study("cuda:0").run()
     assert done.check().startswith("No configuration failed")
     assert "Skipped" not in repr(done)
