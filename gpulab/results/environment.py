@@ -12,7 +12,7 @@ from gpulab.cuda.versions import cuda_versions
 
 # Libraries that can change a timing, by the name that they are imported under.
 _LIBRARIES = (
-    *("gpulab", "numpy", "scipy", "sklearn", "gensim", "numba", "flashlib"),
+    *("gpulab", "numpy", "scipy", "sklearn", "gensim", "numba", "flashlib", "flash_kmeans"),
     *("cuda.bindings", "cupy", "torch", "triton", "jax", "tensorflow"),
 )
 

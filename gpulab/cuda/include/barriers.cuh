@@ -12,8 +12,7 @@ __device__ inline void mbarrier_arrive(unsigned barrier) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
-// Arrives, and holds the phase open until this thread's earlier `copy_async`s have landed. The `noinc` form would do
-// both at once, but the race checker cannot follow it.
+// Arrives, and holds the phase open until this thread's earlier `copy_async`s have landed.
 __device__ inline void mbarrier_arrive_after_copies(unsigned barrier) {
     asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
     mbarrier_arrive(barrier);

@@ -12,6 +12,9 @@ constexpr int X_BYTES = X_LINES * LINE_BYTES, Y_PLANE_BYTES = Y_LINES * LINE_BYT
 constexpr int Y_BYTES = (FLOAT32 ? 2 : 1) * Y_PLANE_BYTES, STAGE_BYTES = X_BYTES + Y_BYTES;
 constexpr int MAX_STAGES = 24;
 constexpr int SPLITTER_THREADS = Y_SPLIT_HERE ? 96 : 0;
+// Where threads refill what other threads have read, the race checker does not let one lane speak for its warp.
+// Such blocks have no team.
+constexpr bool EACH_LANE_RELEASES = FLOAT32 && X_BY_THREADS;
 static_assert(TILE_X == 64 || TILE_X == 128);
 static_assert(TILE_Y % 8 == 0 && TILE_Y <= (FLOAT32 ? 128 : 256));
 static_assert(!(FLOAT32 && Y_MN_MAJOR), "TF32 wgmma reads shared memory K-major only");

@@ -22,7 +22,7 @@ gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out, int st
     const Exchange exchange(ring, warp, rank, cluster);
     const Requests<!X_BY_THREADS, !Y_BY_THREADS> requests(maps, team, out.ys <= TILE_Y);
     if (warp == 0) {
-        ring.init(BY_ENGINE + 32 * GROUPS, MATH_WARPS * team.size());
+        ring.init(BY_ENGINE + 32 * GROUPS, EACH_LANE_RELEASES ? MATH_THREADS : MATH_WARPS * team.size());
         if (lane == 0) {
             mbarrier_init(ring.spare_barrier(), 1);
             mbarrier_expect(ring.spare_barrier(), bytes_to_receive(rank, cluster));

@@ -3,12 +3,13 @@
 import json
 import sys
 from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from gensim.models import KeyedVectors
 
 from gpulab.cuda.devices import Device
@@ -54,22 +55,19 @@ SHIPPED = Case("skip-gram, WordNet alone")
 
 def write_plain(source: Path, target: Path, copies: int) -> None:
     """The file that both contenders get: uncompressed, with single spaces, and in lines that gensim takes whole."""
-    with target.open("w", encoding="utf-8") as file:
+    with target.open("wb") as file:
         on_line = 0
-        for make in pieces_of_file(source):
-            piece = make()
-            tokens = piece.tokens.to_pylist()
-            for number, (start, end) in enumerate(pairwise([0, *piece.line_starts.tolist(), len(tokens)])):
-                if number and on_line:
-                    on_line = LONGEST_LINE
-                while start < end:
-                    if on_line:
-                        file.write("\n" if on_line == LONGEST_LINE else " ")
-                    on_line %= LONGEST_LINE
-                    taken = tokens[start : min(end, start + LONGEST_LINE - on_line)]
-                    file.write(" ".join(taken))
-                    start, on_line = start + len(taken), on_line + len(taken)
-        file.write("\n")
+        for piece in (make() for make in pieces_of_file(source)):
+            if not (count := len(piece.tokens)):
+                continue
+            starts = np.full(count, -on_line)
+            starts[piece.line_starts] = piece.line_starts
+            places = np.arange(count) - np.maximum.accumulate(starts)
+            gaps = pc.if_else(places % LONGEST_LINE == 0, "\n", " ").cast(pa.large_string())
+            joined = pc.binary_join_element_wise(gaps, piece.tokens, pa.scalar("", pa.large_string()))
+            file.write(joined.buffers()[2][int(not on_line) : pc.sum(pc.binary_length(joined)).as_py()])
+            on_line = places[-1] + 1
+        file.write(b"\n")
     if copies > 1:
         text = target.read_bytes()
         with target.open("ab") as longer:
