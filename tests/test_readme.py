@@ -1,13 +1,12 @@
 """The README and the results page say what the code and the records say."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from gpulab.resources import data_path
-from gpulab.results.records import find_records, recorded
+from gpulab.results.records import find_records
 from tools import write_results
 
 ROOT = Path(__file__).parents[1]
@@ -31,15 +30,6 @@ def test_the_results_page_headlines_and_pictures_are_what_the_records_give():
 def test_the_results_page_covers_every_recorded_study():
     shown = re.findall(r"^gpulab run (\w+)", (ROOT / "docs" / "results.md").read_text(), re.MULTILINE)
     assert {path.stem for path in find_records(data_path("recorded"))} == set(shown)
-
-
-def test_a_new_record_gets_its_verdict_and_picture(monkeypatch):
-    stand_in = [replace(recorded("timers")[0], verdict="Made up.")]
-    monkeypatch.setattr(write_results, "recorded", lambda study: stand_in if study == "kmeans" else recorded(study))
-    files = write_results.files()
-    assert b"(notebooks/kmeans.ipynb) | Made up. |" in files[README]
-    assert b"](images/kmeans.png)" in files[ROOT / "docs" / "results.md"]
-    assert files[ROOT / "docs" / "images" / "kmeans.png"] == stand_in[0].figure.png
 
 
 def test_the_readme_lists_every_page():

@@ -17,25 +17,24 @@ from gpulab.results.table import Table
 from gpulab.studies import parallelism, timers, your_code
 from gpulab.studies.parallelism import libraries, verdict
 from gpulab.timing.units import format_rate
+from tools import study_results
 from tools.gemm_results import GemmResults
 
 ROOT = Path(__file__).parents[1]
-TABULATED = ("timers", "your_code", "gemm", "parallelism")
-"""Studies with tables of their own in the template. Any other gets its verdict and its key picture."""
-PICTURED = ("your_code", "gemm")
+PICTURED = ("your_code", "gemm", "kmeans", "word2vec", "generations")
 _HEADLINES = re.compile(r"(?<=-->\n)(?:(?!<!--).)*(?=<!-- End of headlines)", re.DOTALL)
 
 
 def files() -> dict[Path, bytes]:
     """What each generated file should hold."""
-    records = {study: found for study in studies() if (found := recorded(study))}
+    records = {study: recorded(study) for study in studies()}
     templates = _templates(records)
     page, headlines = (templates.get_template(f"{name}.md.j2").render() for name in ("results", "headlines"))
     readme, blocks = _HEADLINES.subn(lambda _: headlines, (ROOT / "README.md").read_text("utf-8"))
     if blocks != 1:
         raise SystemExit("README.md has lost the two comments that mark its headlines. Put them back.")
     made = {ROOT / "docs" / "results.md": page.encode(), ROOT / "README.md": readme.encode()}
-    for study in {*PICTURED, *records.keys() - TABULATED}:
+    for study in PICTURED:
         picture = records[study][0].figure
         assert picture
         made[ROOT / "docs" / "images" / f"{study}.png"] = picture.png
@@ -54,11 +53,12 @@ def _templates(records: Mapping[str, list[Record]]) -> Environment:
     parallel = records["parallelism"][0].timings
     shown: dict[str, Any] = {
         "records": records,
-        "untabulated": [study for study in records if study not in TABULATED],
-        "unrecorded": [study for study in studies() if study not in records],
         "timers": timers.Study("cpu"),
         "your_code": your_code.Study("cpu").run(),
         "gemm": GemmResults(records["gemm"][0]),
+        "kmeans": study_results.kmeans(records["kmeans"][0]),
+        "word2vec": study_results.word2vec(records["word2vec"][0]),
+        "generations": [study_results.generations(record) for record in records["generations"]],
         "parallelism": parallelism.Study("cpu"),
         "parallel_verdict": verdict.on_gpu(parallel),
         "radix_from": libraries.radix_takes_over(parallel),

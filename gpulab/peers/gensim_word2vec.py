@@ -1,4 +1,4 @@
-"""gensim's Word2Vec at its fastest: from a file, which frees its threads from Python, and on every core."""
+"""gensim's Word2Vec on every core, and from a file, which frees its threads from Python."""
 
 import os
 from inspect import signature
