@@ -15,7 +15,7 @@ from gpulab.timing.timing import Timing
 Job = tuple[str, Callable[[], list[Timing]]]
 """A name, and the function that checks and times it."""
 
-_LONGEST_REASON = 400
+_LONGEST_REASON = 2000
 
 
 def is_full(size: str) -> bool:
@@ -47,8 +47,8 @@ class Outcomes:
         self._stored = stored
         self.timings: list[Timing] = []
         self.skipped: list[str] = []
-        self.failed: dict[str, str] = {}
-        """Why each job crashed or was wrong."""
+        self.failed: list[tuple[str, str]] = []
+        """Each job that crashed or was wrong, and why."""
         self.finished = False
 
     def clear(self) -> None:
@@ -68,8 +68,9 @@ class Outcomes:
         self.finished = True
 
     def fail(self, name: str, reason: str) -> None:
-        first, *output = reason.strip().split("\n")  # A process's traceback ends with the cause.
-        self.failed[name] = " ".join([first, *output[-1:]])[:_LONGEST_REASON].rstrip(".")
+        words, _, traceback = reason.strip().partition("Traceback (most recent call last)")
+        cause = traceback.rpartition("\n")[2]
+        self.failed.append((name, " ".join(f"{words} {cause}".split())[:_LONGEST_REASON].rstrip(".")))
 
     @property
     def live(self) -> list[Timing]:
@@ -85,7 +86,7 @@ class Outcomes:
     def failures(self) -> str:
         """A line for each failed job of a run that has reached its end."""
         require_run(self.finished)
-        return "\n".join(f"Failed: {name}: {reason}." for name, reason in self.failed.items())
+        return "\n".join(f"Failed: {name}: {reason}." for name, reason in self.failed)
 
     def require_right(self) -> None:
         if failures := self.failures():
@@ -100,6 +101,6 @@ class Outcomes:
         """What the record keeps beside the timings."""
         kept = {
             "skipped": pd.DataFrame({"what": self.skipped}),
-            "failed": pd.DataFrame(self.failed.items(), columns=["job", "error"]),
+            "failed": pd.DataFrame(self.failed, columns=["job", "error"]),
         }
         return {name: table for name, table in kept.items() if not table.empty}

@@ -62,7 +62,7 @@ def _within_noise(a: Timing, b: Timing) -> bool:
 
 def _waiting(timings: Sequence[Timing]) -> str:
     best = min(tables.steps(timings).values(), key=lambda step: step.seconds, default=None)
-    if best is None or best.by != "gpu":
+    if best is None or best.by != "gpu" or best.method != "trace":
         return ""
     return (
         f"These count the GPU's time: the quickest step keeps it busy for {format_seconds(best.seconds)}, and takes "

@@ -70,7 +70,7 @@ class Findings:
     def _on_fits(self) -> str:
         sentences = []
         if (spread := fits.upload_spread(self.timings)) is not None:
-            sentences.append(f"Timed alone, {OURS}'s upload varies by {format_share(spread)} across k.")
+            sentences.append(f"Timed alone, {OURS}'s median upload varies by {format_share(spread)} across k.")
         if raced := part_of(self.timings, fits.RACE):
             totals = fits.phase_seconds(raced, fits.RACE, by="contender").sum(axis=1)
             sentences.append(

@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 from numpy.typing import NDArray
 from sklearn.manifold import TSNE
 
-from gpulab.results.style import captioned, colour, figure
+from gpulab.results.style import captioned, colour, figure, mark_intervals, whiskers
 from gpulab.studies.word2vec.benchmark import GENSIM, SKIP_GRAM, TRAINING
 from gpulab.studies.word2vec.tables import climb, format_words, rate, select
 from gpulab.studies.word2vec.tutorial import BATCHES, ON_CPU, ON_GPU
@@ -26,7 +26,10 @@ def against_batch(timings: Sequence[Timing], source: str) -> Figure:
     for name, look in ((ON_GPU, {}), (ON_CPU, {"linestyle": "--", "mfc": "white"})):
         if swept := select(timings, name):
             batches = [each.workload["batch"] for each in swept]
-            ax.loglog(batches, list(map(rate, swept)), marker="o", color=colour("tutorial"), label=name, **look)
+            (line,) = ax.loglog(
+                batches, list(map(rate, swept)), marker="o", color=colour("tutorial"), label=name, **look
+            )
+            mark_intervals(ax, line, map(_rate_interval, swept))
     for each in select(timings, GENSIM, case=SKIP_GRAM.name, clock=TRAINING):
         ax.axhline(rate(each), color=colour(GENSIM), label=f"{GENSIM}, all cores")
     low, high = ax.get_ylim()
@@ -37,21 +40,30 @@ def against_batch(timings: Sequence[Timing], source: str) -> Figure:
     if high < 30 * low:
         ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     ax.yaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
-    ax.legend()
-    return captioned(fig, "Words trained per second with the tutorial's design, by batch size", source)
+    ax.legend(loc="upper left")
+    return captioned(
+        fig, "Words trained per second with the tutorial's design, by batch size, with 99% intervals", source
+    )
 
 
 def ladder(timings: Sequence[Timing], source: str) -> Figure:
     rates = {name: rate(timing) for name, timing in climb(timings).items()}
     fig, ax = figure(size=(8.5, 1.5 + 0.4 * len(rates)))
     colours = [colour(name.partition(",")[0]) for name in rates]
-    bars = ax.barh(list(rates), list(rates.values()), color=colours, log=True)
-    ax.bar_label(bars, map(format_words, rates.values()), padding=3)
+    spread = whiskers(list(rates.values()), list(map(_rate_interval, climb(timings).values())))
+    ax.barh(list(rates), list(rates.values()), xerr=spread, color=colours, log=True)
+    for row, value in enumerate(rates.values()):  # `bar_label` would follow a wide interval out of the picture.
+        ax.annotate(format_words(value), (value, row), (3, 3), textcoords="offset points")
     ax.set(xlabel=f"{_RATE}\n{_UNTIMED}", xlim=(min(rates.values()) / 4, max(rates.values()) * 3))
     ax.xaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
     ax.grid(axis="y", visible=False)
     ax.invert_yaxis()
-    return captioned(fig, "Words trained per second by each design, on a logarithmic scale", source)
+    return captioned(fig, "Words trained per second by each design, on a logarithmic scale, with 99% intervals", source)
+
+
+def _rate_interval(timing: Timing) -> tuple[float, float]:
+    short, long = timing.interval
+    return timing.metrics["words"] / long, timing.metrics["words"] / short if short else np.inf
 
 
 def word_map(vectors: KeyedVectors, words: Sequence[str], trainer: str) -> Figure:

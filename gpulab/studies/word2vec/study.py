@@ -179,15 +179,15 @@ class Study:
 
     def record(self) -> Record:
         """Hand this run's timings, the verdict and the key picture to the report."""
-        kept = self._outcomes.tables
+        kept, failed = self._outcomes.tables, [name for name, _ in self._outcomes.failed]
         if self._device.is_gpu:
             kept["run"] = pd.DataFrame([self._run | {"observation": self._seen}])
             words, picture = (
-                verdict.on_gpu(self._outcomes.live, self._outcomes.failed),
+                verdict.on_gpu(self._outcomes.live, failed),
                 figures.ladder(self._outcomes.live, self._source),
             )
         else:
-            words, picture = verdict.on_cpu(self._outcomes.live, workers(), self._outcomes.failed), self.batch_figure()
+            words, picture = verdict.on_cpu(self._outcomes.live, workers(), failed), self.batch_figure()
             words = joint_verdict(words, self._source, self._stored.verdict if self._stored else "")
         return record(self._outcomes.live, verdict=words, figure=picture, tables=kept)
 
