@@ -57,10 +57,9 @@ def by_shape(timings: Iterable[Timing], ceilings: Mapping[str, float]) -> pd.Dat
             "limit": limit,
             "plan": ours.kernels[0],
         }
-        row |= {name: timing.seconds for name, timing in contenders.items()}
         for name, timing in contenders.items():
+            row[name], row[f"{name} error"] = timing.seconds, timing.metrics["error"]
             row[f"{name} low"], row[f"{name} high"] = timing.interval
-        row |= {f"{name} error": timing.metrics["error"] for name, timing in contenders.items()}
         if THEIRS in contenders:
             race = Race(contenders)
             row["ratio"], (row["low"], row["high"]) = race.speedup(OURS, THEIRS), race.interval(OURS, THEIRS)

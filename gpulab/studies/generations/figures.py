@@ -12,6 +12,7 @@ from gpulab.results.compare.experiment import joined
 from gpulab.results.style import captioned, colour, figure, mark_intervals, plain_log, seconds_log, whiskers
 from gpulab.studies.generations import tables
 from gpulab.studies.generations.training import LAYERS, stack_of
+from gpulab.timing.statistics import rate_interval
 from gpulab.timing.timing import Timing
 from gpulab.timing.units import format_ratio
 
@@ -51,10 +52,10 @@ def builds(timings: Sequence[Timing], source: str) -> Figure:
     products = tables.products(timings)
     fig, axes = figure((len(products) + 1) // 2, 2, size=(9, 4.6), squeeze=False)
     for ax, (product, each) in zip(axes.flat, products.items(), strict=False):
-        rates = {
-            f"built for {build}": (timing.flops or 0) / 1e12 / np.array([timing.seconds, *timing.interval[::-1]])
-            for build, timing in each.items()
-        }
+        rates = {}
+        for build, timing in each.items():
+            teraflops = (timing.flops or 0) / 1e12
+            rates[f"built for {build}"] = (teraflops / timing.seconds, *rate_interval(teraflops, timing.interval))
         _bars(ax, rates, colour("gpulab"), "{:,.1f}")
         ax.set(title=product, xlabel="rate (TFLOP/s)")
     return captioned(fig, "One library's builds on one card, with 99% intervals", source)

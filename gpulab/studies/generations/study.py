@@ -131,7 +131,9 @@ class Study:
         return compare_runs(self._earlier | {"this run": this})
 
     def effect_figure(self) -> Figure:
-        comparison = self.comparison()
+        return self._effect_figure(self.comparison())
+
+    def _effect_figure(self, comparison: Comparison | None) -> Figure:
         machines = comparison.machines if comparison else {}
         source = "; ".join(["The reported case: a user's figures", *(f"{run}: {on}" for run, on in machines.items())])
         return figures.effects(self.reported.effects, verdict.from_baselines(comparison) if comparison else [], source)
@@ -149,7 +151,7 @@ class Study:
         return record(
             self._outcomes.live,
             verdict="\n".join(filter(None, [*lines, self._outcomes.failures()])),
-            figure=self.effect_figure(),
+            figure=self._effect_figure(comparison),
             tables=kept | self._outcomes.tables,
             libraries=self._libraries,
             factors=[name for name in FACTORS if any(name in timing.workload for timing in self._outcomes.live)],

@@ -1,6 +1,5 @@
 """The study's tables, each from one machine's timings."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import pandas as pd
@@ -9,6 +8,7 @@ from gpulab.peers.alexnet import FLOAT16, FLOAT32, TF32, Stack
 from gpulab.studies.generations import limits
 from gpulab.studies.generations.builds import BUILD, GEMM, THIS_CARD
 from gpulab.studies.generations.training import BASELINES, CPU_STEP, LAYERS, PASSES, STEP, stack_of
+from gpulab.timing.statistics import rate_interval
 from gpulab.timing.timing import Timing
 from gpulab.timing.units import format_rate, format_ratio, format_seconds, format_share
 
@@ -23,8 +23,8 @@ def baseline(timings: Sequence[Timing]) -> Timing | None:
 
 def images_per_second(step: Timing) -> tuple[float, float, float]:
     """The median rate, and the ends of its 99% interval."""
-    batch, (short, long) = float(step.workload["batch"]), step.interval
-    return batch / step.seconds, batch / long, batch / short if short else math.inf
+    batch = float(step.workload["batch"])
+    return batch / step.seconds, *rate_interval(batch, step.interval)
 
 
 def products(timings: Sequence[Timing]) -> dict[str, dict[str, Timing]]:

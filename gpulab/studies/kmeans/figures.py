@@ -16,13 +16,13 @@ from gpulab.timing.units import format_seconds
 
 _ONE_TIMER = '"transfer time"'
 _PHASE_COLOURS = {
-    _ONE_TIMER: "#777777",
-    "allocate": "#CC79A7",
-    "upload": "#D55E00",
-    "prepare": "#56B4E9",
-    "initialize": "#E69F00",
-    "iterate": "#0072B2",
-    "download": "#009E73",
+    _ONE_TIMER: colour("published"),
+    "allocate": "C4",
+    "upload": "C1",
+    "prepare": "C5",
+    "initialize": "C3",
+    "iterate": "C0",
+    "download": "C2",
     "other": "#BBBBBB",
 }
 

@@ -13,6 +13,7 @@ from gpulab.results.style import captioned, colour, figure, mark_intervals, whis
 from gpulab.studies.word2vec.benchmark import GENSIM, SKIP_GRAM, TRAINING
 from gpulab.studies.word2vec.tables import climb, format_words, rate, select
 from gpulab.studies.word2vec.tutorial import BATCHES, ON_CPU, ON_GPU
+from gpulab.timing.statistics import rate_interval
 from gpulab.timing.timing import Timing
 
 _RATE = "words/s, before subsampling"
@@ -29,7 +30,7 @@ def against_batch(timings: Sequence[Timing], source: str) -> Figure:
             (line,) = ax.loglog(
                 batches, list(map(rate, swept)), marker="o", color=colour("tutorial"), label=name, **look
             )
-            mark_intervals(ax, line, map(_rate_interval, swept))
+            mark_intervals(ax, line, map(_words_interval, swept))
     for each in select(timings, GENSIM, case=SKIP_GRAM.name, clock=TRAINING):
         ax.axhline(rate(each), color=colour(GENSIM), label=f"{GENSIM}, all cores")
     low, high = ax.get_ylim()
@@ -50,7 +51,7 @@ def ladder(timings: Sequence[Timing], source: str) -> Figure:
     rates = {name: rate(timing) for name, timing in climb(timings).items()}
     fig, ax = figure(size=(8.5, 1.5 + 0.4 * len(rates)))
     colours = [colour(name.partition(",")[0]) for name in rates]
-    spread = whiskers(list(rates.values()), list(map(_rate_interval, climb(timings).values())))
+    spread = whiskers(list(rates.values()), list(map(_words_interval, climb(timings).values())))
     ax.barh(list(rates), list(rates.values()), xerr=spread, color=colours, log=True)
     for row, value in enumerate(rates.values()):  # `bar_label` would follow a wide interval out of the picture.
         ax.annotate(format_words(value), (value, row), (3, 3), textcoords="offset points")
@@ -61,9 +62,8 @@ def ladder(timings: Sequence[Timing], source: str) -> Figure:
     return captioned(fig, "Words trained per second by each design, on a logarithmic scale, with 99% intervals", source)
 
 
-def _rate_interval(timing: Timing) -> tuple[float, float]:
-    short, long = timing.interval
-    return timing.metrics["words"] / long, timing.metrics["words"] / short if short else np.inf
+def _words_interval(timing: Timing) -> tuple[float, float]:
+    return rate_interval(timing.metrics["words"], timing.interval)
 
 
 def word_map(vectors: KeyedVectors, words: Sequence[str], trainer: str) -> Figure:
