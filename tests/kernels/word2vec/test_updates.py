@@ -41,6 +41,15 @@ def test_a_run_matches_the_reference(gpu, vector_size, window, negative, sg, rin
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("ring", [True, False])
+@pytest.mark.parametrize(("vector_size", "sg"), [(100, 1), (301, 0)])
+def test_the_build_for_older_cards_matches_the_reference(gpu, monkeypatch, vector_size, sg, ring):
+    if gpu.capability >= (9, 0):  # An older card's own build is that one.
+        monkeypatch.setenv("GPULAB_ARCH", "compute_75")
+    assert_kernel_matches(Shape(Settings(vector_size=vector_size, sg=sg), Tuning(), ring), 60)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("sg", [1, 0])
 def test_all_epochs_of_several_blocks_match_the_reference_at_a_linearly_falling_rate(gpu, sg):
     """Each block's words are moved to rows of its own before it trains, so that none races with another."""
