@@ -54,11 +54,15 @@ def energy(device: Device) -> float | None:
     return None if millijoules is None else float(millijoules) / 1000
 
 
+def processes(device: Device) -> dict[int, int | None]:
+    """The bytes in use by each process that holds a CUDA context on the GPU."""
+    return {process.pid: process.usedGpuMemory for process in _read(device, "ComputeRunningProcesses") or ()}
+
+
 def other_processes(device: Device) -> int:
     """How many other processes hold a CUDA context on the GPU. Ask while this one holds one too."""
-    pids = {process.pid for process in _read(device, "ComputeRunningProcesses") or ()}
     # Counted, not matched: in a container NVML lists this process under the host's number for it.
-    return max(len(pids) - 1, 0)
+    return max(len(processes(device)) - 1, 0)
 
 
 def _read(device: Device, reading: str, *args: int) -> Any:

@@ -1,11 +1,12 @@
 """Notebooks as Jupyter runs them: cells again, and out of order."""
 
 import gc
+import os
 
 import pytest
 
 from gpulab.batch.notebooks import find_notebooks, studies
-from gpulab.cuda import context
+from gpulab.cuda import context, nvml
 from gpulab.errors import InputError
 
 _SLACK = 8 * 2**20  # The driver takes memory in blocks of 2 MiB, and may keep a few for its own use.
@@ -26,28 +27,33 @@ def test_a_cell_run_too_early_works_or_names_the_cell_to_run_first(name, monkeyp
     assert "study.record()" in refused
 
 
-def memory_lost_by(cells):
+def memory_held(gpu):
+    """This process's alone. Where NVML cannot tell them apart, as in a container, that of all processes."""
+    return nvml.processes(gpu).get(os.getpid()) or gpu.memory - context.free_memory()
+
+
+def memory_lost_by(cells, gpu):
     """The device memory that one more pass over the cells takes, after a first has loaded kernels and workspaces."""
-    names, free = {}, []
+    names, held = {}, []
     for _ in range(2):
         for cell in cells:
             exec(cell, names)
         gc.collect()
         context.synchronize()
-        free.append(context.free_memory())
-    return free[0] - free[1]
+        held.append(memory_held(gpu))
+    return held[1] - held[0]
 
 
 @pytest.mark.gpu
 def test_the_check_notices_a_leak(gpu):
     cell = "from gpulab.cuda import arrays; globals().setdefault('kept', []).append(arrays.empty(2**26, 'uint8'))"
-    assert memory_lost_by([cell]) > _SLACK
+    assert memory_lost_by([cell], gpu) > _SLACK
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", [name for name in studies() if name != "generations"])  # Its processes end.
 def test_rerunning_a_notebook_leaks_no_device_memory(gpu, name):
-    assert memory_lost_by(find_notebooks([name])[0].code) <= _SLACK
+    assert memory_lost_by(find_notebooks([name])[0].code, gpu) <= _SLACK
 
 
 @pytest.mark.gpu
@@ -63,4 +69,4 @@ for _ in range(5):
     gpulab.measure(lambda: gpulab.matmul(a, a), cache="cold", budget=0.01)
     shell.run_line_magic("gpulab", "--budget 0.01 gpulab.matmul(a, a)")
 """
-    assert memory_lost_by([cell]) <= _SLACK
+    assert memory_lost_by([cell], gpu) <= _SLACK

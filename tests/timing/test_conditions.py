@@ -30,7 +30,7 @@ def report(monkeypatch):
 
 
 def processes(*pids):
-    return [SimpleNamespace(pid=pid) for pid in pids]
+    return [SimpleNamespace(pid=pid, usedGpuMemory=None) for pid in pids]
 
 
 def test_throttling_and_other_processes_are_noted(report):

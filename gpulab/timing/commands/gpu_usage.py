@@ -31,7 +31,7 @@ class Watch:
 
     def __init__(self, gpus: Sequence[Device]) -> None:
         # Between runs no command is alive, and gpulab holds no context, so every listed process is someone else's.
-        self._shared = {gpu: bool(nvml._read(gpu, "ComputeRunningProcesses")) for gpu in gpus}
+        self._shared = {gpu: bool(nvml.processes(gpu)) for gpu in gpus}
         self._memory = {gpu: [nvml.memory_used(gpu)] for gpu in gpus}
         self._busy: dict[Device, list[float | None]] = {gpu: [] for gpu in gpus}
         self._energy = {gpu: nvml.energy(gpu) for gpu in gpus}

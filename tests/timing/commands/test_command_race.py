@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -187,7 +188,7 @@ def test_gpu_figures_come_from_the_card_that_was_used(monkeypatch, stranger):
     monkeypatch.setattr(nvml, "memory_used", lambda card: 2**30 + 2**28 * working(card))
     monkeypatch.setattr(nvml, "utilization", lambda card: float(working(card)))
     monkeypatch.setattr(nvml, "energy", lambda card: 1000 + 7.0 * len(lines("spent")))
-    monkeypatch.setattr(nvml, "_read", lambda card, reading: [object()] * stranger)
+    monkeypatch.setattr(nvml, "_read", lambda card, reading: [SimpleNamespace(pid=1, usedGpuMemory=None)] * stranger)
     result = race_commands(["touch working; sleep 0.5; echo x >> spent; rm working", "true"], runs=1, shell=True)
     user, idle = result.timings.values()
     assert (user.device, user.metrics["peak_gpu_bytes"], user.metrics["gpu_joules"]) == ("cuda:1", 2**28, 7)
