@@ -7,6 +7,7 @@ several threads fills a pinned buffer of its own, converting the type and the st
 import ctypes
 import os
 import threading
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
@@ -39,7 +40,10 @@ def upload(matrix: NDArray[Any], dtype: np.dtype[Any], address: int, stream: Str
 
     threads = min(len(os.sched_getaffinity(0)), MOST_THREADS)
     with _in_use, ThreadPoolExecutor(threads) as pool:
-        list(pool.map(work, _pinned_buffers(context.current_id(), threads, PIECE_BYTES)))
+        try:
+            list(pool.map(work, _pinned_buffers(context.current_id(), threads, PIECE_BYTES)))
+        finally:
+            deque(firsts, maxlen=0)  # After Ctrl-C or an error, each thread ends with the piece that it has.
 
 
 def _send(piece: NDArray[Any], staged: NDArray[Any], address: int, stream: Stream) -> None:
