@@ -2,8 +2,6 @@
 #pragma once
 #include "rows.cuh"
 
-constexpr unsigned ALL_LANES = ~0u;
-
 // Lane k of the warp gets the sum of everyone's values[k]. At each stage two lanes swap half of their values and
 // keep the other half, so six sums take 8 shuffles rather than 30.
 template <int COUNT, int DISTANCE = 1>
@@ -16,7 +14,7 @@ __device__ inline float warp_sums(const float (&values)[COUNT]) {
 #pragma unroll
         for (int k = 0; k < COUNT; k += 2) {
             const float first = values[k], second = values[k + 1 < COUNT ? k + 1 : k];
-            halved[k / 2] = (odd ? second : first) + __shfl_xor_sync(ALL_LANES, odd ? first : second, DISTANCE);
+            halved[k / 2] = (odd ? second : first) + __shfl_xor_sync(~0u, odd ? first : second, DISTANCE);
         }
         return warp_sums<(COUNT + 1) / 2, 2 * DISTANCE>(halved);
     }

@@ -4,7 +4,6 @@
 #include "random.cuh"
 
 constexpr unsigned STARTS_LINE = 1u << 31;
-constexpr unsigned ALL_LANES = ~0u;
 
 // The corpus is a circle of `size` tokens. Run r is the `length` tokens from first + r * spacing, cut off at the next
 // run's share and at `size`, and then turned by `turn`.
@@ -29,8 +28,8 @@ __global__ void subsample(const unsigned* __restrict__ tokens, const float* __re
         if (position >= runs.size) position -= runs.size;
         const unsigned token = inside ? tokens[position] : 0, word = token & ~STARTS_LINE;
         const bool stays = happens(keep[word], random_bits(key, position)) && inside;
-        const unsigned staying = __ballot_sync(ALL_LANES, stays);
-        const unsigned starting = __ballot_sync(ALL_LANES, token & STARTS_LINE);
+        const unsigned staying = __ballot_sync(~0u, stays);
+        const unsigned starting = __ballot_sync(~0u, token & STARTS_LINE);
         if (stays) {
             const unsigned slot = run * plan.capacity + kept + __popc(staying & before);
             plan.words[slot] = word;

@@ -9,7 +9,7 @@ class Targets {
     __device__ Targets(const Matrix& outputs, unsigned word, bool has_centre, float alpha)
         : word(word), label(has_centre && threadIdx.x % 32 == 0), rate(word == NO_WORD ? 0 : alpha) {
 #pragma unroll
-        for (int k = 0; k < GROUP; ++k) rows[k] = loaded[k] = outputs.load(__shfl_sync(ALL_LANES, word, k));
+        for (int k = 0; k < GROUP; ++k) rows[k] = loaded[k] = outputs.load(__shfl_sync(~0u, word, k));
     }
 
     // One step of logistic regression on `input`. Returns `sum` plus the step that the input should take.
@@ -20,7 +20,7 @@ class Targets {
         const float step = rate * (label - __fdividef(1, 1 + __expf(-block_sums(products))));
 #pragma unroll
         for (int k = 0; k < GROUP; ++k) {
-            const float own = __shfl_sync(ALL_LANES, step, k);
+            const float own = __shfl_sync(~0u, step, k);
             sum = plus_scaled(sum, own, rows[k]);
             rows[k] = plus_scaled(rows[k], own, input);
         }
@@ -29,7 +29,7 @@ class Targets {
 
     __device__ void write(const Matrix& outputs) const {
 #pragma unroll
-        for (int k = 0; k < GROUP; ++k) outputs.add(__shfl_sync(ALL_LANES, word, k), rows[k] - loaded[k]);
+        for (int k = 0; k < GROUP; ++k) outputs.add(__shfl_sync(~0u, word, k), rows[k] - loaded[k]);
     }
 
   private:

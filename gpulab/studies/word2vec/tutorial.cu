@@ -1,5 +1,6 @@
 // One minibatch step in the stages that a framework would run: gather rows, differentiate, scatter the steps. Each
 // stage is a launch, and everything between two of them goes through global memory.
+#include "shuffles.cuh"
 
 // A thread copies one float.
 __global__ void gather(const float* matrix, const int* words, float* rows, int count, int size) {
@@ -18,8 +19,7 @@ __global__ void differentiate(float* given, float* targets, float* losses, int p
     for (int k = 0; k < each; ++k) {
         float product = 0;
         for (int d = lane; d < size; d += 32) product += given[d] * targets[k * size + d];
-        for (int distance = 16; distance; distance /= 2) product += __shfl_xor_sync(~0u, product, distance);
-        const float predicted = 1 / (1 + expf(-product));
+        const float predicted = 1 / (1 + expf(-warp_sum(product)));
         loss -= logf(k == 0 ? predicted : 1 - predicted);
         if (lane == k) own_error = rate * ((k == 0) - predicted);
     }

@@ -93,12 +93,12 @@ class Tutorial:
         """On a GPU, the race first checks that both sides give the same losses."""
         labels: dict[str, Label] = {"part": "batch", "batch": batch}
         steps = max(_PAIRS_PER_CALL // batch, 2)
-        on_cpu = self._work(OnCpu, batch, steps)
+        on_cpu, longer = self._work(OnCpu, batch, steps), max(steps * batch / _PAIRS_PER_CALL / 4, 1)
         if self._device.is_gpu:
             both = {ON_CPU: on_cpu, ON_GPU: self._work(OnGpu, batch, steps)}
-            timings = race(both, device=self._device, budget=0.3, workload=labels, tolerance=1e-4).timings
+            timings = race(both, device=self._device, budget=0.3 * longer, workload=labels, tolerance=1e-4).timings
         else:
-            timings = {ON_CPU: measure(on_cpu, device="cpu", budget=0.1, name=ON_CPU, workload=labels)}
+            timings = {ON_CPU: measure(on_cpu, device="cpu", budget=0.1 * longer, name=ON_CPU, workload=labels)}
         words = steps * batch / self._examples.pairs_per_word
         return [replace(timing, metrics=timing.metrics | {"words": words}) for timing in timings.values()]
 
