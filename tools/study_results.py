@@ -30,6 +30,7 @@ def word2vec(record: Record) -> dict[str, Any]:
         "ladder": word2vec_tables.ladder(timings),
         "benchmark": word2vec_tables.benchmark(timings),
         "margins": margins,
+        "threads": word2vec_tables.threads(timings),
         "skip_gram": margins.set_index("model").loc[SKIP_GRAM.name],
         "rate": word2vec_tables.format_words(word2vec_tables.rate(ours)),
     }

@@ -1,6 +1,7 @@
 """gensim's Word2Vec on every core, and from a file, which frees its threads from Python."""
 
 import os
+from collections.abc import Callable
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -26,3 +27,16 @@ def train(path: Path, **settings: Any) -> KeyedVectors:
     with phase("train"):
         model.train(corpus_file=str(path), total_words=model.corpus_total_words, epochs=model.epochs)
     return model.wv
+
+
+def trial(path: Path, most_words: int, **settings: Any) -> tuple[Callable[[int], object], int]:
+    """A function that trains on part of the file with a given number of threads, and the words in that part."""
+    model = Word2Vec(**settings)
+    model.build_vocab(corpus_file=str(path))
+    words = min(model.corpus_total_words, most_words)
+
+    def run(threads: int) -> None:
+        model.workers = threads
+        model.train(corpus_file=str(path), total_words=words, epochs=1)
+
+    return run, words

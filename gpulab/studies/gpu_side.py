@@ -4,17 +4,15 @@ from gpulab.cuda.devices import Device
 from gpulab.errors import InputError
 from gpulab.results.records import Record, recorded
 
-NOT_RECORDED = "No GPU run of this study has been recorded. Run it on a GPU to see that side."
 
-
-def stand_in(study: str, device: Device, *, required: bool = True) -> Record | None:
-    """The record that stands in for a GPU, or None if the device is one. Unless `required`, there may be no record."""
+def stand_in(study: str, device: Device) -> Record | None:
+    """The record that stands in for a GPU, or None if the device is one."""
     if device.is_gpu:
         return None
     records = recorded(study)
-    if required and not records:
-        raise InputError(NOT_RECORDED)
-    return next(iter(records), None)
+    if not records:
+        raise InputError(f"gpulab's data has no recorded GPU run of {study}. Reinstall gpulab, or run it on a GPU.")
+    return records[0]
 
 
 def caption(device: Device, stored: Record | None, *also: str) -> str:
@@ -25,6 +23,4 @@ def caption(device: Device, stored: Record | None, *also: str) -> str:
 
 def joint_verdict(on_cpu: str, source: str, on_gpu: str) -> str:
     """The verdict of a run on a CPU: its own findings, then on a new line the recorded ones under their caption."""
-    if not on_gpu:
-        return f"{on_cpu}\n{NOT_RECORDED}"
     return f"{on_cpu}\n{source}: {on_gpu[0].lower()}{on_gpu[1:]}"

@@ -19,13 +19,13 @@ from gpulab.results.table import Table
 from gpulab.studies.generations import builds, figures, limits, story, tables, training, verdict
 from gpulab.studies.generations.processes import NO_MEMORY, in_own_process
 from gpulab.studies.generations.runs import FACTORS, STUDY, Folders, compare_runs, earlier_runs
-from gpulab.studies.gpu_side import NOT_RECORDED, caption, joint_verdict, stand_in
+from gpulab.studies.gpu_side import caption, joint_verdict, stand_in
 from gpulab.studies.jobs import Job, Outcomes, is_full
 from gpulab.timing.timing import Timing
 
 
 class Study:
-    """One run of the study. On the CPU, AlexNet trains live and the GPU's side comes from a record, if there is one."""
+    """One run of the study. On the CPU, AlexNet trains live and the GPU's side comes from a record."""
 
     def __init__(self, device: str = "auto", *, size: str = "quick", runs: Folders = None) -> None:
         self._device, self._full = resolve(device), is_full(size)
@@ -37,12 +37,12 @@ class Study:
         self._here = caption(self._device, None)
         found, self._no_ceilings = in_own_process(partial(limits.measure_ceilings, self._device))
         self._ceilings: dict[str, float] = found[0] if found else {}
-        self._stored = stored = stand_in(STUDY, self._device, required=False)
-        self._source = caption(self._device, stored) if stored or self._device.is_gpu else ""
+        self._stored = stored = stand_in(STUDY, self._device)
+        self._source = caption(self._device, stored)
         self._shown_ceilings = stored.tables.get("ceilings", [{}])[0] if stored else self._ceilings
 
     def __repr__(self) -> str:
-        lines = [f"On {self._device!r}.", f"GPU figures: {self._source}." if self._source else NOT_RECORDED]
+        lines = [f"On {self._device!r}.", f"GPU figures: {self._source}."]
         failures = self._outcomes.failures().splitlines() if self._outcomes.finished else []
         return "\n".join([*lines, *self._damaged, *self._outcomes.notes, *failures])
 
@@ -159,7 +159,7 @@ class Study:
 
     @property
     def _shown(self) -> list[Timing]:
-        return self._stored.timings if self._stored else self._outcomes.live if self._device.is_gpu else []
+        return self._stored.timings if self._stored else self._outcomes.live
 
 
 def _table(frame: pd.DataFrame, source: str) -> Table | None:
@@ -172,4 +172,4 @@ def _draw(
     """The figure, or in its place the reason that there is none."""
     if any(timing.contender == contender for timing in timings):
         return draw(timings, source)
-    return Markdown(f"*{'This part was not measured.' if source else NOT_RECORDED}*")
+    return Markdown("*This part was not measured.*")

@@ -21,7 +21,7 @@ from gpulab.peers import flash, scikit_kmeans
 from gpulab.results.recording import record
 from gpulab.results.records import Record
 from gpulab.results.table import Table
-from gpulab.studies.gpu_side import NOT_RECORDED, caption, joint_verdict, stand_in
+from gpulab.studies.gpu_side import caption, joint_verdict, stand_in
 from gpulab.studies.jobs import Job, Outcomes, is_full, require_run
 from gpulab.studies.kmeans import cases, exactness, fits, iterations, pictures, prediction, real_data
 from gpulab.studies.kmeans.findings import Findings
@@ -31,7 +31,7 @@ from gpulab.timing.timing import Timing
 
 
 class Study:
-    """One run of the study. On the CPU, scikit-learn runs live, and any recorded GPU run is shown after it.
+    """One run of the study. On the CPU, scikit-learn runs live, and a recorded GPU run is shown after it.
 
     `data` is the path of a `.npy` or CSV file to split into `clusters`, in place of the photo and the digits.
     """
@@ -52,12 +52,10 @@ class Study:
         if self._device.is_gpu:
             source = caption(self._device, None, f"{self._threads} CPU threads")
         self._sides = [Findings(self._outcomes.timings, self._shares, self._outcomes.skipped, source)]
-        if stored := stand_in("kmeans", self._device, required=False):
+        if stored := stand_in("kmeans", self._device):
             source = caption(self._device, stored, f"{stored.tables['limits'][0]['threads']:.0f} CPU threads")
             skipped = [row["what"] for row in stored.tables.get("skipped", [])]
             self._sides.append(Findings(stored.timings, stored.tables.get("exactness", []), skipped, source))
-        elif not self._device.is_gpu:
-            self._notes.append(NOT_RECORDED)
 
     def __repr__(self) -> str:
         return "\n".join(
@@ -106,11 +104,11 @@ class Study:
     def record(self) -> Record:
         """Hand this run's timings, the verdict and the key picture to the report."""
         require_run(self._outcomes.finished)
-        here, *recorded = self._sides
+        here, gpu_side = self._sides[0], self._sides[-1]
         words = here.verdict()
         if not self._device.is_gpu:
             words = f"With a copy in memory for the transfer, {words[0].lower()}{words[1:]}"
-            words = joint_verdict(words, self._sides[-1].source, recorded[0].verdict() if recorded else "")
+            words = joint_verdict(words, gpu_side.source, gpu_side.verdict())
         charts = (
             shown for shown in (here.phases() if self._device.is_gpu else here.one_timer()) if isinstance(shown, Figure)
         )

@@ -3,6 +3,8 @@
 import json
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -17,18 +19,20 @@ from gpulab.inputs.corpus import Corpus
 from gpulab.inputs.corpus_pieces import pieces_of_file
 from gpulab.kernels.word2vec.settings import Settings
 from gpulab.kernels.word2vec.train import keyed_vectors
-from gpulab.peers.gensim_word2vec import ALPHA, LONGEST_LINE
+from gpulab.peers.gensim_word2vec import ALPHA, LONGEST_LINE, trial, workers
 from gpulab.studies.jobs import WrongResultError, child_variables
 from gpulab.studies.word2vec import contender
 from gpulab.studies.word2vec.quality import scores
 from gpulab.timing.commands.gpu_usage import Watch
 from gpulab.timing.commands.process import run_once
+from gpulab.timing.race import race
 from gpulab.timing.timing import Label, Samples, Timing
 
 OURS, GENSIM = "gpulab", "gensim"
 TRAINING, WHOLE = "training", "file to vectors"
 
 _PATIENCE = 24 * 3600
+_TRIAL_WORDS = 500_000
 
 
 class Case(NamedTuple):
@@ -106,6 +110,21 @@ def run_case(
         )
         for clock, seconds in clocks.items()
     ], vectors
+
+
+def try_fewer_threads(case: Case, source: Path) -> list[Timing]:
+    """gensim's threads compete for the same rows, so a half or a quarter of them can be quicker than all."""
+    with TemporaryDirectory() as scratch:
+        write_plain(source, plain := Path(scratch) / "corpus.txt", 1)
+        run, words = trial(plain, _TRIAL_WORDS, **case.settings)
+        counts = {str(count): count for share in (1, 2, 4) if (count := workers() // share)}
+        works = {name: partial(run, count) for name, count in counts.items()}
+        trials = race(works, device="cpu", budget=3, check=False)
+    labels: dict[str, Label] = {"part": "threads", "model": case.name}
+    return [
+        replace(timing, contender=GENSIM, workload=labels | {"threads": counts[name]}, metrics={"words": words})
+        for name, timing in trials.timings.items()
+    ]
 
 
 def _run_contender(name: str, folder: Path, device: Device) -> dict[str, float]:

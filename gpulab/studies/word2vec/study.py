@@ -21,7 +21,7 @@ from gpulab.resources import data_path
 from gpulab.results.recording import record
 from gpulab.results.records import Record
 from gpulab.results.table import Table
-from gpulab.studies.gpu_side import NOT_RECORDED, caption, joint_verdict, stand_in
+from gpulab.studies.gpu_side import caption, joint_verdict, stand_in
 from gpulab.studies.jobs import Job, Outcomes, is_full, require_run
 from gpulab.studies.word2vec import benchmark, examples, figures, ladder, reference, tables, tutorial, verdict
 from gpulab.studies.word2vec.benchmark import CBOW, GENSIM, OURS, SHIPPED, SKIP_GRAM, TENFOLD, WIDE, Case
@@ -48,7 +48,7 @@ class Study:
         self._examples = examples.sample_pairs(self.corpus, self._settings)
         self.vectors: dict[str, KeyedVectors] = {}
         """Each contender's skip-gram vectors, after `run`."""
-        self._stored = stand_in("word2vec", self._device, required=False)
+        self._stored = stand_in("word2vec", self._device)
         self._outcomes = Outcomes(self._stored)
         self._seen = ""
         self._run = {"corpus": self._path.name, "threads": workers()}
@@ -59,13 +59,12 @@ class Study:
             self._seen = str(shown_run["observation"])
         threads = f"{shown_run['threads']} CPU threads"
         self._source = f"{caption(self._device, self._stored, threads)}, with {shown_run['corpus']}"
-        self._has_gpu_side = self._device.is_gpu or self._stored is not None
         if self._device.is_gpu:
             self._here = self._source
 
     def __repr__(self) -> str:
-        gpu_side = f"GPU figures: {self._source}." if self._has_gpu_side else NOT_RECORDED
-        return "\n".join([f"On {self._device!r}, with {workers()} CPU threads.", gpu_side, *self._outcomes.notes])
+        lines = [f"On {self._device!r}, with {workers()} CPU threads.", f"GPU figures: {self._source}."]
+        return "\n".join([*lines, *self._outcomes.notes])
 
     def prediction(self) -> Table:
         pairs = f"{self._path.name} has {self._examples.pairs_per_word:.1f} pairs for each word before subsampling"
@@ -104,6 +103,9 @@ class Study:
             if case != TENFOLD:  # Each of gensim's runs takes longer than all of gpulab's together.
                 seeds = _SEEDS if self._full else _SEEDS[:1]
                 jobs.append((f"{GENSIM}'s {case.name}", partial(self._benchmark, case, cpu(), seeds)))
+        if self._full and workers() > 1:
+            trial = partial(benchmark.try_fewer_threads, source=self._path)
+            jobs += [(f"{GENSIM}'s {case.name} on fewer threads", partial(trial, case)) for case in (SKIP_GRAM, CBOW)]
         with waiting_on(self._device):
             self._outcomes.work_through(jobs, survived=Exception)  # PyCUDA and Numba raise errors of their own.
         return self
@@ -139,19 +141,17 @@ class Study:
         return figures.against_batch(self._outcomes.shown, self._source) if self._stored else None
 
     def diagnosis(self) -> Diagnosis | Markdown:
-        if not self._has_gpu_side:
-            return Markdown(NOT_RECORDED)
         require_run(bool(self._outcomes.shown))
         if not self._seen:
             return Markdown(_NO_DIAGNOSIS)
         label = {"device": f"{self._stored.machine} (recorded)"} if self._stored else {}
         return Diagnosis(Observation.from_dict(json.loads(self._seen) | label))
 
-    def ladder_figure(self) -> Figure | Markdown:
-        return figures.ladder(self._outcomes.shown, self._source) if self._has_gpu_side else Markdown(NOT_RECORDED)
+    def ladder_figure(self) -> Figure:
+        return figures.ladder(self._outcomes.shown, self._source)
 
-    def ladder_table(self) -> Table | None:
-        return Table(tables.ladder(self._outcomes.shown), self._source) if self._has_gpu_side else None
+    def ladder_table(self) -> Table:
+        return Table(tables.ladder(self._outcomes.shown), self._source)
 
     def benchmark_table(self) -> Table:
         """Always this machine's own runs."""
@@ -160,9 +160,14 @@ class Study:
     def recorded_benchmark_table(self) -> Table | None:
         return Table(tables.benchmark(self._outcomes.shown), self._source) if self._stored else None
 
-    def margin_table(self) -> Table | Markdown:
+    def margin_table(self) -> Table:
         about = f"gpulab's speed over gensim's, and its scores less gensim's. {self._source}"
-        return Table(tables.margins(self._outcomes.shown), about) if self._has_gpu_side else Markdown(NOT_RECORDED)
+        return Table(tables.margins(self._outcomes.shown), about)
+
+    def thread_table(self) -> Table | None:
+        """gensim on fewer threads, which only a full run tries."""
+        rows = tables.threads(self._outcomes.shown)
+        return None if rows.empty else Table(rows, f"Short trials of gensim. {self._source}")
 
     def neighbour_table(self) -> Table | Markdown:
         require_run(bool(self._outcomes.live))
@@ -180,15 +185,12 @@ class Study:
     def record(self) -> Record:
         """Hand this run's timings, the verdict and the key picture to the report."""
         kept, failed = self._outcomes.tables, [name for name, _ in self._outcomes.failed]
-        if self._device.is_gpu:
-            kept["run"] = pd.DataFrame([self._run | {"observation": self._seen}])
-            words, picture = (
-                verdict.on_gpu(self._outcomes.live, failed),
-                figures.ladder(self._outcomes.live, self._source),
-            )
-        else:
+        if self._stored:
             words, picture = verdict.on_cpu(self._outcomes.live, workers(), failed), self.batch_figure()
-            words = joint_verdict(words, self._source, self._stored.verdict if self._stored else "")
+            words = joint_verdict(words, self._source, self._stored.verdict)
+        else:
+            kept["run"] = pd.DataFrame([self._run | {"observation": self._seen}])
+            words, picture = verdict.on_gpu(self._outcomes.live, failed), self.ladder_figure()
         return record(self._outcomes.live, verdict=words, figure=picture, tables=kept)
 
 

@@ -68,13 +68,24 @@ def benchmark(timings: Sequence[Timing]) -> pd.DataFrame:
 def margins(timings: Sequence[Timing]) -> pd.DataFrame:
     """gpulab's speed over gensim's, and its scores less gensim's."""
     rows: dict[Label, dict[str, Label]] = {}
-    for theirs in select(timings, GENSIM):
+    for theirs in select(timings, GENSIM, clock=TRAINING) + select(timings, GENSIM, clock=WHOLE):
         case, clock = theirs.workload["case"], str(theirs.workload["clock"])
         for ours in select(timings, OURS, case=case, clock=clock):
             rows.setdefault(case, {"model": case})[clock] = format_ratio(theirs.seconds / ours.seconds)
             if clock == WHOLE:
                 rows[case] |= _scores({name: ours.metrics[name] - theirs.metrics[name] for name in ours.metrics}, "+")
     return pd.DataFrame(rows.values())
+
+
+def threads(timings: Sequence[Timing]) -> pd.DataFrame:
+    """gensim's short trials, with gpulab's lead over each."""
+    ours = {each.workload["case"]: rate(each) for each in select(timings, OURS, clock=TRAINING)}
+    rows = []
+    for trial in select(timings, part="threads"):
+        model = trial.workload["model"]
+        row = {"model": model, "threads": trial.workload["threads"], "words/s": format_words(rate(trial))}
+        rows.append(row | ({"gpulab's lead": format_ratio(ours[model] / rate(trial))} if model in ours else {}))
+    return pd.DataFrame(rows)
 
 
 def neighbours(models: Mapping[str, KeyedVectors], words: Sequence[str]) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from gpulab.studies.word2vec import tables
-from gpulab.studies.word2vec.benchmark import GENSIM, OURS, SKIP_GRAM, TENFOLD, TRAINING, WHOLE
+from gpulab.studies.word2vec.benchmark import CBOW, GENSIM, OURS, SKIP_GRAM, TENFOLD, TRAINING, WHOLE
 from gpulab.studies.word2vec.quality import ANALOGIES, SIMLEX, WORDSIM
 from gpulab.studies.word2vec.tables import format_words, rate, select
 from gpulab.studies.word2vec.tutorial import BATCH, ON_CPU, ON_GPU
@@ -23,7 +23,7 @@ def on_cpu(timings: Sequence[Timing], threads: int, failed: Collection[str] = ()
 
 
 def on_gpu(timings: Sequence[Timing], failed: Collection[str] = ()) -> str:
-    return _joined([_tutorial(timings), _against_gensim(timings), scaling(timings)], failed)
+    return _joined([_tutorial(timings), _against_gensim(timings), _fewer_threads(timings), scaling(timings)], failed)
 
 
 def _joined(findings: list[str], failed: Collection[str]) -> str:
@@ -53,6 +53,18 @@ def _against_gensim(timings: Sequence[Timing]) -> str:
         f"{WORDSIM}, {row[SIMLEX]} on {SIMLEX} and {row[ANALOGIES]} on {ANALOGIES}, with each at its default learning "
         f"rate: {ours[0].metrics['alpha']:g} against {theirs[0].metrics['alpha']:g}."
     )
+
+
+def _fewer_threads(timings: Sequence[Timing]) -> str:
+    """Said only where a trial beat gensim's run on all cores."""
+    found = []
+    for case in (SKIP_GRAM, CBOW):
+        ours, theirs = (select(timings, name, case=case.name, clock=TRAINING) for name in (OURS, GENSIM))
+        best = max(select(timings, part="threads", model=case.name), key=rate, default=None)
+        if ours and theirs and best and rate(best) > rate(theirs[0]):
+            lead = format_ratio(rate(ours[0]) / rate(best))
+            found.append(f"{lead} in {case.name}, on {best.workload['threads']} threads")
+    return f"Against gensim's quickest short trial the lead is {', and '.join(found)}." if found else ""
 
 
 def scaling(timings: Sequence[Timing]) -> str:

@@ -11,7 +11,6 @@ from gpulab.results.records import Record, save_record
 from gpulab.studies.generations import Study, study, training
 from gpulab.studies.generations.processes import NO_MEMORY
 from gpulab.studies.generations.training import CPU_STEP, STEP
-from gpulab.studies.gpu_side import NOT_RECORDED
 
 
 def notebook_outputs(device):
@@ -45,10 +44,9 @@ def test_with_two_recorded_cards_the_notebook_separates_card_from_stack(shipped,
         assert finding in verdict
 
 
-def test_with_no_recorded_card_the_notebook_says_so(shipped, pretend):
-    shown = notebook_outputs("cpu")
-    assert NOT_RECORDED in shown["study.step_figure()"]["text/markdown"]
-    assert NOT_RECORDED in shown["study.record()"]["text/plain"]
+def test_an_installation_without_its_records_says_so(shipped, pretend):
+    with pytest.raises(InputError, match="no recorded GPU run of generations"):
+        Study("cpu")
 
 
 def test_on_a_card_every_figure_is_live(shipped, on_card):
@@ -75,6 +73,7 @@ def test_a_card_that_changed_with_its_library_gets_no_credit_alone(shipped, save
 
 
 def test_a_run_folder_does_not_name_the_user(shipped, save_run, pretend, tmp_path, monkeypatch):
+    save_run(shipped / "a", "Card B")
     monkeypatch.setenv("HOME", str(tmp_path))
     alt = Study("cpu", runs=save_run(tmp_path / "mine", "Card A")).run().record().figure.alt
     assert "~/mine: Card A" in alt and str(tmp_path) not in alt
@@ -106,12 +105,12 @@ def test_what_does_not_fit_is_skipped_and_is_no_failure(shipped, on_card, preten
     assert done.check().startswith("No configuration failed")
 
 
-def test_without_pytorch_the_run_still_succeeds(shipped, pretend, monkeypatch):
+def test_without_pytorch_the_run_still_succeeds(pretend, monkeypatch):
     monkeypatch.setattr(study, "find_spec", lambda name: None)
     assert "PyTorch is not installed" in notebook_outputs("cpu")["study.record()"]["text/plain"]
 
 
-def test_running_again_replaces_the_first_run(shipped, pretend):
+def test_running_again_replaces_the_first_run(pretend):
     pretend["oneDNN off, float32"] = "its process died"
     done = Study("cpu").run()
     pretend.clear()
@@ -119,7 +118,7 @@ def test_running_again_replaces_the_first_run(shipped, pretend):
     assert done.check().startswith("No configuration failed")
 
 
-def test_unusable_run_folders_are_refused_and_damaged_records_named(shipped, save_run, pretend, tmp_path):
+def test_unusable_run_folders_are_refused_and_damaged_records_named(save_run, pretend, tmp_path):
     with pytest.raises(InputError, match="does not exist"):
         Study("cpu", runs=tmp_path / "absent")
     save_record(Record(study="gemm"), tmp_path / "mine" / "gemm.json")

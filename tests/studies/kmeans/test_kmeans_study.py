@@ -33,7 +33,6 @@ def tiny(monkeypatch, tmp_path):
     monkeypatch.setattr(cases, "sizes", lambda **_: sizes)
     monkeypatch.setattr(fits, "SWEPT_CLUSTERS", (2, 40))
     monkeypatch.setattr(prediction, "measure_limits", lambda _: limits)
-    monkeypatch.setattr(gpu_side, "recorded", lambda _: [])
     np.savetxt(tmp_path / "mine.csv", cases.normal_points(50, 3), delimiter=";")
     return str(tmp_path / "mine.csv")
 
@@ -42,11 +41,11 @@ def timing(name, seconds, shape=TINY, part=iterations.PART, **labels):
     return Timing(contender=name, samples=Samples((seconds,)), workload=shape.labels(part, **labels))
 
 
-def test_on_a_cpu_it_says_that_no_gpu_run_is_recorded(tiny):
+def test_on_a_cpu_only_live_timings_are_recorded(tiny):
     study = Study("cpu", data=tiny, clusters=3).run()
     made = study.record()
     assert {each.device for each in made.timings} == {"cpu"}
-    assert made.verdict.endswith(gpu_side.NOT_RECORDED)
+    assert "\nRecorded on" in made.verdict
     assert study.real_data()[0].get_label().startswith("Your 50 points in 3 clusters")
 
 

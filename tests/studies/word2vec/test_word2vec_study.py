@@ -1,6 +1,7 @@
 """The study on a reader's own small corpus. nbval runs the whole notebook."""
 
 import gzip
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,16 +25,15 @@ ODD = ["<b>bold</b>", r"$\no$"]
 def corpus(tmp_path, monkeypatch):
     monkeypatch.setattr(tutorial, "BATCHES", (tutorial.BATCH, 64))
     monkeypatch.setattr(tutorial, "_PAIRS_PER_CALL", 64)
-    monkeypatch.setattr(gpu_side, "recorded", lambda study: [])
     words = np.random.default_rng(0).choice([*ODD, *map(str, range(60))], (100, 10))
     (tmp_path / "mine.gz").write_bytes(gzip.compress("\r\n".join(map("\t".join, words)).encode("utf-8-sig")))
     return str(tmp_path / "mine.gz")
 
 
-def test_a_cpu_without_a_record_shows_its_own_side_and_keeps_words_as_text(corpus):
+def test_a_cpu_shows_its_own_side_and_keeps_words_as_text(corpus):
     study = Study("cpu", corpus=corpus, words=" ".join(ODD)).run()
     assert "62 words" in study.check()
-    assert study.ladder_figure().data == study.margin_table().data == gpu_side.NOT_RECORDED
+    assert "not on this machine" in study.margin_table().caption
     (row,) = study.benchmark_table().frame.to_dict("records")
     assert (row["contender"], row[ANALOGIES], row["GPU memory"]) == (GENSIM, "n/a", "")
     assert row["alpha"] == "0.025"
@@ -42,7 +42,26 @@ def test_a_cpu_without_a_record_shows_its_own_side_and_keeps_words_as_text(corpu
     assert "leave out making the pairs" in study.batch_figure().axes[0].get_xlabel()
     made = study.record()
     assert {timing.device for timing in made.timings} == {"cpu"}
-    assert made.verdict.startswith("On this CPU") and made.verdict.endswith(gpu_side.NOT_RECORDED)
+    assert made.verdict.startswith("On this CPU") and "\nRecorded on" in made.verdict
+
+
+def test_gensim_is_tried_on_fewer_threads_and_the_verdict_names_a_quicker_trial(corpus, monkeypatch):
+    monkeypatch.setattr(benchmark, "workers", lambda: 4)
+    trials = benchmark.try_fewer_threads(benchmark.CBOW, Path(corpus))
+    assert [(each.workload["threads"], each.metrics["words"]) for each in trials] == [(4, 1000), (2, 1000), (1, 1000)]
+
+    def said(gensims_seconds):
+        labels = {"part": "benchmark", "case": "CBOW", "clock": benchmark.TRAINING}
+        runs = [
+            Timing(contender=name, samples=Samples((seconds,)), workload=labels, metrics={"words": 1000})
+            for name, seconds in ((OURS, 0.1), (GENSIM, gensims_seconds))
+        ]
+        runs += [replace(each, samples=Samples((seconds,))) for each, seconds in zip(trials, (4, 2, 3), strict=True)]
+        assert list(tables.threads(runs)["gpulab's lead"]) == ["40.0x", "20.0x", "30.0x"]
+        return verdict.on_gpu(runs)
+
+    assert "the lead is 20.0x in CBOW, on 2 threads" in said(5)
+    assert "trial" not in said(1)
 
 
 @pytest.mark.gpu
