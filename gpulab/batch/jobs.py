@@ -102,6 +102,8 @@ def _check_names(names: Sequence[str], declared: Sequence[Mapping[str, Parameter
 
 
 def _without_home(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_without_home(key): _without_home(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_without_home(item) for item in value]
     return value.replace(f"{Path.home()}/", "~/") if isinstance(value, str) else value

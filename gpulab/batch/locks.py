@@ -19,7 +19,7 @@ class StoppedError(Exception):
 def reserve(gpu: str | None, *, gpu_only: bool, stop: Event) -> Iterator[list[int]]:
     """Wait for a job's turn, and give the descriptors that hold its locks.
 
-    Most studies time CPU contenders even on a GPU, so a job has the whole machine unless it is `gpu_only`.
+    The studies time work on the CPU even on a GPU, so a job has the whole machine unless it is `gpu_only`.
     Those that are run side by side, one to a GPU.
     """
     wanted = {gpu: fcntl.LOCK_EX, "machine": fcntl.LOCK_SH} if gpu and gpu_only else {"machine": fcntl.LOCK_EX}

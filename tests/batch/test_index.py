@@ -73,3 +73,11 @@ def test_devices_lists_the_cpu(cli):
     status, output = cli("devices")
     assert status == 0
     assert any(line.startswith("cpu (") for line in output.splitlines())
+
+
+def test_the_table_never_sets_gpu_time_against_wall_time():
+    def on(by, wall, gpu=()):
+        return Record(environment={}, timings=[Timing(contender="x", samples=Samples((wall,), gpu), by=by)])
+
+    assert cross_device_rows([on("gpu", 20, (2,)), on("wall", 10)])[0].cells == ["20.0 s (2.00x)", "10.0 s"]
+    assert cross_device_rows([on("gpu", 20, (2,)), on("gpu", 10, (4,))])[0].cells == ["2.00 s", "4.00 s (2.00x)"]

@@ -101,3 +101,8 @@ def test_the_command_line_reads_parameters_in_pairs(cli, words, message):
     status, output = cli("run", "gemm", *words)
     assert status == 2
     assert message in output
+
+
+def test_nor_does_a_path_inside_a_dict(notebook):
+    (request,) = requests([notebook("n", parameters="x = {}")], ("x", f'{{"data": "{Path.home()}/a.csv"}}'))
+    assert request.parameters == {"x": {"data": "~/a.csv"}}
