@@ -132,3 +132,10 @@ def test_transfers_that_the_call_does_not_make_are_estimated(script):
 def test_fixes_are_in_the_users_library():
     assert ".item()" in fix("hidden_syncs", "torch") and ".item()" not in fix("hidden_syncs", "pycuda")
     assert all(fix(cause, "torch").startswith(fix(cause, "unknown")) for cause in CAUSES)
+
+
+@pytest.mark.parametrize(("launches", "cause"), [(9, "too_small"), (10, "tiny_launches")])
+def test_no_count_of_tiny_kernels_falls_between_the_two_rules(script, launches, cause):
+    for _ in range(launches):
+        script.python(6).launch(2)
+    assert causes(script.diagnose()) == [cause]

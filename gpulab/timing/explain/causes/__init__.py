@@ -32,7 +32,7 @@ def find_causes(seen: Observation, split: Split | None) -> list[Finding]:
     if split:
         suspected |= {rule.__name__: rule(seen, split) for rule in _OF_TRACES}
     found = {cause: each for cause, each in suspected.items() if each and each.seconds >= _least(cause, seen.wall)}
-    # These two describe the whole call, and leave nothing else worth fixing.
+    # These two describe the whole call, and leave nothing else worth fixing, unless the host is at fault.
     if split and (idle := host.no_gpu_work(seen, split)):
         found = {"no_gpu_work": idle}
     elif (small := host.too_small(seen, split)) and not found.keys() & {"recompiles", "allocations", "host_bound"}:

@@ -72,7 +72,7 @@ def allocations(seen: Observation, split: Split) -> Suspicion | None:
 
 def tiny_launches(seen: Observation, split: Split) -> Suspicion | None:
     runs = _tiny_pairs(split)
-    if len(runs) < _MANY:
+    if len(runs) < _MANY - 1:
         return None
     tiny = sorted({op for pair in runs for op in pair}, key=lambda op: op.seconds)
     gaps = without(union((first.end, second.start) for first, second in runs), _silences(split))
@@ -123,4 +123,4 @@ def _tiny_pairs(split: Split) -> list[tuple[Op, Op]]:
 def _late_launches(split: Split) -> list[Span]:
     """Gaps in which the next sizeable kernel had not been launched yet."""
     pairs = [pair for pair in _back_to_back(split) if not all(map(_is_tiny, pair))]
-    return [(first.end, split.callers[second.call].end) for first, second in pairs] if len(pairs) >= _MANY else []
+    return [(first.end, split.callers[second.call].end) for first, second in pairs] if len(pairs) >= _MANY - 1 else []
