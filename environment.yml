@@ -26,7 +26,6 @@ dependencies:
   - jinja2
   - typer
   - tqdm
-  - filelock
   - psutil
   - threadpoolctl
   - nvidia-ml-py

@@ -5,9 +5,7 @@ python -m tools.tune_kmeans --build sm_90a      (fills the compile cache, for th
 """
 
 import argparse
-import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
@@ -18,6 +16,7 @@ from numpy.typing import NDArray
 
 from gpulab.cuda import arrays, context
 from gpulab.cuda.devices import Device, gpus
+from gpulab.cuda.launch import build_together
 from gpulab.cuda.streams import DEFAULT
 from gpulab.kernels.kmeans import upload
 from gpulab.kernels.kmeans.assignment import assign
@@ -82,10 +81,8 @@ def build(architecture: str, shapes: list[Shape], groups: list[str]) -> None:
     plans = [(p, plan) for p in problems for group in groups for plan in variants(p, architecture, group)]
     plans += [(problem, Plan("direct")) for problem in problems]
     plans += [(problem, choose_plan(problem, architecture)) for problem in studied()]
-    kernels = {(each.source, each.defines): each for problem, plan in plans for each in plan.kernels(problem)}
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        list(pool.map(lambda kernel: kernel.build(architecture), kernels.values()))
-    print(f"{len(kernels)} kernels are built for {architecture}.", flush=True)
+    build_together([each for problem, plan in plans for each in plan.kernels(problem)], architecture)
+    print(f"{len(plans)} plans are built for {architecture}.", flush=True)
 
 
 def microseconds(*works: Callable[[], Any], repeats: int = 1) -> float:

@@ -4,7 +4,6 @@ A row is printed as soon as it is known. The best choices go into `Tuning` and `
 """
 
 import statistics
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from time import perf_counter
 from typing import Annotated
@@ -15,6 +14,7 @@ import typer
 import gpulab
 from gpulab.cuda import context
 from gpulab.cuda.devices import Device, resolve
+from gpulab.cuda.launch import build_together
 from gpulab.errors import InputError
 from gpulab.inputs.corpus import Corpus, read_corpus
 from gpulab.kernels.word2vec.collisions import Limits
@@ -108,8 +108,7 @@ def main(
     kernels = {INITIALIZE, SUBSAMPLE, DRAW}
     for settings, tuning in chosen.values():
         kernels.add(lay_out(len(text), Frequencies(text.counts, settings), settings, tuning, gpu).shape.kernel)
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda kernel: kernel.build(gpu.architecture), kernels))
+    build_together(kernels, gpu.architecture)
 
     print(f"{text} on {gpu.name}. An error above 2e-05 is a wrong kernel.")
     print(f"{'variant':34}  error blocks Mwords/s us thin/draw/train WordSim SimLex analogies")

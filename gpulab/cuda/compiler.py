@@ -70,6 +70,16 @@ def build(source: Path, architecture: str, defines: Mapping[str, int]) -> bytes:
         raise CompileError(f"The compile cache cannot be used ({error}). Point GPULAB_CACHE elsewhere.") from None
 
 
+def discard(source: Path, architecture: str, defines: Mapping[str, int]) -> bool:
+    """Remove a build from the cache, unless it could not be made again. Says whether it did."""
+    try:
+        find_nvcc()
+        cache_entry(source, architecture, defines).unlink(missing_ok=True)
+    except (CompileError, OSError):
+        return False
+    return True
+
+
 def _run_nvcc(source: Path, architecture: str, defines: Mapping[str, int], output: Path) -> None:
     nvcc = find_nvcc()
     target = f"-gencode=arch={architecture.replace('sm_', 'compute_')},code={architecture}"

@@ -1,6 +1,9 @@
 """Kernels: compiled on first use, loaded once per context, launched with checked arguments."""
 
 import ctypes
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -52,6 +55,13 @@ class Kernel:
         return _load(self, gpus()[context.current_index()].architecture, context.current_id())
 
 
+def build_together(kernels: Iterable[Kernel], architecture: str) -> None:
+    """Fill the compile cache on all cores. The kernels of one file and one set of macros share a build."""
+    builds = {(kernel.source, frozenset(kernel.defines)): kernel for kernel in kernels}
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        list(pool.map(lambda kernel: kernel.build(architecture), builds.values()))
+
+
 class _Function:
     """A kernel in one context. PyCUDA exposes no handle, so each binding loads the image for itself."""
 
@@ -90,19 +100,15 @@ class _Function:
 
 
 @cache
-def _load(kernel: Kernel, architecture: str, context_id: int | None) -> _Function:
-    image = kernel.build(architecture)
+def _load(kernel: Kernel, architecture: str, context_id: int | None, rebuild: bool = True) -> _Function:
     try:
-        return _Function(image, kernel.name)
+        return _Function(kernel.build(architecture), kernel.name)
     except (DeviceFaultError, OutOfMemoryError):
         raise
-    except CudaError:
-        # The cached image may be damaged, or come from a toolkit that is newer than this driver.
-        compiler.cache_entry(kernel.source, architecture, dict(kernel.defines)).unlink(missing_ok=True)
-    image = kernel.build(architecture)
-    try:
-        return _Function(image, kernel.name)
     except CudaError as error:
+        # The cached image may be damaged, or come from a toolkit that is newer than this driver.
+        if rebuild and compiler.discard(kernel.source, architecture, dict(kernel.defines)):
+            return _load(kernel, architecture, context_id, rebuild=False)
         raise CudaError(
             f"The driver cannot load {kernel.source.name} built for {architecture}: {error} Update the NVIDIA driver "
             "to match nvcc (CUDA 12.4 at least), and unset GPULAB_ARCH if it names another GPU."

@@ -4,12 +4,12 @@ import ctypes
 import operator
 import re
 from dataclasses import dataclass
-from functools import cache
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from gpulab.cuda.activity import demangle
 from gpulab.cuda.arrays import DeviceArray, describe
 from gpulab.errors import InputError
 
@@ -65,15 +65,8 @@ def read_signature(image: bytes, name: str) -> Signature:
             f'No kernel is called {name!r}. Declare it at file scope and without extern "C", which hides its types.'
         )
     symbol = match[0].decode()
-    listed = _demangle(symbol).partition("(")[2].removesuffix(")").replace(" const", "")
+    listed = demangle(match[0]).partition("(")[2].removesuffix(")").replace(" const", "")
     return Signature(name, symbol, tuple(listed.split(", ")) if listed else ())
-
-
-@cache
-def _demangle(symbol: str) -> str:
-    demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
-    demangle.restype = ctypes.c_char_p
-    return str(demangle(symbol.encode(), None, None, ctypes.byref(ctypes.c_int())).decode())
 
 
 def _encode(kind: str, value: Any) -> bytes:

@@ -8,7 +8,7 @@ from gpulab.inputs.numbers import read_numbers
 from gpulab.inputs.tables import Row, Table, fold, read_table
 
 OPS = ("NN", "NT", "TN", "TT")
-MAX_SIZE = 2**31 - 1
+MAX_SIZE = 2**31 - 2**16  # The longest side that matmul takes.
 
 _LETTERS = dict.fromkeys(("", "n", "no", "false", "0"), "N") | dict.fromkeys(("t", "y", "yes", "true", "1"), "T")
 

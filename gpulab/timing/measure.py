@@ -29,7 +29,7 @@ def measure(
         device: "auto", "cpu" or "cuda:N". On a GPU the clock stops only when all its streams have finished.
         setup: Runs untimed before each call.
         cache: "cold" empties the last-level cache before each call.
-        flops, nbytes: The work of one call, to be set against the device's measured ceilings.
+        flops, nbytes: The cost of doing the work once, to be set against the device's measured ceilings.
         budget: Seconds of sampling, after the first call. The default is 0.5, and at least three samples.
         by: The clock that counts, "wall" or "gpu".
         method: Where GPU time comes from. "trace" counts only the time in which the GPU was busy, and "events" the

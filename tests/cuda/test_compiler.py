@@ -68,3 +68,12 @@ def test_an_unusable_cache_folder_names_the_fix(source, monkeypatch):
     monkeypatch.setenv("GPULAB_CACHE", str(Path(__file__)))
     with pytest.raises(CompileError, match="GPULAB_CACHE"):
         compiler.build(source, "sm_80", {"EXTRA": 0})
+
+
+def test_a_build_is_discarded_only_where_it_can_be_made_again(source, monkeypatch, nvcc):
+    build = (source, "sm_80", {"EXTRA": 0})
+    compiler.build(*build)
+    with monkeypatch.context() as patch:
+        hide_nvcc(patch, source.parent)
+        assert not compiler.discard(*build) and compiler.cache_entry(*build).exists()
+    assert compiler.discard(*build) and not compiler.cache_entry(*build).exists()

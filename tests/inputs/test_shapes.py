@@ -44,7 +44,7 @@ def test_op_is_optional(tmp_path):
         ("M,N,K\n1,,3\n", "whole number"),
         ("M,N,K\n1,4k,3\n", "unit"),
         ("M,N,K\n1,2,3\n16x32x64\n", "line 3"),
-        ("M,N,K\n1,2,9999999999\n", "from 1 to 2147483647"),
+        ("M,N,K\n1,2,9999999999\n", "from 1 to 2147418112"),
         ("M,N,K,op\n1,2,3,XY\n", "one of NN, NT, TN, TT"),
         ("M,N,K,transB\n1,2,3,C\n", "line 2: transB is 'C', but it must be N or T"),
     ],

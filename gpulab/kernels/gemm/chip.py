@@ -3,9 +3,9 @@
 from functools import cache
 from typing import NamedTuple
 
+from gpulab.cuda.architectures import TENSOR_PATHS, generation_of, tensor_paths
 from gpulab.cuda.devices import Device, attribute
 from gpulab.errors import InputError
-from gpulab.kernels.architectures import TENSOR_PATHS, generation_of, tensor_paths
 from gpulab.kernels.gemm.plan import MAX_CLUSTER, SOURCES
 
 PATHS = ("portable", *TENSOR_PATHS)

@@ -107,6 +107,8 @@ def _layout(array: Any, writes: bool = False) -> Any:
         return layout
     if writes and not isinstance(array, np.ndarray):
         raise InputError(f"out must be a NumPy array or a device array, not {type(array).__name__}.")
+    if not writes and np.ma.is_masked(array):
+        raise InputError("An operand has masked elements, which a kernel would not skip. Pass its .filled(0).")
     return np.asarray(array)
 
 

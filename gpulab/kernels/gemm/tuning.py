@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,12 +12,14 @@ from gpulab.cuda import arrays, context
 from gpulab.cuda.compiler import cache_folder
 from gpulab.cuda.devices import Device
 from gpulab.cuda.graphs import Graph
+from gpulab.cuda.launch import build_together
 from gpulab.cuda.streams import Stream
 from gpulab.kernels.gemm.chip import Chip
 from gpulab.kernels.gemm.cost import ranked_plans
 from gpulab.kernels.gemm.launches import Call
 from gpulab.kernels.gemm.plan import Plan
 from gpulab.kernels.gemm.problem import Problem, Product
+from gpulab.timing.measure import measure
 
 _FINALISTS = 8
 _GRAPH_MICROSECONDS = 300
@@ -41,20 +42,17 @@ def tuned_plan(product: Product, chip: Chip, path: str, device: Device) -> Plan:
     spare = arrays.empty(product.out.shape, product.out.dtype)
     trial = product._replace(out=arrays.layout_of(spare), beta=0.0)
     winner = min(finalists, key=lambda plan: _seconds(trial, plan, chip, device, calls))
-    _remember(entry, winner)
+    with suppress(OSError):  # With a read-only cache, each process tunes for itself.
+        _remember(entry, winner)
     return winner
 
 
 def build_all(jobs: list[tuple[Plan, Problem]], architecture: str) -> None:
     """Fill the compile cache for these plans, on all cores."""
-    kernels = {kernel for plan, problem in jobs for kernel in plan.kernels(problem)}
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda kernel: kernel.build(architecture), kernels))
+    build_together([kernel for plan, problem in jobs for kernel in plan.kernels(problem)], architecture)
 
 
 def _seconds(product: Product, plan: Plan, chip: Chip, device: Device, calls: int) -> float:
-    from gpulab.timing.measure import measure  # brings in SciPy, which a plain matmul has no use for
-
     assert device.index is not None
     graph = Graph(partial(_repeat, Call(product, plan, chip, device.index), calls))
     timing = measure(graph.launch, device=device, method="events", calls=calls, budget=_SECONDS_EACH)

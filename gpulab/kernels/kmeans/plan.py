@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from gpulab.cuda.architectures import TENSOR_PATHS, tensor_paths
 from gpulab.cuda.launch import Kernel
 from gpulab.cuda.tensor_map import LINE_BYTES
-from gpulab.kernels.architectures import TENSOR_PATHS, tensor_paths
 from gpulab.kernels.rounding import ceil_div, round_up
 
 PATHS = ("direct", *TENSOR_PATHS)

@@ -12,6 +12,7 @@ from gpulab.cuda.placement import device_for
 from gpulab.errors import InputError
 from gpulab.kernels.parallel.jump_tables import JUMP_BITS
 from gpulab.kernels.parallel.workspace import workspace
+from gpulab.kernels.rounding import ceil_div
 from gpulab.timing.phases import phase
 
 _THREADS = 512
@@ -68,7 +69,7 @@ def longest_among(starts: range, gpu: Device, threads: int | None = None, kernel
     for first in starts[::per_launch]:
         count = min(per_launch, starts.stop - first)
         arguments = (space.jump_tables, first, count, workers, space.reduction)
-        bind = partial(kernel.bind, -(-workers // _THREADS), _THREADS, *arguments)
+        bind = partial(kernel.bind, ceil_div(workers, _THREADS), _THREADS, *arguments)
         launch = space.remember((kernel, first, count, workers), bind)
         best = max(best, int.from_bytes(space.reduce(launch)[:8], "little"))
         chain = Chain(~best % 2**_START_BITS, best >> _START_BITS)

@@ -23,20 +23,20 @@ class JumpTables(NamedTuple):
 
 
 @cache
-def jump_tables(bits: int = JUMP_BITS) -> JumpTables:
-    addends, triplings = np.arange(2**bits), np.zeros(2**bits, np.int64)
-    for _ in range(bits):
+def jump_tables() -> JumpTables:
+    addends, triplings = np.arange(2**JUMP_BITS), np.zeros(2**JUMP_BITS, np.int64)
+    for _ in range(JUMP_BITS):
         odd = addends % 2
         addends = np.where(odd, 3 * addends + 1, addends) // 2
         triplings += odd
-    values, terms = np.arange(2**bits), np.ones(2**bits, np.int64)
+    values, terms = np.arange(2**JUMP_BITS), np.ones(2**JUMP_BITS, np.int64)
     running = np.flatnonzero(values > 1)
     while running.size:
         now = values[running]
         values[running] = np.where(now & 1, 3 * now + 1, now >> 1)
         terms[running] += 1
         running = running[values[running] > 1]
-    return JumpTables(3**triplings, addends, bits + triplings, terms)
+    return JumpTables(3**triplings, addends, JUMP_BITS + triplings, terms)
 
 
 def packed_tables() -> NDArray[np.uint8]:

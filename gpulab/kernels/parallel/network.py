@@ -14,6 +14,7 @@ from gpulab.cuda.scratch import with_scratch
 from gpulab.cuda.streams import Stream
 from gpulab.kernels.parallel.recycling import LARGEST_BYTES
 from gpulab.kernels.parallel.workspace import PROGRESS_WORDS, workspace
+from gpulab.kernels.rounding import ceil_div
 
 MOST_KEYS = 2**31
 TILE_BITS = 12
@@ -40,7 +41,7 @@ def sort_kernel(dtype: np.dtype[Any]) -> Kernel:
 def passes(count: int) -> int:
     """How many times a sort of `count` keys reads and writes them all."""
     long_steps = range(1, (count - 1).bit_length() - TILE_BITS + 1)
-    return 1 + sum(1 + -(-steps // _LONG_STEPS) for steps in long_steps)
+    return 1 + sum(1 + ceil_div(steps, _LONG_STEPS) for steps in long_steps)
 
 
 class Sorter:
@@ -87,7 +88,7 @@ class Sorter:
         if launch is None:
             if len(self._launches) >= _MOST_LAUNCHES:
                 self._launches.clear()
-            source, tiles = self._source, -(-self._count // 2**TILE_BITS)
+            source, tiles = self._source, ceil_div(self._count, 2**TILE_BITS)
             # Where SMs are idle, spare blocks already wait with the next pass's tickets when a pass ends.
             sms = self._gpu.sm_count
             blocks = 2 * tiles if 2 * tiles <= sms else min(tiles, sms * _BLOCKS_PER_SM)

@@ -18,6 +18,7 @@ from gpulab.cuda.streams import Stream
 from gpulab.errors import InputError
 from gpulab.kernels.parallel.operands import operand
 from gpulab.kernels.parallel.workspace import MOST_BLOCKS, recall, workspace
+from gpulab.kernels.rounding import ceil_div
 from gpulab.timing.phases import phase
 
 _THREADS = 1024
@@ -92,7 +93,7 @@ def _bind(array: DeviceArray, gpu: Device) -> Callable[[Stream], int | float]:
         raise InputError(f"x is a view with gaps along {len(axes)} axes, and sum takes {MOST_AXES}. Pass a copy of it.")
     dense = axes == [(array.size, array.dtype.itemsize)]
     per_block = _THREADS * _LOADS * (16 // array.dtype.itemsize if dense else 1)
-    blocks = min(-(-array.size // per_block), gpu.sm_count * _BLOCKS_PER_SM, MOST_BLOCKS)
+    blocks = min(ceil_div(array.size, per_block), gpu.sm_count * _BLOCKS_PER_SM, MOST_BLOCKS)
     layout = [] if dense else [Axes(len(axes), *zip(*axes, strict=True))]
     launch = sum_kernel(array.dtype, dense).bind(blocks, _THREADS, array.span[0], array.size, *layout, space.reduction)
     if array.dtype.kind == "f":

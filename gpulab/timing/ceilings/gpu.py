@@ -1,11 +1,11 @@
 """The GPU's ceilings, each from a kernel that does one thing only."""
 
-import re
 from pathlib import Path
 
 import numpy as np
 
 from gpulab.cuda import arrays, context, driver
+from gpulab.cuda.architectures import tensor_paths
 from gpulab.cuda.devices import Device
 from gpulab.cuda.launch import Kernel
 from gpulab.timing.options import Work
@@ -42,11 +42,10 @@ def arithmetic_kernel(architecture: str, kind: str) -> Kernel | None:
     """The kernel for a kind of arithmetic. Each takes (steps, sink), and does FLOPS_PER_STEP per thread and step."""
     if kind in ("float32", "float64"):
         return Kernel(_HERE / "fma.cu", f"rate_{kind}").specialized(FLOPS_PER_STEP=1024)
-    if int(re.sub(r"\D", "", architecture)) < 80:
+    if not (paths := tensor_paths(architecture)):
         return None
     # On Hopper, mma.sync reaches only about 60% of the tensor cores' rate.
-    instruction = "wgmma" if architecture.endswith("_90a") else "mma"
-    return Kernel(_HERE / f"{instruction}.cu", f"rate_{kind}").specialized(FLOPS_PER_STEP=32768)
+    return Kernel(_HERE / f"{paths[-1]}.cu", f"rate_{kind}").specialized(FLOPS_PER_STEP=32768)
 
 
 def rate(device: Device, architecture: str, kind: str) -> float | None:

@@ -36,6 +36,7 @@ def on_device(pointer, shape, strides, readonly=False):
         ((on_device(512, (2**31, 4), (16, 4)), B), {}, "at most"),
         ((SQUARE, SQUARE.copy(), SQUARE.T), {}, "out overlaps a"),
         ((A, on_device(512, (4, 5), (20, 4)), on_device(588, (3, 5), (20, 4))), {}, "out overlaps b"),
+        ((np.ma.masked_array(A, mask=True), B), {}, "masked elements"),
         ((A, B), {"beta": 1}, "pass `out` too"),
         ((A, B), {"alpha": "2"}, "real number"),
         ((A, B), {"path": "fast"}, "Unknown path"),
