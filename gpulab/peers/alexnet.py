@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -96,14 +95,6 @@ def versions(device: Device) -> dict[str, str]:
     torch = _torch()
     on_gpu = {"torch cuda": torch.version.cuda, "cudnn": torch.backends.cudnn.version()} if device.is_gpu else {}
     return {name: str(version) for name, version in ({"torch": torch.__version__} | on_gpu).items() if version}
-
-
-@contextmanager
-def plain_memory_errors() -> Iterator[None]:
-    try:
-        yield
-    except _torch().cuda.OutOfMemoryError as error:
-        raise MemoryError(str(error)) from error
 
 
 class Trainer:

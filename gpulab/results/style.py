@@ -74,7 +74,8 @@ def figure(
 def colour(contender: str) -> str:
     """A contender's colour. Known libraries go by their first word; other names keep the colour they first get."""
     first_word = re.split(r"[^a-z]", contender.lower(), maxsplit=1)[0]
-    return _FIXED.get(first_word) or _others.setdefault(contender, _PALETTE[len(_others) % len(_PALETTE)])
+    # From the palette's end, so that the colours of gpulab, cuBLAS and NumPy are the last to be shared.
+    return _FIXED.get(first_word) or _others.setdefault(contender, _PALETTE[-1 - len(_others) % len(_PALETTE)])
 
 
 def describe(fig: Figure, alt: str) -> Figure:

@@ -3,12 +3,13 @@
 import os
 import sys
 from collections.abc import Callable, Collection
-from pathlib import Path
 
 import pandas as pd
 from tqdm import tqdm
 
 from gpulab.errors import GpulabError, InputError
+from gpulab.peers.optional import plain_memory_errors
+from gpulab.resources import checkout
 from gpulab.results.records import Record
 from gpulab.timing.timing import Timing
 
@@ -26,7 +27,7 @@ def is_full(size: str) -> bool:
 
 def child_variables() -> dict[str, str]:
     """The environment of a new Python that must find this gpulab, also where it is not installed."""
-    path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
+    path = os.pathsep.join(filter(None, [str(checkout() or ""), os.environ.get("PYTHONPATH")]))
     return os.environ | {"PYTHONPATH": path}
 
 
@@ -38,6 +39,10 @@ def require_run(finished: bool) -> None:
 
 class WrongResultError(GpulabError):
     """A contender's answer was wrong, so nobody in its race was timed."""
+
+
+class SkippedError(GpulabError):
+    """A job cannot run on this machine. The message follows "since"."""
 
 
 class Outcomes:
@@ -57,12 +62,15 @@ class Outcomes:
         self.finished = False
 
     def work_through(self, jobs: Collection[Job], survived: type[Exception] = WrongResultError) -> None:
-        """A job that raises `survived` has failed. Any other error but a lack of memory ends the run."""
+        """A job that raises `survived` has failed. Any other error but a skip or a lack of memory ends the run."""
         for name, job in tqdm(jobs, unit="job", leave=False, mininterval=1, file=sys.stdout):
             try:
-                self.timings += job()
+                with plain_memory_errors():
+                    self.timings += job()
             except MemoryError:
                 self.skipped.append(f"{name}, which does not fit in the free memory")
+            except SkippedError as error:
+                self.skipped.append(f"{name}, since {error}")
             except survived as error:
                 self.fail(name, str(error))
         self.finished = True

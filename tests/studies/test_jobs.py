@@ -1,7 +1,7 @@
 import pytest
 
 from gpulab.errors import GpulabError
-from gpulab.studies.jobs import Outcomes, WrongResultError
+from gpulab.studies.jobs import Outcomes, SkippedError, WrongResultError
 
 
 def raising(error):
@@ -27,3 +27,9 @@ def test_only_the_errors_that_are_named_are_survived():
     outcomes = Outcomes()
     outcomes.work_through(jobs, survived=Exception)
     assert (outcomes.live, outcomes.failed, len(outcomes.skipped)) == (["timing"], [("broken", "'x'")], 1)
+
+
+def test_a_job_that_cannot_run_here_is_skipped_with_its_reason():
+    torch, outcomes = pytest.importorskip("torch"), Outcomes()
+    outcomes.work_through([("a", raising(SkippedError("it is late"))), ("b", raising(torch.cuda.OutOfMemoryError()))])
+    assert outcomes.skipped == ["a, since it is late", "b, which does not fit in the free memory"]

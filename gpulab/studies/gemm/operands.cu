@@ -1,19 +1,18 @@
 // The study's data and its referee: seeded uniform operands, and sampled rows of the product in float64.
 #include <cuda_fp16.h>
 
+#include "splitmix.cuh"
+
 #if FLOAT32
 using Element = float;
 #else
 using Element = __half;
 #endif
 
-// One thread fills one element with a hash of its index (SplitMix64's finalizer), scaled to (-1, 1).
+// One thread fills one element with a hash of its index, scaled to (-1, 1).
 __global__ void fill_uniform(Element* values, long long count) {
     const long long index = (long long)blockIdx.x * blockDim.x + threadIdx.x;
-    unsigned long long bits = (index + 1) * 0x9e3779b97f4a7c15ull;
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ull;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebull;
-    if (index < count) values[index] = Element(int(bits >> 32) * 0x1p-31f);
+    if (index < count) values[index] = Element(int(random_bits(0, index + 1) >> 32) * 0x1p-31f);
 }
 
 // One thread works out one output of one sampled row. The grid's y spreads the samples from the first row to the last.

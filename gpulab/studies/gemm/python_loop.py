@@ -9,11 +9,13 @@ import numpy as np
 
 from gpulab.cuda import arrays, context
 from gpulab.cuda.devices import Device
+from gpulab.errors import InputError
 from gpulab.inputs.shapes import Shape
 from gpulab.kernels.gemm.matmul import matmul
 from gpulab.peers.optional import gpu_library
 from gpulab.studies.gemm.cases import Case
 from gpulab.studies.gemm.contest import chosen_plan
+from gpulab.studies.jobs import WrongResultError
 from gpulab.timing.measure import measure
 from gpulab.timing.outputs import Referee
 from gpulab.timing.timing import Timing
@@ -23,12 +25,7 @@ CASES = [
     Case(Shape(16, 1760, 1760), np.dtype("float32"), "skinny"),
     Case(Shape(1281, 1281, 1281), np.dtype("float32"), "large ragged"),
 ]
-LIBRARIES = {"CuPy": "cupy", "PyTorch": "torch"}
 _CALLS = 100  # few enough that the driver's queue never fills and makes the host wait
-
-
-def missing_libraries() -> list[str]:
-    return [name for name, module in LIBRARIES.items() if gpu_library(module) is None]
 
 
 def time_loops(case: Case, device: Device) -> list[Timing]:
@@ -44,7 +41,11 @@ def time_loops(case: Case, device: Device) -> list[Timing]:
         calls |= {"gpulab on PyTorch": _bound(matmul, upload, data), "PyTorch's mm": _bound(torch.mm, upload, data)}
     referee, timings = Referee(None), []
     for name, call in calls.items():
-        referee.check(name, call())
+        result = call()
+        try:
+            referee.check(name, result)
+        except InputError as error:
+            raise WrongResultError(f"{name} disagrees with the other ways to multiply {case}.") from error
         loop, launches = partial(_repeat, call), {"launches": float(chosen_plan(case, device).launches)}
         for part, clock in (("host", "cpu"), ("loop", device)):
             options: dict[str, Any] = {"setup": context.synchronize, "calls": _CALLS, "budget": 0.1, "method": "events"}

@@ -9,6 +9,7 @@ from gpulab.cuda import context
 from gpulab.cuda.devices import resolve
 from gpulab.kernels.gemm.tuning import build_all
 from gpulab.peers import cublas
+from gpulab.peers.optional import missing_gpu_libraries
 from gpulab.results.recording import record
 from gpulab.results.records import Record
 from gpulab.results.table import Table
@@ -60,7 +61,7 @@ class Study:
 
     def _gpu_jobs(self) -> list[Job]:
         device, samples = self._device, steps.samples(self._cases)
-        missing = ["cuBLAS"] * (cublas.version() is None) + python_loop.missing_libraries()
+        missing = ["cuBLAS"] * (cublas.version() is None) + missing_gpu_libraries()
         self._outcomes.skipped += [f"{name}, which is not installed for this GPU" for name in missing]
         plans = [(contest.chosen_plan(case, device), case.problem) for case in [*self._cases, *python_loop.CASES]]
         plans += [(plan, case.problem) for case in samples for plan in steps.ladder(case, device).values()]

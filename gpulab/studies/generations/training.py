@@ -9,6 +9,7 @@ import numpy as np
 from gpulab.cuda.devices import Device
 from gpulab.peers import alexnet
 from gpulab.peers.alexnet import AUTOTUNED, CUDNN_OFF, FLOAT16, FLOAT32, HEURISTIC, ONEDNN, ONEDNN_OFF, TF32, Stack
+from gpulab.peers.optional import plain_memory_errors
 from gpulab.studies.generations.limits import step_flops
 from gpulab.studies.jobs import WrongResultError
 from gpulab.timing.measure import measure
@@ -56,7 +57,7 @@ def time_stack(stack: Stack, device: Device, full: bool, again: bool = False) ->
     budget = (0.6 if device.is_gpu else 2.0) * (2 if full else 1)
     # A fast card can finish a step's kernels sooner than Python launches them, so wall time would measure the host.
     by: ClockName = "gpu" if device.is_gpu else "wall"
-    with alexnet.plain_memory_errors():
+    with plain_memory_errors():
         trainer, errors = _checked_trainer(stack, device, batch)
         for _ in range(_WARM_UP):
             trainer.step()

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpulab.cuda.devices import Device
+from gpulab.cuda.launch import build_together
+from gpulab.kernels.kmeans.plan import Problem, choose_plan
 from gpulab.timing.timing import Label, Timing
 
 OURS = "gpulab"
@@ -70,3 +73,12 @@ def first_centres(points: NDArray[Any], clusters: int) -> NDArray[np.float32]:
 
 def part_of(timings: Iterable[Timing], part: str) -> list[Timing]:
     return [timing for timing in timings if timing.workload["part"] == part]
+
+
+def build_kernels(sizes: Sizes, others: Iterable[Shape], gpu: Device) -> None:
+    """Compile side by side what the study's fits would compile in turn."""
+    swept = [sizes.swept._replace(clusters=clusters) for clusters in SWEPT_CLUSTERS]
+    problems = [Problem(*shape) for shape in (*swept, sizes.fitted, sizes.scaled, *sizes.raced, *others)]
+    problems += [Problem(*shape, float16=True) for shape in sizes.raced]
+    target = gpu.architecture
+    build_together([kernel for each in problems for kernel in choose_plan(each, target).kernels(each)], target)

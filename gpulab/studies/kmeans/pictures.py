@@ -48,7 +48,7 @@ def _scatter(subject: Subject, centres: Any, labels: Any) -> tuple[Figure, str]:
         dots, centres = np.c_[dots, labels[::step]], np.c_[centres, range(len(centres))]
         names = ("the feature", "cluster")
     fig, (left, right) = figure(1, 2, size=(9, 4), width_ratios=(3, 2))
-    colours = np.array([f"C{index}" for index in range(len(centres))])
+    colours = np.resize([*(f"C{index}" for index in range(7)), "silver"], len(centres))
     left.scatter(*dots.T[:2], s=8, c=colours[labels[::step]], alpha=0.6, linewidths=0)
     left.scatter(*centres.T[:2], marker="x", color="black")
     left.set(title="Points and centres", xlabel=names[0], ylabel=names[1])

@@ -36,6 +36,10 @@ class Subject(NamedTuple):
     def points(self) -> NDArray[np.float32]:
         return np.asarray(self.values, np.float32).reshape(-1, self.values.shape[-1])
 
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.values[..., 0].size, self.values.shape[-1], self.clusters)
+
 
 def bundled(photo_step: int) -> list[Subject]:
     # One start's inertia on the digits varies by more than the contenders differ, so each takes the best of ten.
@@ -49,7 +53,7 @@ def cluster(subject: Subject, device: Device) -> tuple[list[Timing], Any]:
     if device.is_gpu:
         kinds[OURS] = partial(KMeans, device=device)
     points, timings = subject.points, []
-    labels = Shape(len(points), points.shape[1], subject.clusters).labels(PART, data=subject.name)
+    labels = subject.shape.labels(PART, data=subject.name)
     for name, kind in kinds.items():
         if name == OURS:
             first = kind(subject.clusters, random_state=0).fit(points)

@@ -1,4 +1,4 @@
-"""The GPU peers of one run. One that fails, or gives a wrong answer, loses its own place and nobody else's."""
+"""The GPU peers of one run. One that fails its trial, or gives a wrong answer, loses only its own place."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

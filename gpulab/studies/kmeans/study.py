@@ -71,6 +71,8 @@ class Study:
         """Check and time everything, in place of any earlier run."""
         for earlier in (self._outcomes, self._shares, self._fitted):
             earlier.clear()
+        if self._device.is_gpu:
+            cases.build_kernels(self._sizes, [exactness.SHAPE, *(each.shape for each in self._subjects)], self._device)
         with self._active():
             self._outcomes.work_through(self._jobs(self._rivals()))
         cases.normal_points.cache_clear()

@@ -5,8 +5,7 @@ import sys
 from functools import partial
 
 from gpulab.cuda.devices import Device
-from gpulab.errors import GpulabError
-from gpulab.studies.jobs import child_variables
+from gpulab.studies.jobs import SkippedError, child_variables
 from gpulab.studies.parallelism.contest import Entrant, contest
 from gpulab.studies.parallelism.programs import ALL_THREADS, NUMPY, ONE_THREAD, SORT, TRANSFERRED
 from gpulab.timing.timing import Timing
@@ -31,6 +30,7 @@ def time_start_ups(gpu: Device) -> list[Timing]:
 def _run(imports: str, call: str) -> str:
     script = f"import numpy as np; {imports}; keys = np.arange({_KEYS}, dtype=np.int32)[::-1]; print({call}.tolist())"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=child_variables())
-    if done.returncode:
-        raise GpulabError(f"A new process could not run `{call}`:\n{done.stderr[-1000:]}")
+    if done.returncode:  # A GPU in exclusive mode, for one, admits no second process.
+        cause = done.stderr.strip().rpartition("\n")[2].rstrip(".")
+        raise SkippedError(f"a new process could not run `{call}`: {cause}")
     return done.stdout.strip()

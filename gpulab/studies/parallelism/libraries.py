@@ -24,12 +24,7 @@ from gpulab.timing.units import format_rate, format_seconds
 
 OURS = "gpulab"
 _SUM_ROUNDS = 50
-_MODULES = {"PyTorch": "torch", "CuPy": "cupy"}
 SORT_SIZES = {"quick": [2**n for n in range(12, 23, 2)], "full": [2**n for n in (10, 12, 14, *range(16, 23), 24)]}
-
-
-def missing() -> list[str]:
-    return [name for name, module in _MODULES.items() if gpu_library(module) is None]
 
 
 def time_libraries(program: str, size: int, gpu: Device) -> list[Timing]:

@@ -14,6 +14,7 @@ from gpulab.kernels.parallel.bitonic_sort import sort
 from gpulab.kernels.parallel.collatz import candidates, longest_collatz
 from gpulab.kernels.parallel.jump_tables import jump_tables
 from gpulab.kernels.parallel.tree_sum import sum as gpu_sum
+from gpulab.kernels.rounding import ceil_div
 from gpulab.peers.threaded.bitonic_sort import bitonic_sort
 from gpulab.peers.threaded.collatz import Search
 from gpulab.peers.threaded.tree_sum import tree_sum
@@ -43,7 +44,7 @@ BEND_KEYS = 2**18
 
 def random_keys(count: int) -> NDArray[np.int32]:
     """Uniform over all of int32, and the same on every call."""
-    return np.random.PCG64(0).random_raw(-(-count // 2)).view(np.int32)[:count]
+    return np.random.PCG64(0).random_raw(ceil_div(count, 2)).view(np.int32)[:count]
 
 
 def fastest_on(device: Device) -> SimpleNamespace:

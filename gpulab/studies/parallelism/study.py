@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from gpulab.cuda import context
 from gpulab.cuda.devices import cpu, resolve
+from gpulab.peers.optional import missing_gpu_libraries
 from gpulab.results.recording import record
 from gpulab.results.records import Record
 from gpulab.results.table import Table
@@ -66,7 +67,7 @@ class Study:
         if self._device.is_gpu:
             with context.activate(self._device):
                 self._outcomes.skipped += [
-                    f"{name}, which is not installed for this GPU" for name in libraries.missing()
+                    f"{name}, which is not installed for this GPU" for name in missing_gpu_libraries()
                 ]
                 self._outcomes.work_through(self._jobs() + self._gpu_jobs())
         else:
