@@ -19,6 +19,7 @@ from gpulab.batch.jobs import Job, Outcome
 from gpulab.batch.locks import StoppedError, reserve
 from gpulab.batch.notebooks import tags
 from gpulab.batch.pages import render_notebook
+from gpulab.cuda.compiler import cache_folder
 from gpulab.cuda.devices import Device, devices
 from gpulab.resources import checkout
 from gpulab.results.environment import environment
@@ -77,6 +78,11 @@ def job_variables(device: Device) -> dict[str, str]:
     # A job may run in another folder, from which neither relative entries nor an uninstalled checkout would be found.
     entries = [*variables.get("PYTHONPATH", "").split(os.pathsep), checkout()]
     variables["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in entries if entry)
+    # Some containers ship no bytecode and forbid writing it beside the sources. Each of a study's many processes
+    # would then compile PyTorch and pandas anew.
+    if variables.get("PYTHONDONTWRITEBYTECODE") and not Path(psutil.__cached__).exists():
+        del variables["PYTHONDONTWRITEBYTECODE"]
+        variables.setdefault("PYTHONPYCACHEPREFIX", str(cache_folder() / "bytecode"))
     variables.pop("MPLBACKEND", None)  # With any backend but the kernel's own, pyplot's figures miss the page.
     return variables
 

@@ -77,3 +77,14 @@ def test_a_fleet_tells_devices_apart_by_identity_and_not_by_index():
     folders = {fleet_target(d, host).folder for d in [*GPUS, cpu()] for host in ("node7", "node8")}
     assert sorted(folder.split("-")[0] for folder in folders) == ["cpu", "cpu", "h100", "h100"]
     assert not any("node" in folder for folder in folders)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_jobs_keep_bytecode_in_the_cache_only_where_the_libraries_have_none(compiled, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setenv("GPULAB_CACHE", str(tmp_path))
+    monkeypatch.delenv("PYTHONPYCACHEPREFIX", raising=False)
+    monkeypatch.setattr("psutil.__cached__", __file__ if compiled else str(tmp_path / "absent.pyc"))
+    variables = job_variables(Device("any", 1))
+    assert ("PYTHONDONTWRITEBYTECODE" in variables) == compiled
+    assert variables.get("PYTHONPYCACHEPREFIX") == (None if compiled else str(tmp_path / "bytecode"))
