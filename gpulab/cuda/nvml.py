@@ -22,8 +22,8 @@ def clocks(device: Device) -> dict[str, int]:
     readings = {
         "sm_mhz": _read(device, "ClockInfo", _SM),
         "memory_mhz": _read(device, "ClockInfo", _MEMORY),
-        "max_sm_mhz": _read(device, "MaxClockInfo", _SM),
-        "max_memory_mhz": _read(device, "MaxClockInfo", _MEMORY),
+        "max_sm_mhz": _highest_clock(device, _SM),
+        "max_memory_mhz": _highest_clock(device, _MEMORY),
     }
     return {name: int(mhz) for name, mhz in readings.items() if mhz is not None}
 
@@ -63,6 +63,12 @@ def other_processes(device: Device) -> int:
     """How many other processes hold a CUDA context on the GPU. Ask while this one holds one too."""
     # Counted, not matched: in a container NVML lists this process under the host's number for it.
     return max(len(processes(device)) - 1, 0)
+
+
+@cache
+def _highest_clock(device: Device, clock: int) -> Any:
+    """It never changes, and can take milliseconds to read."""
+    return _read(device, "MaxClockInfo", clock)
 
 
 def _read(device: Device, reading: str, *args: int) -> Any:

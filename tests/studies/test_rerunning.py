@@ -1,6 +1,7 @@
 """Notebooks as Jupyter runs them: cells again, and out of order."""
 
 import gc
+import lzma
 import os
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from gpulab.batch.notebooks import find_notebooks, studies
 from gpulab.cuda import context, nvml
 from gpulab.errors import InputError
+from gpulab.resources import data_path
 
 _SLACK = 8 * 2**20  # The driver takes memory in blocks of 2 MiB, and may keep a few for its own use.
 
@@ -52,8 +54,11 @@ def test_the_check_notices_a_leak(gpu):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", [name for name in studies() if name != "generations"])  # Its processes end.
-def test_rerunning_a_notebook_leaks_no_device_memory(gpu, name):
-    assert memory_lost_by(find_notebooks([name])[0].code, gpu) <= _SLACK
+def test_rerunning_a_notebook_leaks_no_device_memory(gpu, name, tmp_path):
+    parameters, *cells = find_notebooks([name])[0].code
+    with lzma.open(data_path("wordnet.txt.xz")) as text:  # A part, or gensim would take most of the test's time.
+        (tmp_path / "part.txt").write_bytes(b"".join(text.readlines(10**6)))
+    assert memory_lost_by([parameters, f"corpus = {str(tmp_path / 'part.txt')!r}", *cells], gpu) <= _SLACK
 
 
 @pytest.mark.gpu

@@ -18,6 +18,7 @@ def report(monkeypatch):
         raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
 
     def install(**readings):
+        nvml._highest_clock.cache_clear()
         for name in dir(pynvml):
             if name.startswith(("nvmlDeviceGet", "nvmlSystemGet")):
                 monkeypatch.setattr(pynvml, name, unsupported)

@@ -1,13 +1,14 @@
 """Checks contenders against float64 and then races them: operands cold, launches hidden in a graph."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
 from gpulab.cuda import arrays
 from gpulab.cuda.devices import Device
 from gpulab.cuda.graphs import Graph
+from gpulab.cuda.launch import build_together
 from gpulab.cuda.streams import DEFAULT, Stream
 from gpulab.kernels.gemm.chip import chip_of
 from gpulab.kernels.gemm.cost import best_plan
@@ -17,8 +18,17 @@ from gpulab.kernels.gemm.plan import Plan
 from gpulab.kernels.gemm.problem import Product
 from gpulab.peers import cublas
 from gpulab.studies.gemm.cases import Case
-from gpulab.studies.gemm.operands import COLD_BYTES, Referee, bytes_needed, fill_uniform, operand_sets, sets_needed
+from gpulab.studies.gemm.operands import (
+    COLD_BYTES,
+    FILLS,
+    Referee,
+    bytes_needed,
+    fill_uniform,
+    operand_sets,
+    sets_needed,
+)
 from gpulab.studies.jobs import WrongResultError
+from gpulab.timing.events import HOLD
 from gpulab.timing.measure import measure
 from gpulab.timing.race import race
 from gpulab.timing.timing import Timing
@@ -95,6 +105,12 @@ def run_plan(plan: Plan, device: Device, product: Product, stream: Stream) -> No
 def chosen_plan(case: Case, device: Device, path: str = "auto") -> Plan:
     chip, problem = chip_of(device, device.architecture), case.problem
     return best_plan(problem, chip, chip.choose_path(path, problem.float32))
+
+
+def build_kernels(plans: Iterable[tuple[Plan, Case]], device: Device) -> None:
+    """Compile side by side all that the contests of these plans need."""
+    kernels = [kernel for plan, case in plans for kernel in plan.kernels(case.problem)]
+    build_together([*kernels, *FILLS.values(), HOLD], device.architecture)
 
 
 def against_cublas(case: Case, device: Device) -> list[Timing]:

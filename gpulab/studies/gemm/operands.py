@@ -19,6 +19,7 @@ SAMPLED_ROWS = 64
 _ALIGNMENT = 1024
 _THREADS = 128
 _SOURCE = Path(__file__).with_suffix(".cu")
+FILLS = {size: Kernel(_SOURCE, "fill_uniform").specialized(FLOAT32=size == 4) for size in (2, 4)}
 
 
 def operand_sets(shape: Shape, dtype: np.dtype[Any], count: int, base: int, padded: bool = False) -> list[Product]:
@@ -51,7 +52,7 @@ def bytes_needed(shape: Shape, dtype: np.dtype[Any], count: int, padded: bool = 
 
 
 def fill_uniform(pointer: int, count: int, dtype: np.dtype[Any]) -> None:
-    kernel = Kernel(_SOURCE, "fill_uniform").specialized(FLOAT32=dtype == np.float32)
+    kernel = FILLS[dtype.itemsize]
     kernel(ceil_div(count, 1024), 1024, pointer, count)
 
 

@@ -7,7 +7,6 @@ from matplotlib.figure import Figure
 
 from gpulab.cuda import context
 from gpulab.cuda.devices import resolve
-from gpulab.kernels.gemm.tuning import build_all
 from gpulab.peers import cublas
 from gpulab.peers.optional import missing_gpu_libraries
 from gpulab.results.recording import record
@@ -63,9 +62,9 @@ class Study:
         device, samples = self._device, steps.samples(self._cases)
         missing = ["cuBLAS"] * (cublas.version() is None) + missing_gpu_libraries()
         self._outcomes.skipped += [f"{name}, which is not installed for this GPU" for name in missing]
-        plans = [(contest.chosen_plan(case, device), case.problem) for case in [*self._cases, *python_loop.CASES]]
-        plans += [(plan, case.problem) for case in samples for plan in steps.ladder(case, device).values()]
-        build_all(plans, device.architecture)
+        plans = [(contest.chosen_plan(case, device), case) for case in [*self._cases, *python_loop.CASES]]
+        plans += [(plan, case) for case in samples for plan in steps.ladder(case, device).values()]
+        contest.build_kernels(plans, device)
         parts = (
             (self._cases, contest.against_cublas),
             (samples, steps.climb),

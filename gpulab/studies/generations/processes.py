@@ -1,5 +1,6 @@
 """Running a job in a new process. Libraries' switches and caches end with it, and so does a crash."""
 
+import os
 import pickle
 import signal
 import subprocess
@@ -51,6 +52,7 @@ def serve() -> None:
     except Exception as fault:
         error = str(fault) if isinstance(fault, GpulabError) else f"{type(fault).__name__}: {fault}"
     _save(scratch, found, error)
+    os._exit(0)  # PyTorch takes most of a second to unload.
 
 
 def _run(command: list[str], variables: Mapping[str, str], log: Path) -> str:

@@ -73,7 +73,7 @@ class Study:
         return [self._job(f"AlexNet with {name}", job) for name, job in jobs.items()]
 
     def _gemm_jobs(self) -> list[Job]:
-        targets = builds.targets(self._device) if self._device.is_gpu else {}
+        targets = builds.targets(self._device, self._full) if self._device.is_gpu else {}
         if len(targets) == 1:
             self._outcomes.skipped.append("older builds of the GEMM, since nvcc knows no card older than this one")
         return [

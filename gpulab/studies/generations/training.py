@@ -54,7 +54,7 @@ def time_stack(stack: Stack, device: Device, full: bool, again: bool = False) ->
     yield alexnet.versions(device)
     batch = batch_size(device)
     labels: dict[str, Label] = {**stack._asdict(), "batch": batch}
-    budget = (0.6 if device.is_gpu else 2.0) * (2 if full else 1)
+    budget = (1.2 if full else 0.4) if device.is_gpu else (4.0 if full else 2.0)
     # A fast card can finish a step's kernels sooner than Python launches them, so wall time would measure the host.
     by: ClockName = "gpu" if device.is_gpu else "wall"
     with plain_memory_errors():

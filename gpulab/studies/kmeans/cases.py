@@ -49,15 +49,18 @@ class Sizes(NamedTuple):
     scaled: Shape
     """Timed at this size and at a tenth of it."""
     photo_step: int
+    fits: int = 7
+    """Of gpulab, for each k."""
 
 
 def sizes(*, full: bool, on_gpu: bool) -> Sizes:
     """Whatever scikit-learn takes part in is smaller in a quick run, and on a CPU alone everything is."""
-    shrink = {(True, True): 1, (True, False): 10, (False, True): 10, (False, False): 50}[full, on_gpu]
+    shrink = {(True, True): 1, (True, False): 10, (False, True): 20, (False, False): 50}[full, on_gpu]
     swept = REPORTED if on_gpu else REPORTED.shrunk(shrink)
-    scaled = Shape(2_000_000 if full else 1_000_000, 128, 100)
-    raced = tuple(shape.shrunk(shrink) for shape in RACED)
-    return Sizes(swept, REPORTED.shrunk(shrink), raced, scaled, 1 if full else 2)
+    scaled = Shape(2_000_000 if full else 500_000, 128, 100)
+    # The GPU peers compile anew for each shape, which takes longer than its race.
+    raced = (RACED[0].shrunk(5),) if on_gpu and not full else tuple(shape.shrunk(shrink) for shape in RACED)
+    return Sizes(swept, REPORTED.shrunk(shrink), raced, scaled, photo_step=1 if full else 2, fits=25 if full else 7)
 
 
 @lru_cache(maxsize=1)

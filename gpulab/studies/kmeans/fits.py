@@ -23,7 +23,6 @@ from gpulab.timing.units import format_ratio, format_seconds
 MISLEADING, SWEEP, RACE = "one timer", "phases", "whole fit"
 UPLOAD, CPU_SEEDING = "upload", "initialize"
 _CANDIDATES_PER_CLUSTER = 10
-_GPU_RUNS = 25
 
 
 def time_misleading(shape: Shape, device: Device) -> list[Timing]:
@@ -41,23 +40,23 @@ def time_misleading(shape: Shape, device: Device) -> list[Timing]:
     return _split(works, MISLEADING, "upload and CPU initialization", device, runs=1)
 
 
-def time_sweep(shape: Shape, device: Device) -> list[Timing]:
+def time_sweep(shape: Shape, device: Device, runs: int) -> list[Timing]:
     """gpulab's phases at each k, or scikit-learn's on a CPU."""
     shapes = [shape._replace(clusters=k) for k in SWEPT_CLUSTERS]
-    return _time_ours(shapes, SWEEP, device) if device.is_gpu else _time_theirs(shapes, SWEEP, device)
+    return _time_ours(shapes, SWEEP, device, runs) if device.is_gpu else _time_theirs(shapes, SWEEP, device)
 
 
-def time_race(shape: Shape, gpu: Device) -> list[Timing]:
-    return _time_ours([shape], RACE, gpu) + _time_theirs([shape], RACE, "cpu")
+def time_race(shape: Shape, gpu: Device, runs: int) -> list[Timing]:
+    return _time_ours([shape], RACE, gpu, runs) + _time_theirs([shape], RACE, "cpu")
 
 
-def _time_ours(shapes: Sequence[Shape], part: str, gpu: Device) -> list[Timing]:
+def _time_ours(shapes: Sequence[Shape], part: str, gpu: Device, runs: int) -> list[Timing]:
     points = normal_points(shapes[0].points, shapes[0].features)
     estimator = partial(KMeans, max_iter=FIT_ITERATIONS, tol=0, random_state=0, device=gpu)
     works = {shape: partial(estimator(shape.clusters).fit, points) for shape in shapes}
     for work in works.values():
         _check(points, work())
-    return _split(works, part, OURS, gpu, _GPU_RUNS)
+    return _split(works, part, OURS, gpu, runs)
 
 
 def _time_theirs(shapes: Sequence[Shape], part: str, cpu: "str | Device") -> list[Timing]:

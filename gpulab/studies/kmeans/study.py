@@ -46,6 +46,8 @@ class Study:
         self._outcomes, self._fitted = Outcomes(), dict[str, Any]()
         self._shares: list[dict[str, Any]] = []
         self._threads = max((pool["num_threads"] for pool in threadpool_info()), default=1)
+        if self._device.is_gpu:
+            cases.build_kernels(self._sizes, [exactness.SHAPE, *(each.shape for each in self._subjects)], self._device)
         with self._active():
             self._limits = prediction.measure_limits(self._device) | {"threads": self._threads}
         source = f"Measured on {self._threads} threads of {cpu().name}"
@@ -71,8 +73,6 @@ class Study:
         """Check and time everything, in place of any earlier run."""
         for earlier in (self._outcomes, self._shares, self._fitted):
             earlier.clear()
-        if self._device.is_gpu:
-            cases.build_kernels(self._sizes, [exactness.SHAPE, *(each.shape for each in self._subjects)], self._device)
         with self._active():
             self._outcomes.work_through(self._jobs(self._rivals()))
         cases.normal_points.cache_clear()
@@ -146,12 +146,12 @@ class Study:
     def _jobs(self, rivals: Rivals) -> list[Job]:
         device, sizes = self._device, self._sizes
         on_gpu: list[Job] = [
-            ("the race of whole fits", partial(fits.time_race, sizes.fitted, device)),
+            ("the race of whole fits", partial(fits.time_race, sizes.fitted, device, sizes.fits)),
             ("ten times the points", partial(iterations.time_scaling, sizes.scaled, device)),
         ]
         return [
             ("the one timer", partial(fits.time_misleading, sizes.swept, device)),
-            ("the phases", partial(fits.time_sweep, sizes.swept, device)),
+            ("the phases", partial(fits.time_sweep, sizes.swept, device, sizes.fits)),
             *(on_gpu if device.is_gpu else []),
             *((str(shape), partial(iterations.time_shape, shape, device, rivals)) for shape in sizes.raced),
             ("the offset data", partial(self._find_shares, rivals)),

@@ -12,10 +12,13 @@ from matplotlib.figure import Figure
 from scipy.special import log_expit
 
 from gpulab.cuda.devices import Device, cpu, resolve
+from gpulab.cuda.launch import build_together
 from gpulab.errors import InputError
 from gpulab.inputs.corpus import read_corpus
 from gpulab.kernels.word2vec.layout import Shape, Tuning
+from gpulab.kernels.word2vec.sampler import DRAW, SUBSAMPLE
 from gpulab.kernels.word2vec.settings import Settings
+from gpulab.kernels.word2vec.trainer import INITIALIZE
 from gpulab.peers.gensim_word2vec import workers
 from gpulab.resources import data_path
 from gpulab.results.recording import record
@@ -61,6 +64,8 @@ class Study:
         self._source = f"{caption(self._device, self._stored, threads)}, with {shown_run['corpus']}"
         if self._device.is_gpu:
             self._here = self._source
+            trainers = [Shape(self._settings, tuning, tuning.ring).kernel for tuning in ladder.STEPS.values()]
+            build_together([*trainers, INITIALIZE, SUBSAMPLE, DRAW, tutorial.GATHER], self._device.architecture)
 
     def __repr__(self) -> str:
         lines = [f"On {self._device!r}, with {workers()} CPU threads.", f"GPU figures: {self._source}."]

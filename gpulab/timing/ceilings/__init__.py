@@ -3,6 +3,7 @@
 from functools import cache
 
 from gpulab.cuda.devices import Device, resolve
+from gpulab.cuda.launch import build_together
 from gpulab.errors import InputError
 from gpulab.timing.ceilings import cpu, gpu
 
@@ -21,6 +22,9 @@ def ceiling(device: str | Device, kind: str) -> float | None:
 
 def ceilings(device: str | Device = "auto") -> dict[str, float]:
     """Every ceiling that the device has."""
+    if (chosen := resolve(device)).is_gpu:
+        target = chosen.architecture
+        build_together([gpu.READ, *filter(None, (gpu.arithmetic_kernel(target, kind) for kind in ARITHMETIC))], target)
     return {kind: rate for kind in KINDS if (rate := ceiling(device, kind)) is not None}
 
 
