@@ -101,8 +101,9 @@ class _Function:
 
 @cache
 def _load(kernel: Kernel, architecture: str, context_id: int | None, rebuild: bool = True) -> _Function:
+    image = kernel.build(architecture)
     try:
-        return _Function(kernel.build(architecture), kernel.name)
+        return _Function(image, kernel.name)
     except (DeviceFaultError, OutOfMemoryError):
         raise
     except CudaError as error:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from gpulab.cuda import compiler
+from gpulab.cuda import compiler, launch
 from gpulab.errors import CompileError
 
 
@@ -77,3 +77,8 @@ def test_a_build_is_discarded_only_where_it_can_be_made_again(source, monkeypatc
         hide_nvcc(patch, source.parent)
         assert not compiler.discard(*build) and compiler.cache_entry(*build).exists()
     assert compiler.discard(*build) and not compiler.cache_entry(*build).exists()
+
+
+def test_a_kernel_that_does_not_compile_is_not_blamed_on_the_driver(source, nvcc):
+    with pytest.raises(CompileError, match="EXTRA"):
+        launch._load(launch.Kernel(source, "put"), "sm_80", None)
