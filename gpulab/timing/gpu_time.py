@@ -17,7 +17,8 @@ BUSY = "GPU time is the time in which a kernel or a copy ran, on any stream. It 
 NO_WORK = "No kernel or copy ran on the GPU."
 NOT_TRACED = "GPU time comes from events, because the call could not be traced."
 
-_MOST_NAMES = 20
+MOST_NAMES = 20
+"""A timing keeps the names of this many kernels, the first in alphabetical order."""
 
 
 class GpuSamples(NamedTuple):
@@ -65,4 +66,4 @@ class _TraceClock:
 
 
 def kernel_names(trace: Trace) -> tuple[str, ...]:
-    return tuple(sorted({short_name(op.name) for op in trace.kernels})[:_MOST_NAMES])
+    return tuple(sorted({short_name(op.name) for op in trace.kernels})[:MOST_NAMES])

@@ -8,6 +8,7 @@ from itertools import combinations
 from gpulab.errors import InputError
 from gpulab.results.compare.estimates import Estimate
 from gpulab.results.compare.experiment import Experiment, Group, Observation, Setting, joined
+from gpulab.timing.gpu_time import MOST_NAMES
 from gpulab.timing.statistics import Interval
 
 MAX_SETTINGS = 256
@@ -74,7 +75,8 @@ class Effect(Speedup):
     @property
     def kernels(self) -> dict[str, list[str]]:
         """The kernels that a workload stopped or started using, where both of its timings name their kernels."""
-        traced = [(p.before.kernels, p.after.kernels) for p in self.pairs if p.before.kernels and p.after.kernels]
+        named = [(p.before.kernels, p.after.kernels) for p in self.pairs if p.before.kernels and p.after.kernels]
+        traced = [_both_complete(*lists) for lists in named]
         return {
             "removed": sorted({name for before, after in traced for name in before - after}),
             "added": sorted({name for before, after in traced for name in after - before}),
@@ -94,6 +96,12 @@ class Effect(Speedup):
     def __repr__(self) -> str:
         change = f"{self.factor} from {joined(self.before)} to {joined(self.after)}"
         return f"{change} ({self.subject})" if self.subject else change
+
+
+def _both_complete(*lists: frozenset[str]) -> list[frozenset[str]]:
+    """A full list may have been cut off, so nothing is known of the names that sort after its last."""
+    ends = [sorted(names)[MOST_NAMES - 1] for names in lists if len(names) >= MOST_NAMES]
+    return [frozenset(name for name in names if all(name <= end for end in ends)) for names in lists]
 
 
 def find_effects(experiment: Experiment) -> list[Effect]:

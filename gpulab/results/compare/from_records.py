@@ -48,7 +48,8 @@ def differences(loaded: Sequence[Loaded]) -> dict[str, dict[str, str]]:
     for record, _, label in loaded:
         clocks = record.environment.get("clocks")
         found = _factors(record, on_gpu=bool(record.environment.get("gpu")))
-        found |= {f"clocks {k}": str(v) for k, v in (clocks.items() if isinstance(clocks, dict) else ())}
+        if isinstance(clocks, dict):  # The present clocks say only whether the card was idle when they were read.
+            found |= {f"clocks {k}": str(v) for k, v in clocks.items() if k.startswith("max_")}
         found |= {f"{record.study} parameter {k}": str(v) for k, v in record.parameters.items() if k != "device"}
         for name, value in found.items():
             facts[name].setdefault(label, value)

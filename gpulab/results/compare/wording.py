@@ -16,10 +16,15 @@ def verdict(effects: Sequence[Effect]) -> str:
         return "No two runs differ in just one factor, so no effect can be told from the others."
     clear = [effect for effect in effects if effect.speedup != 1 and not effect.estimate.within_noise()]
     largest: dict[str, Effect] = {}
-    for effect in sorted(clear, key=lambda effect: -abs(effect.estimate.log)):
+    for effect in sorted(clear, key=lambda effect: (_within_one_path(effect), -abs(effect.estimate.log))):
         largest.setdefault(effect.factor, effect)
-    lead = "Largest effects: " if len(clear) > len(largest) else ""
+    lead = "Main effects: " if len(clear) > len(largest) else ""
     return lead + " ".join(map(sentence, largest.values())) if clear else "No effect is beyond the noise."
+
+
+def _within_one_path(effect: Effect) -> bool:
+    """Whoever gives several paths asks first how they differ from each other."""
+    return all(pair.before.source == pair.after.source for pair in effect.pairs)
 
 
 def sentence(effect: Effect) -> str:

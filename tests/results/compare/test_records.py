@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 import gpulab
 from gpulab.cli import app
 from gpulab.errors import InputError
+from gpulab.resources import data_path
 from gpulab.results.records import Record, save_record
 from gpulab.timing.timing import Samples, Timing
 
@@ -146,3 +147,16 @@ def test_a_terminal_without_a_labels_letters_still_gets_the_result(tmp_path):
     path.write_text("gpu,ms\n旧,2\nnew,1\n", encoding="utf-8")
     done = CliRunner(charset="ascii").invoke(app, ["compare", str(path), "--factors", "gpu"])
     assert "from ? to new gives 2.00x" in done.stdout
+
+
+def test_a_kernel_beyond_the_end_of_a_full_list_has_not_come_or_gone(tmp_path):
+    names = [f"kernel_{number:02}" for number in range(21)]
+    before = run(tmp_path / "a", [timing(1, kernels=tuple(names[1:]))])
+    after = run(tmp_path / "b", [timing(2, kernels=tuple(names[:20]))], cublas="13.1")
+    assert gpulab.compare(before, after).effect("cublas").kernels == {"removed": [], "added": ["kernel_00"]}
+
+
+def test_the_recorded_cards_lead_the_verdict_and_differ_in_no_idle_clock():
+    result = gpulab.compare(*(data_path("recorded") / card / "generations.json" for card in ("h100", "h200")))
+    assert str(result).split("Changing ")[1].startswith("gpu from NVIDIA H100")
+    assert [name for name in result.differences if "clocks" in name] == ["clocks max_memory_mhz"]
