@@ -55,6 +55,7 @@ def by_shape(timings: Iterable[Timing], ceilings: Mapping[str, float]) -> pd.Dat
             "nbytes": ours.nbytes,
             "floor": least,
             "limit": limit,
+            "multiply-add floor": ours.flops / ceilings["float32"],
             "plan": ours.kernels[0],
         }
         for name, timing in contenders.items():
@@ -67,7 +68,8 @@ def by_shape(timings: Iterable[Timing], ceilings: Mapping[str, float]) -> pd.Dat
     measured = [OURS, THEIRS, PADDED, f"{OURS} error", f"{THEIRS} error", "ratio", "low", "high"]
     measured += [f"{name} {end}" for name in (OURS, THEIRS) for end in ("low", "high")]
     table = pd.DataFrame(
-        rows, columns=["class", "type", *SHAPE, "flops", "nbytes", "floor", "limit", "plan", *measured]
+        rows,
+        columns=["class", "type", *SHAPE, "flops", "nbytes", "floor", "limit", "multiply-add floor", "plan", *measured],
     )
     return table.astype(dict.fromkeys(["flops", "nbytes", "floor", *measured], float))
 
@@ -120,18 +122,27 @@ def explained(shapes: pd.DataFrame) -> pd.DataFrame:
 def _why(row: dict[str, Any]) -> str:
     if pd.isna(row["ratio"]):
         return "cuBLAS did not run"
-    near = f"cuBLAS is at {row['floor'] / row[THEIRS]:.0%} of the {row['limit']} limit"
-    if row["high"] < 1:
-        if "packed" in row["plan"]:
-            return "loss: an operand is copied first"
-        return "loss: threads load an operand, not the copy engine" if "threads" in row["plan"] else f"loss: {near}"
-    if row["low"] <= 1:
+    ours, theirs = (f"{row['floor'] / row[who]:.0%}" for who in (OURS, THEIRS))
+    near, plan = f"gpulab reaches {ours} of the {row['limit']} limit, and cuBLAS {theirs}", row["plan"]
+    if row["low"] <= 1 <= row["high"]:
         return f"tie: {near}"
-    if row[PADDED] < row[THEIRS] / 1.3:
-        return "win: unaligned rows slow cuBLAS down"
-    if row["type"] == "float32" and not row["plan"].startswith("fma"):
-        return "win: float32 on tensor cores"
-    return "win: K is shared out, so more SMs pull on memory" if "K in" in row["plan"] else f"win: {near}"
+    if row["high"] < 1:
+        reasons = {
+            "an operand is copied first": "packed" in plan,
+            "threads load an operand, not the copy engine": "threads" in plan,
+            "the parts of K have to be added up": "K in" in plan,
+        }
+    else:
+        # Where multiply-adds could keep up with memory, tensor cores buy nothing.
+        needs_tensor_cores = row["type"] == "float32" and row["multiply-add floor"] > row["floor"]
+        reasons = {
+            "unaligned rows slow cuBLAS down": row[PADDED] < row[THEIRS] / 1.3,
+            "float32 runs on tensor cores": needs_tensor_cores and not plan.startswith("fma"),
+            "K is shared out, so more SMs pull on memory": "K in" in plan,
+            "launches overlap": plan.startswith(("split_k", "persistent")) and row[OURS] < 10 * _LAUNCH_SECONDS,
+        }
+    outcome = "loss" if row["high"] < 1 else "win"
+    return f"{outcome}: {'; '.join([*(reason for reason, holds in reasons.items() if holds), near])}"
 
 
 def python_loop(timings: list[Timing]) -> pd.DataFrame:

@@ -31,7 +31,7 @@ def _means(classes: pd.DataFrame) -> Iterator[str]:
 def _losses(raced: pd.DataFrame) -> str:
     losses = raced[raced["high"] < 1]
     if losses.empty:
-        return "It is clearly slower on none."
+        return "It loses no race beyond the noise."
     worst = losses.loc[losses["ratio"].idxmin()]
     where = "{M} x {N} x {K} {op} in {type}".format(**worst)
     return f"It loses {len(losses)} of {len(raced)} races, at worst {worst['ratio']:.2f}x on {where}."

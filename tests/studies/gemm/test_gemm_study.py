@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -72,3 +74,12 @@ def test_a_shape_that_does_not_fit_is_marked_and_the_rest_run(tmp_path, monkeypa
     assert "agrees" in study.check()
     assert "600000 x 600000 x 64 NN in float16, which does not fit" in repr(study)
     assert "1 of your shapes" in study.record().verdict
+
+
+@pytest.mark.parametrize(("rows", "credited"), [(1, False), (4096, True)])
+def test_tensor_cores_get_the_credit_only_where_multiply_adds_would_be_the_limit(rows, credited):
+    ours, theirs = timings(Shape(rows, 4096, 4096), 1.0, 2.0)
+    shapes = tables.by_shape([replace(ours, kernels=("split_k 64x64, K in 2",)), theirs], CEILINGS)
+    (why,) = tables.explained(shapes)["why"]
+    assert why.startswith("win: ") and "K is shared out" in why
+    assert ("tensor cores" in why) == credited

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpulab.kernels.parallel.collatz import candidates
-from gpulab.studies.parallelism import break_even, limits, spread, work_and_span
+from gpulab.studies.parallelism import break_even, libraries, limits, spread, work_and_span
 from gpulab.studies.parallelism.contest import Entrant, WrongResultError, contest
 from gpulab.studies.parallelism.programs import ALL_THREADS, NUMPY, ONE_THREAD, RESIDENT, SORT, SUM, TRANSFERRED
 from gpulab.timing.timing import Samples, Timing
@@ -84,3 +84,8 @@ def test_a_wrong_answer_is_not_timed():
     with pytest.raises(WrongResultError, match="unsorted"):
         contest(entrants, [1, 2], {"program": SUM})
     assert calls == [1]
+
+
+def test_a_radix_sort_that_is_still_behind_is_not_said_to_stay_so():
+    sorts = [timing(name, n * cost, "libraries", n) for n in SIZES for name, cost in (("gpulab", 1), ("CuPy", 2))]
+    assert libraries.radix_takes_over(sorts) == {"CuPy": "over 10,000"}
