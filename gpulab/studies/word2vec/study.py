@@ -106,7 +106,7 @@ class Study:
             if self._device.is_gpu:
                 jobs.append((f"{OURS}'s {case.name}", partial(self._benchmark, case, self._device, _SEEDS)))
             if case != TENFOLD:  # Each of gensim's runs takes longer than all of gpulab's together.
-                seeds = _SEEDS if self._full and case != CBOW else _SEEDS[:1]
+                seeds = _SEEDS if self._full else _SEEDS[:1]
                 jobs.append((f"{GENSIM}'s {case.name}", partial(self._benchmark, case, cpu(), seeds)))
         if self._full and workers() > 1:
             trial = partial(benchmark.try_fewer_threads, source=self._path)
