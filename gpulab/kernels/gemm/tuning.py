@@ -19,7 +19,6 @@ from gpulab.kernels.gemm.cost import ranked_plans
 from gpulab.kernels.gemm.launches import Call
 from gpulab.kernels.gemm.plan import Plan
 from gpulab.kernels.gemm.problem import Problem, Product
-from gpulab.timing.measure import measure
 
 _FINALISTS = 8
 _GRAPH_MICROSECONDS = 300
@@ -53,6 +52,8 @@ def build_all(jobs: list[tuple[Plan, Problem]], architecture: str) -> None:
 
 
 def _seconds(product: Product, plan: Plan, chip: Chip, device: Device, calls: int) -> float:
+    from gpulab.timing.measure import measure  # A plain matmul need not load the timers.
+
     assert device.index is not None
     graph = Graph(partial(_repeat, Call(product, plan, chip, device.index), calls))
     timing = measure(graph.launch, device=device, method="events", calls=calls, budget=_SECONDS_EACH)
