@@ -127,12 +127,14 @@ def _why(row: dict[str, Any]) -> str:
     if row["low"] <= 1 <= row["high"]:
         return f"tie: {near}"
     if row["high"] < 1:
+        outcome = "loss"
         reasons = {
             "an operand is copied first": "packed" in plan,
             "threads load an operand, not the copy engine": "threads" in plan,
             "the parts of K have to be added up": "K in" in plan,
         }
     else:
+        outcome = "win"
         # Where multiply-adds could keep up with memory, tensor cores buy nothing.
         needs_tensor_cores = row["type"] == "float32" and row["multiply-add floor"] > row["floor"]
         reasons = {
@@ -141,7 +143,6 @@ def _why(row: dict[str, Any]) -> str:
             "K is shared out, so more SMs pull on memory": "K in" in plan,
             "launches overlap": plan.startswith(("split_k", "persistent")) and row[OURS] < 10 * _LAUNCH_SECONDS,
         }
-    outcome = "loss" if row["high"] < 1 else "win"
     return f"{outcome}: {'; '.join([*(reason for reason, holds in reasons.items() if holds), near])}"
 
 

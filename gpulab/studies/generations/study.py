@@ -32,12 +32,12 @@ class Study:
         self._earlier, self._damaged = earlier_runs(runs)
         self.reported = story.reported()
         """The comparison of the GTX 980 Ti and the GTX 1080."""
-        self._outcomes = Outcomes()
         self._libraries: dict[str, str] = {}
         self._here = caption(self._device, None)
         found, self._no_ceilings = in_own_process(partial(limits.measure_ceilings, self._device))
         self._ceilings: dict[str, float] = found[0] if found else {}
-        self._stored = stored = stand_in(STUDY, self._device)
+        stored = stand_in(STUDY, self._device)
+        self._outcomes = Outcomes(stored)
         self._source = caption(self._device, stored)
         self._shown_ceilings = stored.tables.get("ceilings", [{}])[0] if stored else self._ceilings
 
@@ -106,22 +106,22 @@ class Study:
         return None if self._device.is_gpu else _draw(figures.layers, training.LAYERS, self._outcomes.live, self._here)
 
     def step_figure(self) -> Figure | Markdown:
-        return _draw(figures.steps, training.STEP, self._shown, self._source)
+        return _draw(figures.steps, training.STEP, self._outcomes.shown, self._source)
 
     def step_table(self) -> Table | None:
-        return _table(tables.by_stack(self._shown, self._shown_ceilings), self._source)
+        return _table(tables.by_stack(self._outcomes.shown, self._shown_ceilings), self._source)
 
     def layer_figure(self) -> Figure | Markdown:
-        return _draw(figures.layers, training.LAYERS, self._shown, self._source)
+        return _draw(figures.layers, training.LAYERS, self._outcomes.shown, self._source)
 
     def layer_table(self) -> Table | None:
-        return _table(tables.by_layer(self._shown), self._source)
+        return _table(tables.by_layer(self._outcomes.shown), self._source)
 
     def build_figure(self) -> Figure | Markdown:
-        return _draw(figures.builds, builds.GEMM, self._shown, self._source)
+        return _draw(figures.builds, builds.GEMM, self._outcomes.shown, self._source)
 
     def build_table(self) -> Table | None:
-        return _table(tables.by_build(self._shown), self._source)
+        return _table(tables.by_build(self._outcomes.shown), self._source)
 
     def comparison(self) -> Comparison | None:
         """The recorded runs, the reader's and this one. None if they hold nothing to compare."""
@@ -145,7 +145,7 @@ class Study:
         if own:
             words = joint_verdict(words, self._here, own)
         if not self._device.is_gpu:
-            words = joint_verdict(words, self._source, verdict.on_machine(self._shown))
+            words = joint_verdict(words, self._source, verdict.on_machine(self._outcomes.shown))
         lines = [words, verdict.on_cards(comparison) if comparison else "", *self._outcomes.notes]
         kept = {"ceilings": pd.DataFrame([self._ceilings])} if self._ceilings else {}
         return record(
@@ -156,10 +156,6 @@ class Study:
             libraries=self._libraries,
             factors=[name for name in FACTORS if any(name in timing.workload for timing in self._outcomes.live)],
         )
-
-    @property
-    def _shown(self) -> list[Timing]:
-        return self._stored.timings if self._stored else self._outcomes.live
 
 
 def _table(frame: pd.DataFrame, source: str) -> Table | None:

@@ -48,10 +48,11 @@ def against_batch(timings: Sequence[Timing], source: str) -> Figure:
 
 
 def ladder(timings: Sequence[Timing], source: str) -> Figure:
-    rates = {name: rate(timing) for name, timing in climb(timings).items()}
+    steps = climb(timings)
+    rates = {name: rate(timing) for name, timing in steps.items()}
     fig, ax = figure(size=(8.5, 1.5 + 0.4 * len(rates)))
     colours = [colour(name.partition(",")[0]) for name in rates]
-    spread = whiskers(list(rates.values()), list(map(_words_interval, climb(timings).values())))
+    spread = whiskers(list(rates.values()), list(map(_words_interval, steps.values())))
     ax.barh(list(rates), list(rates.values()), xerr=spread, color=colours, log=True)
     for row, value in enumerate(rates.values()):  # `bar_label` would follow a wide interval out of the picture.
         ax.annotate(format_words(value), (value, row), (3, 3), textcoords="offset points")
