@@ -56,13 +56,13 @@ def difference(name: str, values: Mapping[str, str]) -> str:
 
 def kernel_changes(effects: Sequence[Effect]) -> Iterator[str]:
     for effect in effects:
-        parts = [f"{kind} {', '.join(first_few(names))}" for kind, names in effect.kernels.items() if names]
+        parts = [f"{kind} {', '.join(first_few(names, end=''))}" for kind, names in effect.kernels.items() if names]
         if parts:
             yield f"Kernels, on changing {effect}: {'; '.join(parts)}."
 
 
-def first_few(lines: Sequence[str]) -> list[str]:
-    return [*lines[:_SHOWN], f"{len(lines) - _SHOWN} more like these in --json."] if lines[_SHOWN:] else list(lines)
+def first_few(lines: Sequence[str], end: str = ".") -> list[str]:
+    return [*lines[:_SHOWN], f"{len(lines) - _SHOWN} more like these in --json{end}"] if lines[_SHOWN:] else list(lines)
 
 
 def effect_table(effects: Sequence[Effect]) -> tuple[list[str], list[list[str]]]:
