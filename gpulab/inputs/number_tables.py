@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpulab.errors import InputError
 from gpulab.inputs.numbers import is_missing, is_number
-from gpulab.inputs.rows import Row, all_rows, is_decoration, read_text, split_rows, without_margins
+from gpulab.inputs.rows import Row, all_rows, is_decoration, pick_columns, read_text, split_rows, without_margins
 from gpulab.inputs.tables import Table
 
 _HEAD_ROWS, _HEAD_CHARACTERS = 100, 500_000
@@ -39,11 +39,9 @@ def read_number_table(path: Path) -> tuple[Table, list[int]]:
     body, notes = without_margins(body, path)
     width = _width(path, separator, header, body)
 
-    padded = [Row(row.line, (row.cells + ("",) * width)[:width]) for row in body]
-    kept = [i for i in range(width) if any(row.cells[i] for row in padded)]
+    kept, values = pick_columns(body, width)
     named = len(header.cells) >= width
     columns = tuple((named and header.cells[i]) or f"column {i + 1}" for i in kept)
-    values = tuple(Row(row.line, tuple(row.cells[i] for i in kept)) for row in padded)
     notes = (f"{path.name}: the values start on line {body[0].line}.", *notes)
     return Table(path, separator, columns, values, notes), _numeric_columns(list(values[:: len(values) // 200 + 1]))
 

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -74,6 +74,13 @@ def is_decoration(row: Row) -> bool:
     # A label such as "#1" and a spreadsheet's "#DIV/0!" begin like comments, but are cells.
     is_cell = re.fullmatch(r"#(\d+|N/A|[A-Z/0]+[!?])", row.cells[0])
     return not is_cell and bool(_DECORATION.fullmatch("".join(row.cells)))
+
+
+def pick_columns(rows: list[Row], width: int, always: Container[int] = ()) -> tuple[list[int], tuple[Row, ...]]:
+    """Of the first `width` columns, those in `always` or with any value, and the rows cut or padded to just them."""
+    padded = [Row(row.line, row.cells + ("",) * (width - len(row.cells))) for row in rows]
+    kept = [i for i in range(width) if i in always or any(row.cells[i] for row in padded)]
+    return kept, tuple(Row(row.line, tuple(row.cells[i] for i in kept)) for row in padded)
 
 
 def without_margins(body: list[Row], path: Path) -> tuple[list[Row], tuple[str, ...]]:

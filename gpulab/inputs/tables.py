@@ -9,7 +9,16 @@ from itertools import islice
 from pathlib import Path
 
 from gpulab.errors import InputError
-from gpulab.inputs.rows import STARTS_AS_NUMBER, Row, all_rows, is_decoration, read_text, split_rows, without_margins
+from gpulab.inputs.rows import (
+    STARTS_AS_NUMBER,
+    Row,
+    all_rows,
+    is_decoration,
+    pick_columns,
+    read_text,
+    split_rows,
+    without_margins,
+)
 
 __all__ = ["Row", "Table", "fold", "read_table"]
 
@@ -74,10 +83,8 @@ def read_table(path: str | os.PathLike[str], *, expect: Sequence[str] = ()) -> T
                 f"{path}, line {row.line}: more cells than the {width} of the header on line {header.line}. "
                 f"Name every column, and put quotes around a cell that contains {separator!r}."
             )
-    padded = [Row(row.line, row.cells + ("",) * (width - len(row.cells))) for row in body]
-    kept = [i for i in range(width) if header.cells[i] or any(row.cells[i] for row in padded)]
+    kept, rows = pick_columns(body, width, always={i for i, name in enumerate(header.cells) if name})
     columns = tuple(header.cells[i].lstrip("# ") or f"column {i + 1}" for i in kept)
-    rows = tuple(Row(row.line, tuple(row.cells[i] for i in kept)) for row in padded)
     return Table(path, separator, columns, rows, notes)
 
 
