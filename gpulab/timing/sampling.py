@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from time import perf_counter
+from typing import TypeVar
 
 from gpulab.timing.statistics import SEQUENTIAL_FROM, half_width, median, median_interval, ratio, ratio_interval
 
@@ -13,6 +14,7 @@ MOST_ROUNDS = 2000
 
 _LOOSEST = 0.03  # A lopsided race needs its ratio no more exactly than this.
 _SETTLING = 0.1  # Seconds. Samples taken in one short burst agree with each other better than with the truth.
+_Name = TypeVar("_Name")
 
 
 def sample_rounds(
@@ -28,7 +30,7 @@ def sample_rounds(
     There are always between `least` and `most` rounds. Set them equal, for a fixed count.
     """
     samples: dict[str, list[float]] = {name: [] for name in samplers}
-    orders = _orders(list(samplers), rng or random.Random())
+    orders = round_orders(list(samplers), rng or random.Random())
     started, next_look = perf_counter(), max(least, SEQUENTIAL_FROM)
     for rounds in range(1, most + 1):
         for name in next(orders):
@@ -55,7 +57,7 @@ def _wanted(speedup: float) -> float:
     return min(max(abs(math.log(speedup)) / 20, PRECISION), _LOOSEST)
 
 
-def _orders(names: list[str], rng: random.Random) -> Iterator[list[str]]:
+def round_orders(names: list[_Name], rng: random.Random) -> Iterator[list[_Name]]:
     """A fresh random order for each round, so that whatever else the machine does is as likely to hit any contender.
 
     The second round reverses the first, or a short race could by chance keep one contender in the better place.

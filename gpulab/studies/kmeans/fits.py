@@ -1,8 +1,9 @@
 """Whole fits from a NumPy array, split into phases: the misleading timer, the true phases, and the race."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
 from random import Random
 from typing import Any
 
@@ -17,6 +18,7 @@ from gpulab.peers import scikit_kmeans
 from gpulab.studies.kmeans import checks
 from gpulab.studies.kmeans.cases import FIT_ITERATIONS, OURS, SWEPT_CLUSTERS, Shape, normal_points, part_of
 from gpulab.timing.phases import phase, phases
+from gpulab.timing.sampling import round_orders
 from gpulab.timing.timing import Samples, Timing
 from gpulab.timing.units import format_ratio, format_seconds
 
@@ -73,24 +75,16 @@ def _check(points: NDArray[Any], fitted: KMeans) -> None:
 def _split(
     works: Mapping[Shape, Callable[[], Any]], part: str, name: str, device: "str | Device", runs: int
 ) -> list[Timing]:
-    """A timing for each phase of each work, with a sample from each of `runs` interleaved rounds."""
-    found: dict[tuple[Shape, str], Timing] = {}
-    for shape, work in _rounds(list(works.items()), runs):
+    """A timing for each phase of each work. The rounds are shuffled, since a fit's start depends on the one before."""
+    found: dict[Shape, dict[str, Timing]] = {shape: {} for shape in works}
+    for shape in chain.from_iterable(islice(round_orders(list(works), Random(0)), runs)):
         with phases(device=device, name=name, workload=shape.labels(part)) as split:
-            fitted = work()
+            fitted = works[shape]()
         metrics = {} if fitted is None else {"iterations": float(fitted.n_iter_), "inertia": float(fitted.inertia_)}
         for step, timing in split.timings.items():
-            earlier = found[shape, step].samples.wall if (shape, step) in found else ()
-            found[shape, step] = replace(timing, samples=Samples((*earlier, timing.wall)), metrics=metrics)
-    return list(found.values())
-
-
-def _rounds(entries: list[Any], runs: int) -> Iterator[Any]:
-    """In order at first, then shuffled, since how quickly a fit starts depends on the one before it."""
-    shuffler = Random(0)
-    for _ in range(runs):
-        yield from entries
-        shuffler.shuffle(entries)
+            earlier = found[shape][step].samples.wall if step in found[shape] else ()
+            found[shape][step] = replace(timing, samples=Samples((*earlier, timing.wall)), metrics=metrics)
+    return [timing for steps in found.values() for timing in steps.values()]
 
 
 def phase_seconds(timings: Sequence[Timing], part: str, by: str = "clusters") -> pd.DataFrame:
