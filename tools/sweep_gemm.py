@@ -19,10 +19,9 @@ from gpulab.inputs.shapes import Shape
 from gpulab.kernels.gemm.chip import Chip, chip_of
 from gpulab.kernels.gemm.cost import ranked_plans
 from gpulab.kernels.gemm.plan import Plan
-from gpulab.kernels.gemm.tuning import build_all
 from gpulab.kernels.rounding import round_up
 from gpulab.studies.gemm.cases import TYPES, Case, random_shapes
-from gpulab.studies.gemm.contest import require_accurate, run_plan
+from gpulab.studies.gemm.contest import build_kernels, require_accurate, run_plan
 from tools.gemm_bench import Bench
 
 _SEED = 7  # not the study's, whose random shapes stay unseen
@@ -54,7 +53,7 @@ def main(path: str, most: str = "1000") -> None:
         chip, bench = chip_of(device, device.architecture), Bench(device)
         cases = [Case(shape, np.dtype(dtype), "random") for shape in shapes() for dtype in TYPES][: int(most)]
         jobs = {case: contenders(case, chip) for case in cases}
-        build_all([(plan, case.problem) for case, plans in jobs.items() for plan in plans], chip.architecture)
+        build_kernels([(plan, case) for case, plans in jobs.items() for plan in plans], chip.architecture)
         for case, plans in tqdm(jobs.items()):
             bench.load(case)
             times = []

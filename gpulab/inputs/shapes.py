@@ -8,7 +8,8 @@ from gpulab.inputs.numbers import read_numbers
 from gpulab.inputs.tables import Row, Table, fold, read_table
 
 OPS = ("NN", "NT", "TN", "TT")
-MAX_SIZE = 2**31 - 2**16  # The longest side that matmul takes.
+MAX_SIDE = 2**31 - 2**16
+"""The longest side that matmul takes. Tile coordinates are 32-bit, and tiles may hang over the edge."""
 
 _LETTERS = dict.fromkeys(("", "n", "no", "false", "0"), "N") | dict.fromkeys(("t", "y", "yes", "true", "1"), "T")
 
@@ -33,8 +34,8 @@ def _sizes(table: Table, column: int) -> list[int]:
     numbers = read_numbers(table, column, whole=True)
     sizes = []
     for row, value in zip(table.rows, numbers.values, strict=True):
-        if value is None or numbers.unit or not value.is_integer() or not 1 <= value <= MAX_SIZE:
-            raise table.error(row, column, f"but a size is a whole number from 1 to {MAX_SIZE}, with no unit.")
+        if value is None or numbers.unit or not value.is_integer() or not 1 <= value <= MAX_SIDE:
+            raise table.error(row, column, f"but a size is a whole number from 1 to {MAX_SIDE}, with no unit.")
         sizes.append(int(value))
     return sizes
 

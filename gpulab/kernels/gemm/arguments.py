@@ -7,9 +7,8 @@ import numpy as np
 
 from gpulab.cuda.arrays import DeviceArray
 from gpulab.errors import InputError
+from gpulab.inputs.shapes import MAX_SIDE
 
-# Tile coordinates are 32-bit; the margin covers tiles that hang over the edge.
-MAX_SIDE = 2**31 - 2**16
 _OVERLAP_EFFORT = 100_000
 
 

@@ -18,7 +18,7 @@ from gpulab.kernels.gemm.chip import Chip
 from gpulab.kernels.gemm.cost import ranked_plans
 from gpulab.kernels.gemm.launches import Call
 from gpulab.kernels.gemm.plan import Plan
-from gpulab.kernels.gemm.problem import Problem, Product
+from gpulab.kernels.gemm.problem import Product
 
 _FINALISTS = 8
 _GRAPH_MICROSECONDS = 300
@@ -35,7 +35,7 @@ def tuned_plan(product: Product, chip: Chip, path: str, device: Device) -> Plan:
         # A damaged entry, or one that this version would not propose, is tuned again.
         return plans[plans.index(Plan(*json.loads(entry.read_text())))]
     finalists = plans[:_FINALISTS]
-    build_all([(plan, problem) for plan in finalists], chip.architecture)
+    build_together([kernel for plan in finalists for kernel in plan.kernels(problem)], chip.architecture)
     # The trials read the operands, which any stream may still be writing, and must leave the user's output alone.
     context.synchronize()
     spare = arrays.empty(product.out.shape, product.out.dtype)
@@ -44,11 +44,6 @@ def tuned_plan(product: Product, chip: Chip, path: str, device: Device) -> Plan:
     with suppress(OSError):  # With a read-only cache, each process tunes for itself.
         _remember(entry, winner)
     return winner
-
-
-def build_all(jobs: list[tuple[Plan, Problem]], architecture: str) -> None:
-    """Fill the compile cache for these plans, on all cores."""
-    build_together([kernel for plan, problem in jobs for kernel in plan.kernels(problem)], architecture)
 
 
 def _seconds(product: Product, plan: Plan, chip: Chip, device: Device, calls: int) -> float:

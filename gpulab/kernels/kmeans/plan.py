@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gpulab.cuda.architectures import TENSOR_PATHS, tensor_paths
+from gpulab.cuda.architectures import tensor_paths
 from gpulab.cuda.launch import Kernel
 from gpulab.cuda.tensor_map import LINE_BYTES
 from gpulab.kernels.rounding import ceil_div, round_up
 
-PATHS = ("direct", *TENSOR_PATHS)
 FEW_FEATURES = 9
 """Up to here the screen's copies would outweigh the data, and differences are cheap."""
 FEW_CLUSTERS, SHORT_ROW = 32, 64

@@ -107,10 +107,10 @@ def chosen_plan(case: Case, device: Device, path: str = "auto") -> Plan:
     return best_plan(problem, chip, chip.choose_path(path, problem.float32))
 
 
-def build_kernels(plans: Iterable[tuple[Plan, Case]], device: Device) -> None:
+def build_kernels(plans: Iterable[tuple[Plan, Case]], architecture: str) -> None:
     """Compile side by side all that the contests of these plans need."""
     kernels = [kernel for plan, case in plans for kernel in plan.kernels(case.problem)]
-    build_together([*kernels, *FILLS.values(), HOLD], device.architecture)
+    build_together([*kernels, *FILLS.values(), HOLD], architecture)
 
 
 def against_cublas(case: Case, device: Device) -> list[Timing]:

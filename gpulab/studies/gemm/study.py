@@ -64,7 +64,7 @@ class Study:
         self._outcomes.skipped += [f"{name}, which is not installed for this GPU" for name in missing]
         plans = [(contest.chosen_plan(case, device), case) for case in [*self._cases, *python_loop.CASES]]
         plans += [(plan, case) for case in samples for plan in steps.ladder(case, device).values()]
-        contest.build_kernels(plans, device)
+        contest.build_kernels(plans, device.architecture)
         parts = (
             (self._cases, contest.against_cublas),
             (samples, steps.climb),

@@ -36,7 +36,7 @@ def time_build(name: str, device: Device) -> Iterator[Timing]:
     """Check and time the kernels that `matmul` picks under this process's GPULAB_ARCH, as the GEMM study does."""
     with context.activate(device):
         plans = {case: chosen_plan(case, device) for case in CASES}
-        build_kernels([(plan, case) for case, plan in plans.items()], device)
+        build_kernels([(plan, case) for case, plan in plans.items()], device.architecture)
         for case, plan in plans.items():
             (timing,) = contest({GEMM: (Operands(case), partial(run_plan, plan, device))}, case, "builds", device)
             yield replace(timing, workload=timing.workload | {BUILD: name}, kernels=(str(plan),))

@@ -7,13 +7,13 @@ import pytest
 
 from gpulab.kernels.kmeans.assignment import assign, assignment
 from gpulab.kernels.kmeans.dataset import Dataset, problem_of
-from gpulab.kernels.kmeans.plan import PATHS, paths_of, plan_on
+from gpulab.kernels.kmeans.plan import paths_of, plan_on
 from gpulab.kernels.kmeans.structs import CLOSE_CALL
 
 pytestmark = pytest.mark.gpu
 
 
-@pytest.fixture(params=[0, 1, 2], ids=PATHS)
+@pytest.fixture(params=[0, 1, 2], ids=paths_of("sm_90a"))
 def place(request, gpu):
     """Puts points and centres on the GPU for one path, or for the newest that this GPU has."""
     path = paths_of(gpu.architecture)[: request.param + 1][-1]
