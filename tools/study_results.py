@@ -7,6 +7,7 @@ from gpulab.studies.generations import tables as generations_tables
 from gpulab.studies.kmeans import exactness, fits, iterations, real_data
 from gpulab.studies.word2vec import tables as word2vec_tables
 from gpulab.studies.word2vec.benchmark import OURS, SKIP_GRAM, TRAINING
+from gpulab.studies.word2vec.verdict import fewer_threads
 
 
 def kmeans(record: Record) -> dict[str, Any]:
@@ -32,6 +33,7 @@ def word2vec(record: Record) -> dict[str, Any]:
         "margins": margins,
         "threads": word2vec_tables.threads(timings),
         "skip_gram": margins.set_index("model").loc[SKIP_GRAM.name],
+        "fewer_threads": fewer_threads(timings),
         "rate": word2vec_tables.format_words(word2vec_tables.rate(ours)),
     }
 

@@ -28,6 +28,9 @@ _HEADLINES = re.compile(r"(?<=-->\n)(?:(?!<!--).)*(?=<!-- End of headlines)", re
 def files() -> dict[Path, bytes]:
     """What each generated file should hold."""
     records = {study: recorded(study) for study in studies()}
+    for study, found in records.items():
+        if failed := [row["job"] for record in found for row in record.tables.get("failed", [])]:
+            raise SystemExit(f"A record of {study} has failed jobs: {'; '.join(failed)}. Record that study again.")
     templates = _templates(records)
     page, headlines = (templates.get_template(f"{name}.md.j2").render() for name in ("results", "headlines"))
     readme, blocks = _HEADLINES.subn(lambda _: headlines, (ROOT / "README.md").read_text("utf-8"))

@@ -29,14 +29,18 @@ def train(path: Path, **settings: Any) -> KeyedVectors:
     return model.wv
 
 
-def trial(path: Path, most_words: int, **settings: Any) -> tuple[Callable[[int], object], int]:
-    """A function that trains on part of the file with a given number of threads, and the words in that part."""
+def trial(path: Path, about_words: int, **settings: Any) -> Callable[[int], int]:
+    """A function that trains on part of the file with a given number of threads, and says on how many words.
+
+    Each thread reads whole batches, so more threads overshoot `about_words` by more.
+    """
     model = Word2Vec(**settings)
     model.build_vocab(corpus_file=str(path))
-    words = min(model.corpus_total_words, most_words)
+    words = min(model.corpus_total_words, about_words)
 
-    def run(threads: int) -> None:
+    def run(threads: int) -> int:
         model.workers = threads
-        model.train(corpus_file=str(path), total_words=words, epochs=1)
+        _, before_subsampling = model.train(corpus_file=str(path), total_words=words, epochs=1)
+        return int(before_subsampling)
 
-    return run, words
+    return run

@@ -113,17 +113,21 @@ def run_case(
 
 
 def try_fewer_threads(case: Case, source: Path) -> list[Timing]:
-    """gensim's threads compete for the same rows, so a half or a quarter of them can be quicker than all."""
+    """gensim's threads compete for the same rows, so fewer can be quicker. Their number is halved down to one."""
+    counts = [workers() >> halvings for halvings in range(workers().bit_length())]
+    words: dict[int, int] = {}
     with TemporaryDirectory() as scratch:
         write_plain(source, plain := Path(scratch) / "corpus.txt", 1)
-        run, words = trial(plain, _TRIAL_WORDS, **case.settings)
-        counts = {str(count): count for share in (1, 2, 4) if (count := workers() // share)}
-        works = {name: partial(run, count) for name, count in counts.items()}
-        trials = race(works, device="cpu", budget=3, check=False)
+        train = trial(plain, _TRIAL_WORDS, **case.settings)
+
+        def run(count: int) -> None:
+            words[count] = train(count)
+
+        trials = race({str(count): partial(run, count) for count in counts}, device="cpu", budget=3, check=False)
     labels: dict[str, Label] = {"part": "threads", "model": case.name}
     return [
-        replace(timing, contender=GENSIM, workload=labels | {"threads": counts[name]}, metrics={"words": words})
-        for name, timing in trials.timings.items()
+        replace(trials.timings[str(n)], contender=GENSIM, workload=labels | {"threads": n}, metrics={"words": words[n]})
+        for n in counts
     ]
 
 

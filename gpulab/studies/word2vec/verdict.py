@@ -23,7 +23,7 @@ def on_cpu(timings: Sequence[Timing], threads: int, failed: Collection[str] = ()
 
 
 def on_gpu(timings: Sequence[Timing], failed: Collection[str] = ()) -> str:
-    return _joined([_tutorial(timings), _against_gensim(timings), _fewer_threads(timings), scaling(timings)], failed)
+    return _joined([_tutorial(timings), _against_gensim(timings), fewer_threads(timings), scaling(timings)], failed)
 
 
 def _joined(findings: list[str], failed: Collection[str]) -> str:
@@ -55,16 +55,21 @@ def _against_gensim(timings: Sequence[Timing]) -> str:
     )
 
 
-def _fewer_threads(timings: Sequence[Timing]) -> str:
-    """Said only where a trial beat gensim's run on all cores."""
+def fewer_threads(timings: Sequence[Timing]) -> str:
+    """Said only where a trial on fewer threads beat gensim's run on all cores."""
     found = []
     for case in (SKIP_GRAM, CBOW):
         ours, theirs = (select(timings, name, case=case.name, clock=TRAINING) for name in (OURS, GENSIM))
-        best = max(select(timings, part="threads", model=case.name), key=rate, default=None)
+        trials = sorted(select(timings, part="threads", model=case.name), key=lambda each: each.workload["threads"])
+        best = max(trials[:-1], key=rate, default=None)
         if ours and theirs and best and rate(best) > rate(theirs[0]):
             lead = format_ratio(rate(ours[0]) / rate(best))
-            found.append(f"{lead} in {case.name}, on {best.workload['threads']} threads")
-    return f"Against gensim's quickest short trial the lead is {', and '.join(found)}." if found else ""
+            found.append(f"{lead} in {case.name} (on {best.workload['threads']})")
+    return (
+        f"In short trials gensim is quicker on fewer threads, and the lead is then {' and '.join(found)}."
+        if found
+        else ""
+    )
 
 
 def scaling(timings: Sequence[Timing]) -> str:

@@ -48,20 +48,30 @@ def test_a_cpu_shows_its_own_side_and_keeps_words_as_text(corpus):
 def test_gensim_is_tried_on_fewer_threads_and_the_verdict_names_a_quicker_trial(corpus, monkeypatch):
     monkeypatch.setattr(benchmark, "workers", lambda: 4)
     trials = benchmark.try_fewer_threads(benchmark.CBOW, Path(corpus))
-    assert [(each.workload["threads"], each.metrics["words"]) for each in trials] == [(4, 1000), (2, 1000), (1, 1000)]
+    assert [each.workload["threads"] for each in trials] == [4, 2, 1]
 
-    def said(gensims_seconds):
+    def said(gensims_seconds, trials_seconds):
         labels = {"part": "benchmark", "case": "CBOW", "clock": benchmark.TRAINING}
         runs = [
             Timing(contender=name, samples=Samples((seconds,)), workload=labels, metrics={"words": 1000})
             for name, seconds in ((OURS, 0.1), (GENSIM, gensims_seconds))
         ]
-        runs += [replace(each, samples=Samples((seconds,))) for each, seconds in zip(trials, (4, 2, 3), strict=True)]
-        assert list(tables.threads(runs)["gpulab's lead"]) == ["40.0x", "20.0x", "30.0x"]
+        for each, seconds in zip(trials, trials_seconds, strict=True):
+            runs.append(replace(each, samples=Samples((seconds,)), metrics={"words": 1000}))
+        assert list(tables.threads(runs)["gpulab's lead"]) == [f"{seconds}0.0x" for seconds in trials_seconds]
         return verdict.on_gpu(runs)
 
-    assert "the lead is 20.0x in CBOW, on 2 threads" in said(5)
-    assert "trial" not in said(1)
+    assert "the lead is then 20.0x in CBOW (on 2)" in said(5, (4, 2, 3))
+    assert "trial" not in said(1, (4, 2, 3))
+    assert "trial" not in said(5, (4, 6, 7))
+
+
+def test_a_trial_is_credited_with_the_words_that_gensim_really_read(tmp_path, monkeypatch):
+    (tmp_path / "text").write_text("one two three four five\n" * 20_000)
+    monkeypatch.setattr(benchmark, "workers", lambda: 4)
+    monkeypatch.setattr(benchmark, "_TRIAL_WORDS", 12_000)
+    four, _, one = benchmark.try_fewer_threads(benchmark.CBOW, tmp_path / "text")
+    assert 12_000 <= one.metrics["words"] < four.metrics["words"] < 50_000
 
 
 @pytest.mark.gpu
