@@ -1,6 +1,7 @@
 """Read points to cluster, one to a row, from a `.npy` file or a CSV table."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from gpulab.inputs.numbers import read_numbers
 from gpulab.inputs.tables import Table, fold
 
 MAX_NPY_BYTES = 4 * 10**9
-_ROW_NUMBERS = ("id", "index", "row", "no", "nr", "column1", "unnamed0")
+_IDENTIFIER = re.compile(r"(?i:^(index|idx|row|n[or]\.?)$|(^|[\W_])id$)|[a-z]I[Dd]$")
 
 
 class PointFile(NamedTuple):
@@ -59,8 +60,7 @@ def _read_csv(path: Path) -> PointFile:
         notes.append(f"{path.name}: left out, as they hold no numbers: {', '.join(text)[:400]}.")
     for index in numeric:
         values, assumed = _column(table, index)
-        counts_rows = len(values) > 2 and values[0] in (0, 1) and (np.diff(values) == 1).all()
-        if len(numeric) > 1 and counts_rows and fold(table.columns[index]) in _ROW_NUMBERS:
+        if len(numeric) > 1 and _numbers_rows(table, index, values):
             notes.append(f"{path.name}: left out {table.columns[index]}, which only numbers the rows.")
         else:
             names.append(table.columns[index])
@@ -69,6 +69,17 @@ def _read_csv(path: Path) -> PointFile:
     return PointFile(
         np.column_stack(columns), (f"{path.name}: the features are {', '.join(names)[:400]}.", *notes[:10])
     )
+
+
+def _numbers_rows(table: Table, index: int, values: NDArray[np.float64]) -> bool:
+    name = table.columns[index]
+    if len(values) < 3 or (values % 1).any():
+        return False
+    if fold(name) not in ("column1", "unnamed0"):
+        return bool(_IDENTIFIER.search(name)) and len(np.unique(values)) == len(values)
+    # Beside named columns it is pandas' index, which filtering or shuffling leaves in any order.
+    has_header = any(not each.startswith("column ") for each in table.columns)
+    return has_header or bool(values[0] in (0, 1) and (np.diff(values) == 1).all())
 
 
 def _column(table: Table, index: int) -> tuple[NDArray[np.float64], tuple[str, ...]]:

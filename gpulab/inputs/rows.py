@@ -2,9 +2,11 @@
 
 import csv
 import io
+import math
 import re
+import statistics
 import unicodedata
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +21,12 @@ _DECORATION = re.compile(r"[-:=+ ]*|(```|#|sep=).*")  # empty rows, Markdown rul
 _SUMMARY = re.compile(
     r"(grand |sub)?totals?|sum|average|avg|mean|geomean|median|sd|std|st(d|andard)?\.? ?dev(iation)?", re.IGNORECASE
 )
+_REDUCTIONS: dict[str, list[Callable[[list[float]], float]]] = {
+    "sum": [math.fsum],
+    "mean": [statistics.fmean],
+    "median": [statistics.median],
+    "std": [statistics.stdev, statistics.pstdev],
+}
 STARTS_AS_NUMBER = re.compile(r"[-+]?[.,]?\d")
 
 
@@ -100,4 +108,25 @@ def _is_footer(body: list[Row]) -> bool:
         return False
     # "total" is an ordinary label, beside "forward" and "backward", when it comes more than once.
     summary = _SUMMARY.fullmatch(words[0].rstrip(":")) and not any(words[0] in row.cells for row in body[:-1])
-    return len(filled) == 1 or bool(summary)
+    return len(filled) == 1 or bool(summary and _may_sum_up(words[0].rstrip(":").casefold(), body))
+
+
+def _may_sum_up(name: str, body: list[Row]) -> bool:
+    """A row named sum or mean may also time a kernel of that name. Then none of its numbers follows from the others."""
+    if name not in _REDUCTIONS:
+        return True
+    above = [row for row in body[:-1] if not any(_SUMMARY.fullmatch(cell.rstrip(":")) for cell in row.cells)]
+    try:
+        return any(
+            math.isclose(float(cell), reduce([float(row.cells[i]) for row in above]), rel_tol=0.02, abs_tol=_step(cell))
+            for i, cell in enumerate(body[-1].cells)
+            if STARTS_AS_NUMBER.match(cell)
+            for reduce in _REDUCTIONS[name]
+        )
+    except (ValueError, IndexError):  # Such numbers are not plain ones.
+        return True
+
+
+def _step(cell: str) -> float:
+    """How far rounding may have moved a number."""
+    return 0.5 / 10.0 ** len(cell.partition(".")[2])

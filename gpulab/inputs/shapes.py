@@ -41,8 +41,8 @@ def _sizes(table: Table, column: int) -> list[int]:
 
 
 def _ops(table: Table) -> list[str]:
-    """From the column op, else from one that holds such values, else from a column for each operand."""
-    holding = (i for i in range(len(table.columns)) if all(row.cells[i].upper() in OPS for row in table.rows))
+    """From the column op, else from one that holds an NT, TN or TT, else from a column for each operand."""
+    holding = (i for i in range(len(table.columns)) if any(row.cells[i].upper() in OPS[1:] for row in table.rows))
     column = table.index("op") if table.has("op") else next(holding, None)
     if column is not None:
         return [_op(table, row, column) for row in table.rows]
@@ -58,7 +58,7 @@ def _op(table: Table, row: Row, column: int) -> str:
 
 def _transposes(table: Table, operand: str) -> list[str]:
     """One operand's letters, from a column named like BLAS's transA or DeepBench's a_t."""
-    name = re.compile(rf"{operand}t(rans(posed?)?)?|(op|trans(posed?)?){operand}")
+    name = re.compile(rf"{operand}t(rans(posed?)?)?|(op|t|trans(posed?)?){operand}")
     column = next((i for i, each in enumerate(table.columns) if name.fullmatch(fold(each))), None)
     if column is None:
         return ["N"] * len(table.rows)

@@ -69,7 +69,10 @@ def read_table(path: str | os.PathLike[str], *, expect: Sequence[str] = ()) -> T
     guesses = [guess for separator in SEPARATORS for guess in _header_guesses(text, separator, expect)]
     if not guesses:
         raise InputError(f"{path} is empty. It needs a header row and at least one row of values.")
-    _, separator, header = max(guesses, key=lambda guess: guess[0])
+    (expected, *_), separator, header = max(guesses, key=lambda guess: guess[0])
+    if 2 * sum(bool(STARTS_AS_NUMBER.match(cell)) for cell in header.cells) > len(header.cells) and not expected:
+        example = f", such as {','.join(filter(None, expect))}" if any(expect) else ""
+        raise InputError(f"{path} has no header row. Start it with a row that names the columns{example}.")
     body = [row for row in all_rows(text, separator, path) if row.line > header.line]
     names = [name.casefold() for name in header.cells]
     body = [r for r in body if not is_decoration(r) and [cell.casefold() for cell in r.cells] != names]

@@ -44,6 +44,9 @@ def read(tmp_path):
         pd.DataFrame(VALUES).to_csv(),
         pd.DataFrame(VALUES, columns=list("abc")).assign(kind="iris, 2 petals", day="2024-01-02").to_csv(),
         CLEAN + "A,B,C\n",
+        pd.DataFrame(VALUES, columns=list("abc"), index=[7, 2, 90, 2]).to_csv(),
+        pd.DataFrame(VALUES, columns=list("abc")).assign(CustomerID=["0004", "0001", "0009", "0002"]).to_csv(),
+        pd.DataFrame(VALUES, columns=list("abc")).assign(id=range(101, 105)).to_csv(index=False),
     ],
 )
 def test_tables_as_people_save_them(read, text):
@@ -54,6 +57,11 @@ def test_what_is_left_out_is_named(read):
     notes = " ".join(read("ID,x,kind\n1,5,a\n2,7,b\n3,6,c\n").notes)
     assert "hold no numbers: kind" in notes
     assert "only numbers the rows" in notes
+
+
+@pytest.mark.parametrize("header", ["", "acid,x\n", "ACID,x\n"])
+def test_other_distinct_whole_numbers_are_a_feature(read, header):
+    assert read(header + "7,0.5\n2,1.5\n9,2.5\n").values.shape == (3, 2)
 
 
 def test_below_a_header_a_row_that_counts_up_is_a_point(read):

@@ -22,6 +22,8 @@ def read(tmp_path, text):
         "M,N,K,layout\n16,1760,512,NN\n7000,35,2048,TN\n",
         "M,N,K,A Transpose,B Transpose\n16,1760,512,N,N\n7000,35,2048,T,N\n",
         "m,n,k,a_t,b_t\n16,1760,512,false,false\n7000,35,2048,TRUE,0\n",
+        "M,N,K,trans\n16,1760,512,\n7000,35,2048,TN\n",
+        "M,N,K,TA,TB\n16,1760,512,N,N\n7000,35,2048,T,N\n",
         "m,n,k,transA\n16,1760,512,N\n7000,35,2048,T\n",
     ],
 )
@@ -37,7 +39,9 @@ def test_op_is_optional(tmp_path):
     ("text", "message"),
     [
         ("M,N\n1,2\n", "no column 'K'"),
-        ("16,32,64\n1,2,3\n", "no column 'M'. Its header row names: 16, 32, 64"),
+        ("16,32,64\n1,2,3\n", "no header row.*such as M,N,K,op"),
+        ("16,1760,1760\n32,64,128\n", "no header row"),
+        ("M,N,K,layout\n1,2,3,NT\n4,5,6,TM\n", "line 3: layout is 'TM'"),
         ("M,N,K,K\n1,2,3,4\n", "2 columns named 'K'"),
         ("M,N,K\n1,2,3\n1,0,3\n", "line 3: N is '0'"),
         ("M,N,K\n1,2.5,3\n", "whole number"),
