@@ -140,7 +140,7 @@ def compare(
     limit = None if fail_slower is None else regression.parse_limit(fail_slower)
     result = compare(*paths, value=value, factors=factors, workload=workload, higher_is_better=higher)
     _show(result, as_json)
-    if limit is not None and (slowdowns := regression.find_slowdowns(result.effects, limit)):
+    if limit is not None and (slowdowns := regression.find_slowdowns(result, limit)):
         print(f"Slower by more than {fail_slower}:", *map(wording.slowdown, slowdowns), sep="\n  ", file=sys.stderr)
         raise typer.Exit(FAILED)
 

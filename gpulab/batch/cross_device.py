@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from gpulab.results.records import Record
+from gpulab.results.records import Record, told_apart
 from gpulab.timing.timing import Timing
 from gpulab.timing.units import format_ratio, format_seconds
 
@@ -19,7 +19,7 @@ def cross_device_rows(records: Sequence[Record]) -> list[Row]:
     """A row for each contender that two or more records hold, over the workloads that all of those share."""
     timings: dict[str, dict[int, dict[str, Timing]]] = {}
     for column, record in enumerate(records):
-        for timing in record.timings:
+        for timing in told_apart(record.timings):
             if timing.seconds > 0:
                 workload = repr((sorted(timing.workload.items()), timing.cache))
                 timings.setdefault(timing.contender, {}).setdefault(column, {})[workload] = timing

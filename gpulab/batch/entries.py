@@ -8,9 +8,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from gpulab.errors import InputError
-from gpulab.results.records import Record, find_records, load_record
+from gpulab.results.records import ERROR, Record, find_records, load_record
 
-ERROR = ".error"
 _LINKS = {"Read the study": ".html", "Notebook": ".ipynb", "Record": ".json"}
 
 

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-from gpulab.batch.entries import ERROR, encode_failure
+from gpulab.batch.entries import encode_failure
 from gpulab.batch.jobs import Job, Outcome
 from gpulab.batch.locks import try_lock
 from gpulab.batch.notebooks import read_notebook
 from gpulab.errors import InputError
 from gpulab.results.files import write_atomically
-from gpulab.results.records import HISTORY, load_record
+from gpulab.results.records import ERROR, HISTORY, load_record
 
 # The record comes last: once it is there the job counts as finished.
 _SUFFIXES = (".ipynb", ".html", ERROR, ".json")

@@ -3,6 +3,8 @@
 import json
 import math
 from base64 import b64decode, b64encode
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, datetime
 from html import escape
@@ -19,6 +21,7 @@ from gpulab.timing.timing import Samples, Timing
 FORMAT = 1
 MAX_BYTES = 256 * 2**20
 HISTORY = "history"  # The subfolder of a run folder that keeps the results which later runs replaced.
+ERROR = ".error"  # A job that failed leaves a file with this suffix, in place of its record.
 RECORD_VARIABLE = "GPULAB_RECORD"  # `gpulab run` sets this to the file that a notebook's record goes to.
 
 T = TypeVar("T")
@@ -104,6 +107,17 @@ def find_records(folder: str | Path, *, suffix: str = ".json") -> list[Path]:
         for path in sorted(Path(folder).rglob(f"*{suffix}"))
         if not any(part == HISTORY or part.startswith(".") for part in path.relative_to(folder).parts)
     ]
+
+
+def told_apart(timings: Sequence[Timing]) -> list[Timing]:
+    """Timings that share a name and labels, as two lambdas do, may be different work. Later ones get their number."""
+    seen: Counter[object] = Counter()
+    found = []
+    for timing in timings:
+        key = (timing.contender, timing.device, timing.cache, frozenset(timing.workload.items()))
+        seen[key] += 1
+        found.append(replace(timing, workload={**timing.workload, "#": seen[key]}) if seen[key] > 1 else timing)
+    return found
 
 
 def recorded(study: str) -> list[Record]:

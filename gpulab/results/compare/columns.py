@@ -4,27 +4,45 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from gpulab.errors import InputError
 from gpulab.inputs.numbers import SECONDS, is_missing, is_number, words
 from gpulab.inputs.tables import fold
 
-_RATE = re.compile(rf"\b(per ({'|'.join(SECONDS)})|\w*flops|[fiq]ps|[gm]bp?s|throughput|bandwidth|speed(up)?)\b")
-_MEASURE = re.compile(
-    r"\b([mun]s|secs?|(milli|micro)?seconds|latency|elapsed|duration|runtime|mean|avg|median|std|stde?d?ev|ratio"
-    r"|error|loss|accuracy|peak)\b|\b(s|times?|timing|min|max|minutes)$"
+_UNIT = f"({'|'.join(SECONDS)})"
+_COUNTED = r"(tok|img|it|req|[kmgtp]?flop)s?|(token|image|sample|frame|item|op|request|word|row|byte)s|[kmgt]i?b"
+_RATE = re.compile(
+    rf"\b(per {_UNIT}|({_COUNTED}) (s|sec|second)|\w*flops|([kmgt]|i)ops|[fiqrtw]ps|[gm]bp?s|throughput|bandwidth"
+    rf"|speedup|speed(?! {_UNIT}$)|frame ?rate)\b"
 )
+_TIME = re.compile(
+    r"\b([mun]s|secs?|(milli|micro)?seconds|latency|elapsed|duration|runtime|mean|avg|median)\b"
+    r"|\b(s|times?|timing|min|max|minutes)$"
+)
+_OTHER_MEASURE = re.compile(r"\b(std|stde?d?ev|ratio|error|loss|accuracy|peak)\b")
+# Google Benchmark picks its iterations by the speed, and hyperfine gives CPU times as user and system.
+_BY_PRODUCTS = ("iterations", "user", "system")
 _BOOKKEEPING = re.compile(
     r"(run|rep|repeat|repetition|replicate|trial|attempt|round|sample|iter|iteration|seed|row|)(id|no|number|index|idx|)"
     r"|date|datetime|timestamp|unnamed\d+|(note|comment|remark)s?"
 )
 
 
-def is_rate(name: str) -> bool:
-    """Whether a column's name or unit, such as images_per_s or GB/s, says that more is better."""
-    return bool(_RATE.search(" ".join(words(name))))
+def is_higher_better(name: str, unit: str) -> bool:
+    """By a measure's name or unit: true of images_per_s or GB/s, and false of a time."""
+    for pattern, higher in ((_RATE, True), (_TIME, False)):
+        if _says(pattern, name) or _says(pattern, unit):
+            return higher
+    if {"time", *SECONDS} & set(words(name)):
+        return False
+    raise InputError(f"{name} is named like neither a time nor a rate. Add --higher-is-better or --lower-is-better.")
 
 
 def is_measure(name: str, cells: Sequence[str]) -> bool:
-    return _is_numeric(cells) and (is_rate(name) or bool(_MEASURE.search(" ".join(words(name)))))
+    return _is_numeric(cells) and any(_says(pattern, name) for pattern in (_RATE, _TIME, _OTHER_MEASURE))
+
+
+def _says(pattern: re.Pattern[str], name: str) -> bool:
+    return bool(pattern.search(" ".join(words(name))))
 
 
 def workload_columns(columns: Mapping[str, Sequence[str]], settings: Sequence[object]) -> list[str]:
@@ -42,15 +60,16 @@ def workload_columns(columns: Mapping[str, Sequence[str]], settings: Sequence[ob
 def _is_outcome(name: str, cells: Sequence[str], settings: Sequence[object]) -> bool:
     if not _is_numeric(cells):
         return False
+    measured = is_measure(name, cells) or fold(name) in _BY_PRODUCTS
     if any(re.search(r"[.,]\d*[1-9]", cell) for cell in cells):
-        return is_measure(name, cells) or _is_unique(cells)
+        return measured or _is_unique(cells)
     if name == "column 1" and _is_unique(cells):  # the index that pandas writes
         return True
     # Whole numbers that each come back in another setting were chosen, like timeout_s, and not measured.
     seen_in = defaultdict(set)
     for cell, setting in zip(cells, settings, strict=True):
         seen_in[cell].add(setting)
-    return is_measure(name, cells) and any(len(each) == 1 for each in seen_in.values())
+    return measured and any(len(each) == 1 for each in seen_in.values())
 
 
 def _is_numeric(cells: Sequence[str]) -> bool:

@@ -3,17 +3,20 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gpulab.errors import InputError
 from gpulab.results.compare.comparison import Comparison
 from gpulab.results.compare.effects import find_effects
-from gpulab.results.compare.experiment import Experiment
+from gpulab.results.compare.experiment import Experiment, spell
 from gpulab.results.compare.from_records import Loaded, differences, from_records, load_all
 from gpulab.results.compare.from_tables import from_tables
 from gpulab.results.compare.gaps import Gap, find_gaps
 from gpulab.results.compare.interactions import measure_interactions, notable
 from gpulab.results.records import Record
+
+_NAMED = 3
 
 
 def compare(
@@ -35,15 +38,15 @@ def compare(
     is_record = [path.is_dir() or path.suffix.lower() == ".json" for path in given]
     if not any(is_record):
         labels = None if workload is None else _names(workload)
-        experiment, notes = from_tables(given, value, _names(factors), labels, higher_is_better)
+        experiment, notes, failures = from_tables(given, value, _names(factors), labels, higher_is_better)
         hint = f"{notes[0]} If that is wrong, name the columns to match on with --workload A,B."
-        return _analyse([experiment], {}, {}, notes, hint)
+        return replace(_analyse([experiment], {}, {}, notes, hint), failures=failures)
     if not all(is_record):
         raise InputError("Tables cannot be matched with records. Give only tables, or only run folders and records.")
     if (value, workload, higher_is_better) != (None, None, None):
         raise InputError("--value, --workload and --higher-is-better describe tables. Leave them out for records.")
-    loaded, notes = load_all(given)
-    return _compare_loaded(loaded, list(map(str, given)), _names(factors), notes)
+    loaded, notes, failures = load_all(given)
+    return replace(_compare_loaded(loaded, list(map(str, given)), _names(factors), notes), failures=failures)
 
 
 def compare_records(records: Mapping[str, Record]) -> Comparison:
@@ -84,7 +87,7 @@ def _analyse(
     notes: list[str],
     hint: str,
 ) -> Comparison:
-    effects, interactions, lone = [], [], 0
+    effects, interactions, lone = [], [], []
     gaps: dict[str, Gap] = {}  # by their text, since every contender of a study has the same gaps
     for experiment in experiments:
         found = find_effects(experiment)
@@ -92,11 +95,13 @@ def _analyse(
         effects += found
         interactions += squares
         gaps |= {str(gap): gap for gap in find_gaps(experiment, found, squares)}
-        lone += list(Counter(workload for run in experiment.runs.values() for workload in run).values()).count(1)
+        settings = Counter(workload for run in experiment.runs.values() for workload in run)
+        lone += [f"{experiment.subject} {spell(dict(each))}".strip() for each, count in settings.items() if count == 1]
     if not effects and not gaps:
         raise InputError(f"No workload was measured in two different settings, so nothing can be compared. {hint}")
     if lone:
-        notes.append(f"Workloads measured in only one setting, and left out: {lone:,}.")
+        named = "; ".join(lone[:_NAMED]) + "; and more" * (len(lone) > _NAMED)
+        notes.append(f"Workloads measured in only one setting, and left out: {len(lone):,} ({named}).")
     if any(effect.interval is None for effect in effects):
         notes.append("An effect has no interval where a value was measured only once.")
     return Comparison(effects, notable(interactions), list(gaps.values()), machines, differing, notes)

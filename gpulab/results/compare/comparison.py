@@ -1,6 +1,6 @@
 """What `compare` returns."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from gpulab.errors import InputError
@@ -25,6 +25,8 @@ class Comparison(Displayed):
     differences: dict[str, dict[str, str]]
     """For records: what is not the same in every run, with its value in each."""
     notes: list[str]
+    failures: list[str] = field(default_factory=list)
+    """What failed after the baseline, and so has no time to compare."""
 
     @property
     def verdict(self) -> str:
@@ -57,6 +59,7 @@ class Comparison(Displayed):
             "machines": self.machines,
             "differences": self.differences,
             "notes": self.notes,
+            "failures": self.failures,
         }
 
     def _summary(self) -> Summary:

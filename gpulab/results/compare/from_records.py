@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpulab.errors import InputError
 from gpulab.results.compare.experiment import Experiment, Reading, Workload
-from gpulab.results.records import Record, find_records, load_record
+from gpulab.results.records import ERROR, Record, find_records, load_record, told_apart
 from gpulab.timing.timing import Timing
 
 RUN = "run"
@@ -25,21 +25,26 @@ class Loaded(NamedTuple):
     label: str  # that path, down to the device's folder
 
 
-def load_all(paths: Sequence[Path]) -> tuple[list[Loaded], list[str]]:
-    """The records, and a note on each damaged one. A path without any usable record is an error."""
+def load_all(paths: Sequence[Path]) -> tuple[list[Loaded], list[str], list[str]]:
+    """The records, a note on each failed job or damaged record, and those notes that concern a later path."""
     loaded: list[Loaded] = []
-    notes = []
+    notes, failures = [], []
     for source, path in enumerate(paths):
-        before, faults = len(loaded), []
+        before = len(loaded)
+        faults = [f"{file} says that its job failed." for file in find_records(path, suffix=ERROR)]
         for file in find_records(path) if path.is_dir() else [path]:
             try:
-                loaded.append(Loaded(load_record(file), source, str(file.parent if path.is_dir() else file)))
+                record = load_record(file)
             except InputError as error:
                 faults.append(str(error))
+                continue
+            loaded.append(Loaded(record, source, str(file.parent if path.is_dir() else file)))
+            faults += [f"In {file}, {row['job']} failed." for row in record.tables.get("failed", []) if "job" in row]
         if len(loaded) == before:
             raise InputError(" ".join(faults[:3]) or f"{path} holds no record. Give a folder that `gpulab run` wrote.")
         notes += [f"Skipped: {fault}" for fault in faults]
-    return loaded, notes
+        failures += faults if source or len(paths) == 1 else []
+    return loaded, notes, failures
 
 
 def differences(loaded: Sequence[Loaded]) -> dict[str, dict[str, str]]:
@@ -60,7 +65,7 @@ def from_records(loaded: Sequence[Loaded], paths: Sequence[str], factors: Sequen
     """`factors` names workload labels to treat as factors, beside the environment's and those that records name."""
     subjects = defaultdict(list)
     for each in loaded:
-        for timing in each.record.timings:
+        for timing in told_apart(each.record.timings):
             subjects[": ".join(filter(None, (each.record.study, timing.contender)))].append((each, timing))
     known = {name for each in loaded for timing in each.record.timings for name in timing.workload}
     known |= {name for each in loaded for name in _factors(each.record, on_gpu=True)}

@@ -8,8 +8,8 @@ from pathlib import Path
 from gpulab.errors import InputError
 from gpulab.inputs.numbers import is_missing, read_numbers
 from gpulab.inputs.tables import Table, fold, read_table
-from gpulab.results.compare.columns import is_measure, is_rate, workload_columns
-from gpulab.results.compare.experiment import Experiment, Reading
+from gpulab.results.compare.columns import is_higher_better, is_measure, workload_columns
+from gpulab.results.compare.experiment import Experiment, Reading, Workload, spell
 
 FILE = "file"
 """The factor that says which of several tables a row came from."""
@@ -20,8 +20,8 @@ _VERSION = re.compile(r"v?(\d+([.,]\d+)+.*|\d{1,6})")
 
 def from_tables(
     paths: Sequence[Path], value: str | None, factors: list[str], workload: list[str] | None, higher: bool | None
-) -> tuple[Experiment, list[str]]:
-    """The experiment, and notes on how the tables were read."""
+) -> tuple[Experiment, list[str], list[str]]:
+    """The experiment, notes on how the tables were read, and the workloads that lost their value in a later setting."""
     tables = [read_table(path, expect=[value or "", *factors, *(workload or [])]) for path in paths]
     columns = _label_columns(tables)
     factors = [_spelling(tables, name) for name in factors] or _default_factors(tables)
@@ -35,13 +35,12 @@ def from_tables(
         raise InputError("A column is named twice among the value, the factors and the workload. Give each one role.")
 
     values, unit, notes = _values(tables, value)
-    higher = is_rate(value) or is_rate(unit) if higher is None else higher
-    readings, blank = [], set()
-    for i, (number, setting) in enumerate(zip(values, settings, strict=True)):
-        if number is None:
-            blank.add(setting)
-        else:
-            readings.append(Reading(setting, tuple((n, columns[n][i]) for n in labels), [number], sources[i]))
+    higher = is_higher_better(value, unit) if higher is None else higher
+    rows = [
+        Reading(setting, tuple((n, columns[n][i]) for n in labels), [] if number is None else [number], sources[i])
+        for i, (number, setting) in enumerate(zip(values, settings, strict=True))
+    ]
+    readings, blank = [row for row in rows if row.values], [row for row in rows if not row.values]
     if len({reading.setting for reading in readings}) < 2:
         raise InputError(f"Rows with a {value} do not differ in {', '.join(factors)}. Name what varied in --factors.")
 
@@ -53,7 +52,24 @@ def from_tables(
     roles = f"Value: {value}, {'higher' if higher else 'lower'} is better. Workload: {', '.join(labels) or 'one'}."
     notes.insert(0, roles + (f" Not used: {', '.join(unused)}." if unused else ""))
     levels = {name: _in_order(columns[name], sources) for name in factors}
-    return Experiment("", levels, readings, higher, blank), notes
+    experiment = Experiment("", levels, readings, higher, {reading.setting for reading in blank})
+    return experiment, notes, _lost(experiment, blank)
+
+
+def _lost(experiment: Experiment, blank: Sequence[Reading]) -> list[str]:
+    """Each workload without a value in some setting that has one in an earlier table or setting."""
+    first: dict[Workload, tuple[int, tuple[int, ...]]] = {}
+    for reading in experiment.readings:
+        place = (reading.source, experiment.rank(reading.setting))
+        first[reading.workload] = min(first.get(reading.workload, place), place)
+    lost = [
+        f"{spell(dict(zip(experiment.levels, setting, strict=True)) | dict(workload))} has no value."
+        for setting, workload, _, source, _ in blank
+        if workload in first
+        and first[workload] < (source, experiment.rank(setting))
+        and workload not in experiment.runs.get(setting, {})
+    ]
+    return list(dict.fromkeys(lost))
 
 
 def _label_columns(tables: Sequence[Table]) -> dict[str, list[str]]:

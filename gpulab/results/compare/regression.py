@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpulab.errors import InputError
+from gpulab.results.compare import wording
+from gpulab.results.compare.comparison import Comparison
 from gpulab.results.compare.effects import Effect, Pair
 
 
@@ -17,8 +19,9 @@ def parse_limit(text: str) -> float:
     return float(match[1]) / 100
 
 
-def find_slowdowns(effects: Sequence[Effect], limit: float) -> list[Effect]:
+def find_slowdowns(comparison: Comparison, limit: float) -> list[Effect]:
     """The single pairs, and whole effects, that take over `limit` more time and are slower beyond the noise."""
+    effects = comparison.effects
     across = [replace(e, pairs=pairs) for e in _with_reverses(effects) if (pairs := tuple(filter(_is_later, e.pairs)))]
     # With several paths the question is whether a later one is slower, not how the devices within one compare.
     checked = across or list(effects)
@@ -33,6 +36,9 @@ def find_slowdowns(effects: Sequence[Effect], limit: float) -> list[Effect]:
             f"Changing {unknown} takes {1 / unknown.speedup - 1:.0%} more time, but a value measured once does not "
             "show the noise. Repeat each measurement, one row each."
         )
+    if not clear and comparison.failures:
+        named = " ".join(wording.first_few(comparison.failures))
+        raise InputError(f"What failed cannot be checked for a slowdown. {named} Run that again.")
     return sorted(clear, key=lambda effect: effect.speedup)
 
 

@@ -27,7 +27,7 @@ def earlier_runs(folders: Folders) -> tuple[dict[str, Record], list[str]]:
         path = Path(str(folder)).expanduser()
         if not path.exists():
             raise InputError(f"runs names {path}, which does not exist. Give a run folder, or a list of them.")
-        loaded, skipped = load_all([path])
+        loaded, skipped, _ = load_all([path])
         # By their factors and not their name, since the reader may have renamed a copy of the notebook.
         ours = {each.label: each.record for each in loaded if set(each.record.factors) & set(FACTORS)}
         if not ours:

@@ -160,3 +160,33 @@ def test_the_recorded_cards_lead_the_verdict_and_differ_in_no_idle_clock():
     result = gpulab.compare(*(data_path("recorded") / card / "generations.json" for card in ("h100", "h200")))
     assert str(result).split("Changing ")[1].startswith("gpu from NVIDIA H100")
     assert [name for name in result.differences if "clocks" in name] == ["clocks max_memory_mhz"]
+
+
+def test_timings_that_share_a_name_are_matched_in_their_order(tmp_path):
+    a, b = (run(tmp_path / name, [timing(9), timing(9.1), timing(last)]) for name, last in (("a", 1), ("b", 3)))
+    done = command(a, b, "--fail-slower", "10%")
+    assert done.exit_code == 1 and "#=3" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("file", "content"), [("kmeans.error", "{}"), ("kmeans.json", '{"format": 1, "stu'), ("kmeans.json", None)]
+)
+def test_fail_slower_does_not_pass_what_failed_after_the_baseline(tmp_path, file, content):
+    a, b = (run(tmp_path / name, [timing(1)]) for name in "ab")
+    if content:
+        (b / "cuda-0" / file).write_text(content)
+    else:
+        save_record(Record(study="kmeans", tables={"failed": [{"job": "k = 10"}]}), b / "cuda-0" / file)
+    assert file in str(gpulab.compare(a, b))
+    with pytest.raises(InputError, match=f"cannot be checked.*{file}"):
+        raise command(a, b, "--fail-slower", "10%").exception
+    assert command(b, a, "--fail-slower", "10%").exit_code == 0
+
+
+def test_fail_slower_does_not_pass_a_row_that_lost_its_value(tmp_path):
+    for name, last in (("a", 5), ("b", "OOM")):
+        (tmp_path / f"{name}.csv").write_text(f"model,ms\nsmall,1\nlarge,{last}\nhuge,OOM\n")
+    a, b = tmp_path / "a.csv", tmp_path / "b.csv"
+    assert gpulab.compare(a, b).failures == [f"file={b}, model=large has no value."]
+    assert "model=large" in str(command(a, b, "--fail-slower", "10%").exception)
+    assert command(b, a, "--fail-slower", "10%").exit_code == 0

@@ -92,7 +92,7 @@ def test_unmatched_rows_do_not_move_an_effect(tmp_path):
     rows = [("a", "small", 2), ("b", "small", 1), ("b", "huge", 900), ("c", "small", 4)]
     result = gpulab.compare(table(tmp_path, "gpu,model,ms", rows), factors="gpu")
     assert result.effect("gpu", "a", "b").speedup == pytest.approx(2)
-    assert "only one setting, and left out: 1." in str(result)
+    assert "only one setting, and left out: 1 (model=huge)." in str(result)
     with pytest.raises(InputError, match="3 effects match"):
         result.effect("gpu")
 
@@ -185,3 +185,32 @@ def test_too_many_pairs_are_refused(tmp_path, monkeypatch):
 def test_columns_are_given_by_name(options):
     with pytest.raises(InputError, match=r"Give (the name|names)"):
         gpulab.compare(data_path("maxwell_pascal.csv"), **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "speedup"),
+    [(name, 2) for name in ("tokens_sec", "tok_s", "img_s", "GB_s", "gflop_s", "TOPS", "TPS", "IOPS", "speed")]
+    + [(name, 0.5) for name in ("speed_ms", "time_s", "sample_sec", "real_time", "time_total", "latency")],
+)
+def test_the_direction_follows_the_name(tmp_path, name, speedup):
+    path = table(tmp_path, f"gpu,{name}", [("old", 100), ("new", 200)])
+    assert gpulab.compare(path, value=name, factors="gpu").effects[0].speedup == pytest.approx(speedup)
+
+
+def test_a_name_that_gives_no_direction_needs_the_option(tmp_path):
+    path = table(tmp_path, "gpu,score", [("old", 100), ("new", 200)])
+    with pytest.raises(InputError, match="--higher-is-better"):
+        gpulab.compare(path, value="score", factors="gpu")
+    assert gpulab.compare(path, value="score", factors="gpu", higher_is_better=True).effects[0].speedup > 1
+
+
+@pytest.mark.parametrize(
+    ("header", "before", "after"),
+    [
+        ("kernel,time_ms", [("sort", 10), ("scan", 20), ("sum", 4)], [("sort", 10), ("scan", 20), ("sum", 8)]),
+        ("name,iterations,real_time", [("a", 900, 1), ("b", 500, 4)], [("a", 900, 1), ("b", 250, 8)]),
+    ],
+)
+def test_the_row_that_slowed_down_is_matched(tmp_path, header, before, after):
+    result = gpulab.compare(table(tmp_path, header, before, "a.csv"), table(tmp_path, header, after, "b.csv"))
+    assert result.effects[0].range == pytest.approx((0.5, 1))
