@@ -105,6 +105,18 @@ def test_a_second_run_keeps_the_first_and_resume_notices_new_parameters(notebook
     assert "n=1" not in Path("reports/index.html").read_text()
 
 
+def test_a_functions_file_starts_from_the_users_folder(notebook, cli):
+    Path("mine").mkdir()
+    Path("train.py").write_text("def step():\n    return 'found'\n")
+    code = (
+        "import gpulab.inputs.functions\ngpulab.record([], verdict=gpulab.inputs.functions.FunctionLoader()(target)())"
+    )
+    notebook("mine/copy", code, parameters='target = ""')
+    status, output = cli("run", "mine/copy.ipynb", "--device", "cpu", "-p", "target", "train.py:step")
+    assert status == 0, output
+    assert load_record("reports/cpu/copy.json").verdict == "found"
+
+
 def test_paths_start_from_the_users_folder_and_the_notebook_runs_in_its_own(notebook, cli):
     notebook("other place/my #1", "assert open(data).read() + open('beside').read() == 'ab'", parameters="data = ''")
     Path("input.csv").write_text("a")
