@@ -15,7 +15,12 @@ def on_gpu(shapes: pd.DataFrame) -> str:
     if raced.empty:
         best = (shapes["flops"] / shapes[OURS]).max() / 1e12
         return f"gpulab reaches up to {best:.3g} TFLOP/s. cuBLAS is not installed, so there was no race."
-    return " ".join([*_means(by_class(shapes)), _losses(raced)])
+    return " ".join([*_means(by_class(shapes)), _losses(raced), *_tensor_cores(raced)])
+
+
+def _tensor_cores(raced: pd.DataFrame) -> Iterator[str]:
+    if any(not plan.startswith("fma") for plan in raced.loc[raced["type"] == "float32", "plan"]):
+        yield "In float32 gpulab uses tensor cores and cuBLAS, with TF32 off, does not."
 
 
 def _means(classes: pd.DataFrame) -> Iterator[str]:

@@ -73,11 +73,12 @@ def effects(reported: Sequence[Effect], measured: Sequence[Effect], source: str)
         kind = "the card changed" if "gpu" in effect.before else "the card is the same"
         ax.errorbar(effect.speedup, row, xerr=spread, linestyle="", capsize=0, label=kind, **look)
         above = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center", "fontsize": 8}
+        above["bbox"] = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
         ax.annotate(format_ratio(effect.speedup), (effect.speedup, row), **above)
     ends = [1, *(end for effect in rows for end in effect.range)]
     ax.axvline(1, color="black", linewidth=1, zorder=1)
     ax.set(xscale="log", xlim=(min(ends) / 1.3, max(ends) * 1.3), ylim=(len(rows) - 0.5, -0.7))
-    ax.set_xlabel("speed after the change (x); a tick for each matched pair")
+    ax.set_xlabel("speed after the change (x): the geometric mean of the ticks,\nwhich are matched pairs on any card")
     ax.set_yticks(range(len(rows)), map(_change, rows), parse_math=False, fontsize=9)
     plain_log(ax.xaxis, (1, 2, 5) if max(ends) > 8 * min(ends) else (1, 1.2, 1.5, 2, 3, 4, 6, 8))
     kinds = {label: handle for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)}

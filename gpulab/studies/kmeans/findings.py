@@ -50,7 +50,13 @@ class Findings:
         return [Table(real_data.table(self.timings), self.source)] if self._has(real_data.PART) else []
 
     def verdict(self) -> str:
-        sentences = (self._on_the_timer(), self._on_fits(), self._on_iterations(), self._on_quality())
+        sentences = (
+            self._on_the_timer(),
+            self._on_fits(),
+            self._on_iterations(),
+            self._on_quality(),
+            self._on_own_data(),
+        )
         return " ".join(filter(None, sentences)) or "Nothing fitted in the free memory."
 
     def _has(self, part: str) -> bool:
@@ -64,7 +70,8 @@ class Findings:
         return (
             f'The "transfer time" goes from {format_seconds(totals[few])} at k = {few} to '
             f"{format_seconds(totals[many])} at k = {many}, of which the transfer is "
-            f"{format_share(seconds.at[many, fits.UPLOAD] / totals[many])}."
+            f"{format_share(seconds.at[many, fits.UPLOAD] / totals[many])}. "
+            "The rest is the initialization, which the timer encloses."
         )
 
     def _on_fits(self) -> str:
@@ -98,6 +105,11 @@ class Findings:
             return ""
         gaps = ", ".join(f"{share:+.2%} ({data})" for data, share in excess.items())
         return f"Its inertia against scikit-learn's is {gaps}."
+
+    def _on_own_data(self) -> str:
+        own = [each for each in part_of(self.timings, real_data.PART) if each.workload["data"] == real_data.OWN]
+        times = " and ".join(f"{format_seconds(each.wall)} with {each.contender}" for each in own)
+        return f"A fit of your data ({Shape.of(own[0])}) takes {times}." if own else ""
 
 
 def _by_type(leads: dict[str, float]) -> str:

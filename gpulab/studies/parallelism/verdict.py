@@ -39,9 +39,8 @@ def on_gpu(timings: Sequence[Timing]) -> str:
         f"At the largest sizes its speed-up is {_speed_ups(timings, RESIDENT, ALL_THREADS)}.",
     ]
     if radix := libraries.radix_takes_over(timings):
-        sentences.append(
-            f"Radix sort overtakes bitonic at: {', '.join(f'{name} {size}' for name, size in radix.items())}."
-        )
+        sizes = ", ".join(f"{name} {size}" for name, size in radix.items())
+        sentences.append(f"Radix sort overtakes bitonic at these numbers of keys: {sizes}.")
     return " ".join([*sentences, _single_runs(timings)])
 
 
@@ -57,8 +56,8 @@ def _speed_ups(timings: Sequence[Timing], leader: str, rival: str) -> str:
 
 def _single_runs(timings: Sequence[Timing]) -> str:
     share, faster, slower, title = spread.least_reliable(timings)
-    upsets = f"a single run named the other up to {share:.0%} of the time ({faster} against {slower}; {title})"
+    upsets = f"a single run named the other up to {share:.0%} of the time (“{faster}” against “{slower}”; {title})"
     sentence = f"Where {spread.RUNS} runs found a clear winner, {upsets if share else 'every single run agreed'}."
     ties = [row for row in spread.table(timings).to_dict("records") if row["runs to know"].startswith(spread.TIED)]
-    still = [f"They could not separate {row['faster']} from {row['slower']} ({row['race']})." for row in ties]
+    still = [f"They could not separate “{row['faster']}” from “{row['slower']}” ({row['race']})." for row in ties]
     return " ".join([sentence, *still[:1]])
