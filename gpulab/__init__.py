@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gpulab import errors as errors
     from gpulab import parallel as parallel
     from gpulab.cuda.devices import devices as devices
     from gpulab.kernels.gemm.matmul import matmul as matmul
@@ -35,12 +36,14 @@ _HOMES = {
     "GpulabError": "gpulab.errors",
 }
 
-__all__ = [*_HOMES, "parallel"]
+_MODULES = ("parallel", "errors")
+
+__all__ = [*_HOMES, *_MODULES]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "parallel":
-        return import_module("gpulab.parallel")
+    if name in _MODULES:
+        return import_module(f"gpulab.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'gpulab' has no attribute {name!r}")
     globals()[name] = getattr(import_module(_HOMES[name]), name)

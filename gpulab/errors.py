@@ -1,5 +1,16 @@
 """The errors that gpulab raises on purpose. Each message names the cause and the fix."""
 
+__all__ = [
+    "CompileError",
+    "CudaError",
+    "DeviceFaultError",
+    "GpulabError",
+    "InputError",
+    "NoGpuError",
+    "OutOfMemoryError",
+    "TracingError",
+]
+
 
 class GpulabError(Exception):
     """Base of every error below. The command line prints these without a traceback."""

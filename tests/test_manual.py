@@ -61,7 +61,9 @@ def test_the_api_page_runs_and_names_everything_public(capsys):
 
 def test_the_overview_names_every_study():
     page = (ROOT / "docs" / "studies.md").read_text(encoding="utf-8")
-    assert [notebook.name for notebook in find_notebooks([]) if f"| `{notebook.name}` |" not in page] == []
+    assert [
+        notebook.name for notebook in find_notebooks([]) if f"| `{notebook.name}` | {notebook.title} |" not in page
+    ] == []
 
 
 @pytest.mark.gpu
@@ -79,3 +81,10 @@ def test_the_matmul_example_runs(gpu):
     exec(blocks("gemm.md", "python")[0], names)
     assert (names["c"] == a @ a).all()
     assert (names["out"].get() == a + a @ a.T).all()
+
+
+@pytest.mark.gpu
+def test_the_kmeans_example_runs(gpu):
+    names = {}
+    exec(blocks("kmeans.md", "python")[0], names)
+    assert len(set(names["fitted"].labels_)) == 100

@@ -14,13 +14,18 @@ from gpulab.batch.notebooks import find_notebooks
 from gpulab.batch.parameters import read_parameters
 from gpulab.cli import app
 from gpulab.resources import data_path
+from gpulab.results.table import Table
+from gpulab.timing.explain.finding import Finding
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 HELPERS = {
     "gpulab.results.records": ["find_records", "load_record", "recorded"],
     "gpulab.results.style": ["figure", "colour", "describe"],
     "gpulab.timing.ceilings": ["ceilings"],
+    "gpulab.timing.phases": ["phase"],
 }
+INTERNAL = {"Timing.counted", "Diagnosis.observation", "Diagnosis.split", "Effect.estimate", "Effect.reversed()"}
+INTERNAL |= {"Pair.before", "Pair.after", "Pair.estimate"}
 
 
 def signature(function):
@@ -55,7 +60,7 @@ def results():
     contenders = {"a": lambda: 1, "b": lambda: 1}
     with gpulab.phases(device="cpu") as phases:
         timing = gpulab.measure(lambda: 1, **options)
-    comparison = gpulab.compare(data_path("maxwell_pascal.csv"), factors="gpu,cudnn")
+    comparison = gpulab.compare(data_path("maxwell_pascal.csv"), factors="gpu,cuda,cudnn")
     return [
         gpulab.devices()[-1],
         timing,
@@ -66,6 +71,8 @@ def results():
         gpulab.record(timing, verdict="Yes."),
         comparison,
         comparison.effects[0],
+        comparison.effects[0].pairs[0],
+        comparison.gaps[0],
     ]
 
 
@@ -75,7 +82,9 @@ def surface():
         for name in names:
             yield from described(f"{module}.{name}", getattr(import_module(module), name))
     for result in results():
-        yield from described(type(result).__name__, result)
+        yield from (line for line in described(type(result).__name__, result) if line not in INTERNAL)
+    for kind in (Finding, Table):
+        yield from (f"{kind.__name__}.{name}" for name in kind.__annotations__)
     for name, command in typer.main.get_command(app).commands.items():
         yield f"$ gpulab {name}"
         for each in command.params:
