@@ -16,6 +16,7 @@ from gpulab.cli import app
 from gpulab.resources import data_path
 from gpulab.results.table import Table
 from gpulab.timing.explain.finding import Finding
+from gpulab.timing.explain.versus_cpu import VersusCpu
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 HELPERS = {
@@ -83,7 +84,7 @@ def surface():
             yield from described(f"{module}.{name}", getattr(import_module(module), name))
     for result in results():
         yield from (line for line in described(type(result).__name__, result) if line not in INTERNAL)
-    for kind in (Finding, Table):
+    for kind in (Finding, VersusCpu, Table):
         yield from (f"{kind.__name__}.{name}" for name in kind.__annotations__)
     for name, command in typer.main.get_command(app).commands.items():
         yield f"$ gpulab {name}"
