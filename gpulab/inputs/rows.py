@@ -117,16 +117,21 @@ def _may_sum_up(name: str, body: list[Row]) -> bool:
         return True
     above = [row for row in body[:-1] if not any(_SUMMARY.fullmatch(cell.rstrip(":")) for cell in row.cells)]
     try:
-        return any(
-            math.isclose(float(cell), reduce([float(row.cells[i]) for row in above]), rel_tol=0.02, abs_tol=_step(cell))
+        columns = {
+            i: [float(row.cells[i]) for row in above]
             for i, cell in enumerate(body[-1].cells)
             if STARTS_AS_NUMBER.match(cell)
+        }
+        return any(
+            not math.isfinite(sum(values))
+            or math.isclose(float(body[-1].cells[i]), reduce(values), rel_tol=0.02, abs_tol=_step(body[-1].cells[i]))
+            for i, values in columns.items()
             for reduce in _REDUCTIONS[name]
         )
-    except (ValueError, IndexError):  # Such numbers are not plain ones.
+    except (ValueError, IndexError, OverflowError):  # Such numbers are not plain ones.
         return True
 
 
 def _step(cell: str) -> float:
     """How far rounding may have moved a number."""
-    return 0.5 / 10.0 ** len(cell.partition(".")[2])
+    return 0.5 * 10.0 ** -len(cell.partition(".")[2])

@@ -109,6 +109,8 @@ def test_what_a_csv_writer_wrote_reads_back(tmp_path_factory, rows, separator):
     assert [row.cells for row in table.rows] == rows
 
 
-@pytest.mark.parametrize(("footer", "rows"), [("Sum,31", 3), ("mean,10.3\nstd,9.5", 3), ("sum,5", 4), ("mean,2", 4)])
+@pytest.mark.parametrize(
+    ("footer", "rows"), [("Sum,31", 3), ("mean,10.3\nstd,9.5", 3), ("sum,5", 4), ("mean,2", 4), ("x,nan\nstd,1", 4)]
+)
 def test_a_row_named_like_a_reduction_is_a_footer_only_if_it_follows_from_the_others(tmp_path, footer, rows):
     assert len(read(tmp_path, f"kernel,ms\nsort,10\nscan,20\ncopy,1\n{footer}\n").rows) == rows
