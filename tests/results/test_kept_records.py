@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import gpulab
 from gpulab.batch.index import write_index
+from gpulab.batch.notebooks import studies
 from gpulab.results.records import FORMAT, find_records, load_record
 
 KEPT = Path(__file__).with_name("kept")
@@ -25,6 +26,10 @@ def test_a_record_opens_with_all_that_it_holds(path):
     assert [(each.contender, each.workload, list(each.samples.wall)) for each in record.timings] == [
         (each["contender"], each["workload"], each["samples"]["wall"]) for each in written["timings"]
     ]
+
+
+def test_each_study_has_a_record_in_the_current_format():
+    assert set(studies()) <= {load_record(path).study for path in find_records(FORMATS[-1])}
 
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
