@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from html import escape
+from html import unescape
 from pathlib import Path
 
 import pytest
@@ -38,7 +38,7 @@ def test_a_run_folder_can_be_reported_and_compared(folder, tmp_path):
     write_index([folder], tmp_path)
     index = (tmp_path / "index.html").read_text()
     assert "Skipped files" not in index and "ZeroDivisionError" in index
-    assert all(escape(record.title, quote=False) in index for record in records)
+    assert all(record.title in unescape(index) for record in records)
     effects = gpulab.compare(folder, shutil.copytree(folder, tmp_path / "again")).effects
     assert {effect.subject.partition(":")[0] for effect in effects} == {each.study for each in records if each.timings}
 
