@@ -2,12 +2,12 @@
 
 import json
 import shutil
-from html import unescape
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from markupsafe import escape
 
 import gpulab
 from gpulab.batch.index import write_index
@@ -38,7 +38,7 @@ def test_a_run_folder_can_be_reported_and_compared(folder, tmp_path):
     write_index([folder], tmp_path)
     index = (tmp_path / "index.html").read_text()
     assert "Skipped files" not in index and "ZeroDivisionError" in index
-    assert all(record.title in unescape(index) for record in records)
+    assert all(escape(record.title) in index for record in records)
     effects = gpulab.compare(folder, shutil.copytree(folder, tmp_path / "again")).effects
     assert {effect.subject.partition(":")[0] for effect in effects} == {each.study for each in records if each.timings}
 
