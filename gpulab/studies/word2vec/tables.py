@@ -78,13 +78,13 @@ def margins(timings: Sequence[Timing]) -> pd.DataFrame:
 
 
 def threads(timings: Sequence[Timing]) -> pd.DataFrame:
-    """gensim's short trials, with gpulab's lead over each."""
-    ours = {each.workload["case"]: rate(each) for each in select(timings, OURS, clock=TRAINING)}
+    """gensim's short trials. They can be much slower than a whole run, so they are set only against each other."""
     rows = []
     for trial in select(timings, part="threads"):
         model = trial.workload["model"]
+        on_all = max(select(timings, part="threads", model=model), key=lambda each: each.workload["threads"])
         row = {"model": model, "threads": trial.workload["threads"], "words/s": format_words(rate(trial))}
-        rows.append(row | ({"gpulab's lead": format_ratio(ours[model] / rate(trial))} if model in ours else {}))
+        rows.append(row | {"speed against all threads": format_ratio(rate(trial) / rate(on_all))})
     return pd.DataFrame(rows)
 
 

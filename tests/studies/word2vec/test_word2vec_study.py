@@ -58,7 +58,8 @@ def test_gensim_is_tried_on_fewer_threads_and_the_verdict_names_a_quicker_trial(
         ]
         for each, seconds in zip(trials, trials_seconds, strict=True):
             runs.append(replace(each, samples=Samples((seconds,)), metrics={"words": 1000}))
-        assert list(tables.threads(runs)["gpulab's lead"]) == [f"{seconds}0.0x" for seconds in trials_seconds]
+        shown = [float(ratio.removesuffix("x")) for ratio in tables.threads(runs)["speed against all threads"]]
+        assert shown == pytest.approx([trials_seconds[0] / seconds for seconds in trials_seconds], abs=0.005)
         return verdict.on_gpu(runs)
 
     assert "the lead is then 20.0x in CBOW (on 2)" in said(5, (4, 2, 3))
