@@ -5,7 +5,7 @@ import json
 import shlex
 import signal
 import sys
-from contextlib import ExitStack, closing, redirect_stdout
+from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,6 +15,7 @@ from typer.core import TyperCommand
 
 from gpulab import __version__
 from gpulab.errors import GpulabError, InputError
+from gpulab.paths import user_path
 
 FAILED, REFUSED, INTERRUPTED = 1, 2, 130
 
@@ -88,7 +89,7 @@ def run(
             cluster = stack.enter_context(closing(fleet.Fleet(scheduler)))
             targets, runner = cluster.targets(names or ["all"]), cluster.run
         try:
-            failures = run.run(requests, targets, runner, out=out.expanduser(), resume=resume)
+            failures = run.run(requests, targets, runner, out=user_path(out), resume=resume)
         except KeyboardInterrupt:
             print("Stopped. Finished jobs are kept: repeat the command with --resume for the rest.", file=sys.stderr)
             raise typer.Exit(INTERRUPTED) from None
@@ -104,9 +105,10 @@ def report(
     from gpulab.batch.entries import check_run_folder
     from gpulab.batch.index import write_index
 
+    folders = list(map(user_path, folders))
     for folder in folders:
         check_run_folder(folder)
-    write_index(folders, out or folders[0], announce=True)
+    write_index(folders, user_path(out or folders[0]), announce=True)
 
 
 def _show(result: Any, as_json: bool) -> None:
@@ -162,7 +164,7 @@ def race(
     from gpulab.timing.commands.process import CommandError
     from gpulab.timing.commands.race import race_commands
 
-    check_writable(out := out.expanduser())
+    check_writable(out := user_path(out))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         result = race_commands(commands, runs=runs, warmup=warmup, timeout=timeout, shell=shell)
@@ -188,12 +190,12 @@ def explain(
     as_json: Annotated[bool, typer.Option("--json", help="Print the diagnosis as JSON.")] = False,
 ) -> None:
     """Say why a Python function is slow, and how to fix it."""
-    from gpulab.inputs.functions import FunctionLoader, users_traceback
+    from gpulab.inputs.functions import FunctionLoader, output_to_stderr, users_traceback
     from gpulab.timing.explain.explain import explain
 
     load = FunctionLoader()
     try:
-        with redirect_stdout(sys.stderr):  # What the function prints must not end up in the result.
+        with output_to_stderr():  # What the function prints must not end up in the result.
             fn, rival, before = load(target), load(cpu) if cpu else None, load(setup) if setup else None
             result = explain(fn, cpu=rival, setup=before, device=device, nbytes=nbytes, flops=flops, budget=budget)
     except (Exception, SystemExit) as error:

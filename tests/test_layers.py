@@ -12,7 +12,7 @@ import gpulab
 
 PACKAGE = Path(gpulab.__file__).parent
 LAYERS = [
-    {"errors", "resources"},
+    {"errors", "paths", "resources"},
     {"cuda", "inputs"},
     {"timing"},
     {"kernels", "peers", "results"},

@@ -8,6 +8,7 @@ from pathlib import Path
 import nbformat
 
 from gpulab.errors import InputError
+from gpulab.paths import user_path
 from gpulab.resources import notebook_folder
 
 MAX_BYTES = 256 * 2**20
@@ -52,7 +53,7 @@ def find_notebooks(names: Sequence[str]) -> list[Notebook]:
         if name.lower() in known:
             notebook = read_notebook(known[name.lower()], folder=None)
         elif name.lower().endswith(".ipynb"):
-            path = Path(name).expanduser()
+            path = user_path(name)
             notebook = read_notebook(path, folder=path.resolve().parent)
         else:
             raise InputError(f"There is no study named {name!r}. Give one of {', '.join(known)}, or an .ipynb file.")

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpulab.errors import CompileError
+from gpulab.paths import user_path
 
 INCLUDE = Path(__file__).parent / "include"
 _FLAGS = ("-std=c++17", "-O3")
@@ -19,7 +20,7 @@ _FLAGS = ("-std=c++17", "-O3")
 def cache_folder() -> Path:
     """GPULAB_CACHE, else `gpulab` in the user's cache folder."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpulab"
-    return Path(os.environ.get("GPULAB_CACHE") or default).expanduser()
+    return user_path(os.environ.get("GPULAB_CACHE") or default)
 
 
 def find_nvcc() -> str:

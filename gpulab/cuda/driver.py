@@ -26,12 +26,12 @@ def bindings() -> Any:
     except (RuntimeError, OSError):
         raise NoGpuError(
             "No NVIDIA driver was found (libcuda.so.1 does not load). Install the driver and check that "
-            "`nvidia-smi` lists your GPU, or use device='cpu'."
+            "`nvidia-smi` lists your GPU. The timers and the studies also take the device cpu."
         ) from None
     if status:
         raise NoGpuError(
-            f"The NVIDIA driver offers no usable GPU ({status.name}). Check `nvidia-smi` and CUDA_VISIBLE_DEVICES, "
-            "or use device='cpu'."
+            f"The NVIDIA driver offers no usable GPU ({status.name}). Check `nvidia-smi` and CUDA_VISIBLE_DEVICES. "
+            "The timers and the studies also take the device cpu."
         )
     return module
 

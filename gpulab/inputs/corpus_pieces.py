@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpulab.errors import InputError
+from gpulab.paths import user_path
 
 PIECE_CHARACTERS = 2**20
 PIECE_TOKENS = 2**17
@@ -54,7 +55,7 @@ def read_text(path: str | os.PathLike[str]) -> Iterator[str]:
     if "\n" in name or "\0" in name or len(name) > _LONGEST_PATH:
         raise InputError(f"corpus is the text {name[:40]!r}..., and no file's path. {_LISTS}")
     try:
-        with _open(Path(os.path.expanduser(name))) as file:  # noqa: PTH111 (Path raises for an unknown user)
+        with _open(user_path(name)) as file:
             while text := file.read(PIECE_CHARACTERS):
                 if "\0" in text:
                     raise _not_text(name, "NUL bytes")

@@ -1,14 +1,18 @@
 """Functions named as FILE.py:FUNCTION, and telling their exceptions from gpulab's."""
 
+import ctypes
 import inspect
+import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 
 from gpulab.errors import InputError
+from gpulab.paths import user_path
 
 _users_files: set[str] = set()
 
@@ -23,7 +27,7 @@ class FunctionLoader:
         file, _, name = target.rpartition(":")
         if not file.endswith(".py") or not name:
             raise InputError(f"{target!r} does not name a function. Write FILE.py:FUNCTION, such as train.py:step.")
-        path = Path(file).expanduser().resolve()
+        path = user_path(file).resolve()
         if not path.is_file():
             raise InputError(f"There is no file {file}. Check the path.")
         if path not in self._modules:
@@ -78,3 +82,17 @@ def users_traceback(error: BaseException) -> str:
         return ""
     del report.stack[: frames.index(True) if any(frames) else None]
     return "".join(report.format())
+
+
+@contextmanager
+def output_to_stderr() -> Iterator[None]:
+    """Move what Python, C libraries and child processes print."""
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(original, 1)
+        os.close(original)

@@ -6,11 +6,14 @@ from itertools import islice, pairwise
 from pathlib import Path
 
 from gpulab.errors import InputError
-from gpulab.inputs.numbers import is_missing, is_number
-from gpulab.inputs.rows import Row, all_rows, is_decoration, pick_columns, read_text, split_rows, without_margins
+from gpulab.inputs.cells import is_missing, is_number
+from gpulab.inputs.margins import without_margins
+from gpulab.inputs.rows import Row, all_rows, is_decoration, pick_columns, read_text, split_rows
 from gpulab.inputs.tables import Table
 
 _HEAD_ROWS, _HEAD_CHARACTERS = 100, 500_000
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+(\.\d{3})*,\d+([eE][-+]?\d+)?")
+_SPACED_THOUSANDS = re.compile(r"[-+]?\d{1,3}( \d{3})+,\d+")
 _DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.\d{2,4}")
 
 
@@ -20,7 +23,10 @@ def read_number_table(path: Path) -> tuple[Table, list[int]]:
     separator = _separator(text[:_HEAD_CHARACTERS])
     rows = [row for row in all_rows(text, separator, path) if not is_decoration(row)]
     numeric = _numeric_columns(rows[:_HEAD_ROWS])
-    first = next((i for i, row in enumerate(rows) if _is_values(row, numeric)), None)
+    pairs = enumerate(pairwise([*rows, Row(0, ())]))
+    first = next(
+        (i for i, (row, below) in pairs if _is_values(row, numeric) and not _is_title(row, below, numeric)), None
+    )
     if first is None:
         raise InputError(
             f"{path} has no column of numbers. It needs one row for each point, one column for each feature."
@@ -36,7 +42,7 @@ def read_number_table(path: Path) -> tuple[Table, list[int]]:
     names = [cell.casefold() for cell in header.cells]
     if names:
         body = [row for row in body if [cell.casefold() for cell in row.cells] != names]
-    body, notes = without_margins(body, path)
+    body, _, notes = without_margins(body, path)
     width = _width(path, separator, header, body)
 
     kept, values = pick_columns(body, width)
@@ -53,11 +59,27 @@ def _is_value(cell: str) -> bool:
 def _separator(head: str) -> str:
     """Of those that split most rows, the one that sets the most numbers free. A comma may be a decimal mark."""
     found: dict[str, int] = {}
-    for separator in "\t;|, ":
-        rows = [row for row in islice(split_rows(head, separator), _HEAD_ROWS) if any(map(_is_value, row.cells))]
+    for separator in "\t;| " if _has_decimal_commas(head) else "\t;|, ":
+        rows = _rows_with_values(head, separator)
         if 2 * sum(len(row.cells) > 1 for row in rows) > len(rows) and not (separator == " " and found):
             found[separator] = sum(_is_value(cell) for row in rows for cell in row.cells)
     return max(found, key=found.__getitem__, default=",")
+
+
+def _rows_with_values(head: str, separator: str) -> list[Row]:
+    return [row for row in islice(split_rows(head, separator), _HEAD_ROWS) if any(map(_is_value, row.cells))]
+
+
+def _has_decimal_commas(head: str) -> bool:
+    """Whether blanks part the numbers. Split at its commas, "70,5 180,2" would give 70, 5 180 and 2."""
+    rows = _rows_with_values(head.replace("\t", " "), " ")
+    parted = sum(
+        sum(map(_is_value, row.cells)) > 1
+        and not _SPACED_THOUSANDS.fullmatch(" ".join(row.cells))
+        and all(_DECIMAL_COMMA.fullmatch(cell) for cell in row.cells if re.search(r"\d,|,\d", cell))
+        for row in rows
+    )
+    return 2 * parted > len(_rows_with_values(head, ",") or rows)
 
 
 def _numeric_columns(rows: list[Row]) -> list[int]:
@@ -73,9 +95,20 @@ def _is_values(row: Row, numeric: list[int]) -> bool:
     """A row with gaps or with one slip still counts, so that it is reported and not taken for a title."""
     cells = [row.cells[i] for i in numeric if i < len(row.cells)]
     filled = [cell for cell in cells if not is_missing(cell)]
-    return (
+    all_failed = any(cells) and not filled
+    return all_failed or (
         any(map(_is_value, cells)) and 2 * len(cells) > len(numeric) and 2 * sum(map(_is_value, cells)) >= len(filled)
     )
+
+
+def _is_title(row: Row, below: Row, numeric: list[int]) -> bool:
+    """Such as "Survey, 2024": it has a word where a number belongs, and the row below it has only words."""
+    worded = any(i in numeric and _is_word(cell) for i, cell in enumerate(row.cells))
+    return worded and len(below.cells) >= len(row.cells) and all(map(_is_word, below.cells))
+
+
+def _is_word(cell: str) -> bool:
+    return not _is_value(cell) and not is_missing(cell)
 
 
 def _is_numbered_header(row: Row, numeric: list[int]) -> bool:

@@ -2,10 +2,10 @@
 
 import math
 import re
-import unicodedata
 from itertools import takewhile
 from typing import NamedTuple
 
+from gpulab.inputs.cells import NUMBER, is_missing, plain, words
 from gpulab.inputs.tables import Row, Table
 
 SECONDS = {
@@ -16,8 +16,6 @@ SECONDS = {
     **dict.fromkeys(("min", "minutes"), 60.0),
     **dict.fromkeys(("h", "hours"), 3600.0),
 }
-_MISSING = re.compile(r"|[-\u2013\u2014?]+|n/?a|n\.a\.|nan|null|none|oom|failed|error|timeout|#[a-z/0]+[!?]?")
-_NUMBER = re.compile(r"(?P<digits>[-+]?[.,]?\d(?:[\d.,' ]*\d)?)\.?(?P<exponent>e[-+]?\d+)? ?(?P<unit>[^\W\d][^\d]*|%)?")
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234: a thousand and more, or one and a bit
 
 
@@ -25,31 +23,20 @@ class Numbers(NamedTuple):
     values: list[float | None]  # one per row; None where the cell is empty or says n/a
     unit: str
     notes: tuple[str, ...]
-
-
-def words(name: str) -> list[str]:
-    """The words of a column name: "totalTime (ms)" gives total, time, ms."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", name).replace("/", " per ")
-    return re.findall(r"[^\W_]+", _plain(spaced))
-
-
-def is_missing(cell: str) -> bool:
-    return bool(_MISSING.fullmatch(_plain(cell)))
-
-
-def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(_plain(cell)))
+    doubt: float = 1
+    """Where every number is like 1,234 and only the separator decided: the factor that gives the other reading."""
 
 
 def read_numbers(table: Table, column: int, *, whole: bool = False) -> Numbers:
     """A column's numbers, in one unit. `whole` says that they are counts, which settles what 1,760 means."""
     found: dict[Row, re.Match[str]] = {}
     for row in table.rows:
-        if match := _NUMBER.fullmatch(_plain(row.cells[column])):
+        if match := NUMBER.fullmatch(plain(row.cells[column])):
             found[row] = match
         elif not is_missing(row.cells[column]):
             raise table.error(row, column, "which is not a number. Correct the cell.")
-    decimal, notes = _column_decimal(table, column, {row: match["digits"] for row, match in found.items()}, whole)
+    digits = {row: match["digits"] for row, match in found.items()}
+    decimal, notes = _column_decimal(table, column, digits, whole)
     unit, scales = _unit(table, column, {row: match["unit"] or "" for row, match in found.items()})
     values = {}
     for row, match in found.items():
@@ -57,11 +44,9 @@ def read_numbers(table: Table, column: int, *, whole: bool = False) -> Numbers:
         if not math.isfinite(value):
             raise table.error(row, column, "which is not a number. Write it like 1234.5.")
         values[row] = value * scales[row]
-    return Numbers([values.get(row) for row in table.rows], unit, notes)
-
-
-def _plain(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).lower().replace("\u2019", "'").replace("\u2212", "-")
+    guessed = digits and table.separator != "," and all(map(_EITHER_WAY.fullmatch, digits.values()))
+    doubt = 1 if not guessed else 1e3 if decimal in min(digits.values()) else 1e-3
+    return Numbers([values.get(row) for row in table.rows], unit, notes, doubt)
 
 
 def _other(mark: str) -> str:

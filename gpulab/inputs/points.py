@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpulab.errors import InputError
+from gpulab.inputs.cells import fold
 from gpulab.inputs.number_tables import read_number_table
 from gpulab.inputs.numbers import read_numbers
-from gpulab.inputs.tables import Table, fold
+from gpulab.inputs.tables import Table
+from gpulab.paths import user_path
 
 MAX_NPY_BYTES = 4 * 10**9
 _IDENTIFIER = re.compile(r"(?i:^(index|idx|row|n[or]\.?)$|(^|[\W_])id$)|[a-z]I[Dd]$")
@@ -26,7 +28,7 @@ class PointFile(NamedTuple):
 
 def read_points(path: str | os.PathLike[str]) -> PointFile:
     """A matrix of finite numbers. Of a table, columns of text, dates or row numbers are left out."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     if path.suffix.lower() in (".npz", ".xls", ".xlsx", ".ods", ".parquet"):
         raise InputError(f'{path} is neither .npy nor CSV. Save the points with numpy.save, or as "CSV UTF-8".')
     return PointFile(_read_npy(path)) if path.suffix.lower() == ".npy" else _read_csv(path)

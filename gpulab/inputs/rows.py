@@ -1,12 +1,10 @@
-"""Split a text file into rows of clean cells, and tell the rows that hold no values. Every table reader starts here."""
+"""Split a text file into rows of clean cells. Every table reader starts here."""
 
 import csv
 import io
-import math
 import re
-import statistics
 import unicodedata
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,16 +16,6 @@ _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u200b\ufeff]+")
 _MARKDOWN = re.compile(r"(\*\*|`)(?P<stressed>[^*`]+)\1|\[(?P<linked>[^]]+)\]\([^)]*\)")  # around a whole cell
 _DECORATION = re.compile(r"[-:=+ ]*|(```|#|sep=).*")  # empty rows, Markdown rules and fences, comments
-_SUMMARY = re.compile(
-    r"(grand |sub)?totals?|sum|average|avg|mean|geomean|median|sd|std|st(d|andard)?\.? ?dev(iation)?", re.IGNORECASE
-)
-_REDUCTIONS: dict[str, list[Callable[[list[float]], float]]] = {
-    "sum": [math.fsum],
-    "mean": [statistics.fmean],
-    "median": [statistics.median],
-    "std": [statistics.stdev, statistics.pstdev],
-}
-STARTS_AS_NUMBER = re.compile(r"[-+]?[.,]?\d")
 
 
 class Row(NamedTuple):
@@ -79,8 +67,10 @@ def _clean(cell: str) -> str:
 
 
 def is_decoration(row: Row) -> bool:
-    # A label such as "#1" and a spreadsheet's "#DIV/0!" begin like comments, but are cells.
-    is_cell = re.fullmatch(r"#(\d+|N/A|[A-Z/0]+[!?])", row.cells[0])
+    # A label such as "#1 conv", a colour and a spreadsheet's "#DIV/0!" begin like comments, but are cells.
+    is_cell = re.fullmatch(r"#(\d+|[\da-fA-F]{6}|N/A|[A-Z/0]+[!?])", row.cells[0]) or (
+        len(row.cells) > 1 and re.match(r"#\d+ ", row.cells[0])
+    )
     return not is_cell and bool(_DECORATION.fullmatch("".join(row.cells)))
 
 
@@ -89,49 +79,3 @@ def pick_columns(rows: list[Row], width: int, always: Container[int] = ()) -> tu
     padded = [Row(row.line, row.cells + ("",) * (width - len(row.cells))) for row in rows]
     kept = [i for i in range(width) if i in always or any(row.cells[i] for row in padded)]
     return kept, tuple(Row(row.line, tuple(row.cells[i] for i in kept)) for row in padded)
-
-
-def without_margins(body: list[Row], path: Path) -> tuple[list[Row], tuple[str, ...]]:
-    """Drop a row of units above the values, and totals and footnotes below them."""
-    dropped = []
-    if len(body) > 1 and not re.search(r"\d", "".join(body[0].cells)):
-        dropped.append(body.pop(0))
-    while len(body) > 1 and _is_footer(body):
-        dropped.append(body.pop())
-    return body, tuple(f"{path.name}, line {row.line}: left out, not a row of values." for row in sorted(dropped))
-
-
-def _is_footer(body: list[Row]) -> bool:
-    filled = [cell for cell in body[-1].cells if cell]
-    words = [cell for cell in filled if not STARTS_AS_NUMBER.match(cell)]
-    if len(words) != 1:
-        return False
-    # "total" is an ordinary label, beside "forward" and "backward", when it comes more than once.
-    summary = _SUMMARY.fullmatch(words[0].rstrip(":")) and not any(words[0] in row.cells for row in body[:-1])
-    return len(filled) == 1 or bool(summary and _may_sum_up(words[0].rstrip(":").casefold(), body))
-
-
-def _may_sum_up(name: str, body: list[Row]) -> bool:
-    """A row named sum or mean may also time a kernel of that name. Then none of its numbers follows from the others."""
-    if name not in _REDUCTIONS:
-        return True
-    above = [row for row in body[:-1] if not any(_SUMMARY.fullmatch(cell.rstrip(":")) for cell in row.cells)]
-    try:
-        columns = {
-            i: [float(row.cells[i]) for row in above]
-            for i, cell in enumerate(body[-1].cells)
-            if STARTS_AS_NUMBER.match(cell)
-        }
-        return any(
-            not math.isfinite(sum(values))
-            or math.isclose(float(body[-1].cells[i]), reduce(values), rel_tol=0.02, abs_tol=_step(body[-1].cells[i]))
-            for i, values in columns.items()
-            for reduce in _REDUCTIONS[name]
-        )
-    except (ValueError, IndexError, OverflowError):  # Such numbers are not plain ones.
-        return True
-
-
-def _step(cell: str) -> float:
-    """How far rounding may have moved a number."""
-    return 0.5 * 10.0 ** -len(cell.partition(".")[2])

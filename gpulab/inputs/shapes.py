@@ -4,8 +4,9 @@ import os
 import re
 from typing import NamedTuple
 
+from gpulab.inputs.cells import fold
 from gpulab.inputs.numbers import read_numbers
-from gpulab.inputs.tables import Row, Table, fold, read_table
+from gpulab.inputs.tables import Row, Table, read_table
 
 OPS = ("NN", "NT", "TN", "TT")
 MAX_SIDE = 2**31 - 2**16
@@ -42,15 +43,20 @@ def _sizes(table: Table, column: int) -> list[int]:
 
 def _ops(table: Table) -> list[str]:
     """From the column op, else from one that holds an NT, TN or TT, else from a column for each operand."""
-    holding = (i for i in range(len(table.columns)) if any(row.cells[i].upper() in OPS[1:] for row in table.rows))
+    holding = (i for i in range(len(table.columns)) if any(_letters(row.cells[i]) in OPS[1:] for row in table.rows))
     column = table.index("op") if table.has("op") else next(holding, None)
     if column is not None:
         return [_op(table, row, column) for row in table.rows]
     return [a + b for a, b in zip(_transposes(table, "a"), _transposes(table, "b"), strict=True)]
 
 
+def _letters(cell: str) -> str:
+    """NT for "n/t" or "(N, T)"."""
+    return re.sub(r"\W", "", cell).upper()
+
+
 def _op(table: Table, row: Row, column: int) -> str:
-    op = row.cells[column].upper() or "NN"
+    op = _letters(row.cells[column]) if row.cells[column] else "NN"
     if op not in OPS:
         raise table.error(row, column, f"but it must be one of {', '.join(OPS)}, or empty for NN.")
     return op

@@ -2,25 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
 from gpulab.errors import InputError
-from gpulab.inputs.rows import (
-    STARTS_AS_NUMBER,
-    Row,
-    all_rows,
-    is_decoration,
-    pick_columns,
-    read_text,
-    split_rows,
-    without_margins,
-)
+from gpulab.inputs.cells import STARTS_AS_NUMBER, fold
+from gpulab.inputs.margins import without_margins
+from gpulab.inputs.rows import Row, all_rows, is_decoration, pick_columns, read_text, split_rows
+from gpulab.paths import user_path
 
-__all__ = ["Row", "Table", "fold", "read_table"]
+__all__ = ["Row", "Table", "read_table"]
 
 SEPARATORS = ",;\t| "
 _HEAD_ROWS, _HEAD_CHARACTERS = 100, 100_000  # the header is looked for within these
@@ -35,6 +28,8 @@ class Table:
     columns: tuple[str, ...]
     rows: tuple[Row, ...]
     notes: tuple[str, ...]
+    units: tuple[str, ...] = ()
+    """Each column's cell in the row of units, or else an empty one."""
 
     def has(self, name: str) -> bool:
         return fold(name) in map(fold, self.columns)
@@ -56,15 +51,13 @@ class Table:
         return InputError(f"{self.path}, line {row.line}: {cell}, {problem}")
 
 
-@lru_cache(maxsize=4096)
-def fold(name: str) -> str:
-    """A name without case or punctuation: "Total (ms)" and "total_ms" are the same column."""
-    return re.sub(r"[\W_]+", "", name.casefold().replace("/", "per"))
+def read_table(path: str | os.PathLike[str], *, expect: Sequence[str] = (), labels: Set[str] = frozenset()) -> Table:
+    """Read a UTF-8 table.
 
-
-def read_table(path: str | os.PathLike[str], *, expect: Sequence[str] = ()) -> Table:
-    """Read a UTF-8 table. The column names in `expect` help to tell the header from the titles above it."""
-    path = Path(path).expanduser()
+    The column names in `expect` help to tell the header from the titles above it. The `labels` of other tables help to
+    tell a row that has lost its numbers from a footnote.
+    """
+    path = user_path(path)
     text = read_text(path)
     guesses = [guess for separator in SEPARATORS for guess in _header_guesses(text, separator, expect)]
     if not guesses:
@@ -76,7 +69,7 @@ def read_table(path: str | os.PathLike[str], *, expect: Sequence[str] = ()) -> T
     body = [row for row in all_rows(text, separator, path) if row.line > header.line]
     names = [name.casefold() for name in header.cells]
     body = [r for r in body if not is_decoration(r) and [cell.casefold() for cell in r.cells] != names]
-    body, notes = without_margins(body, path)
+    body, units, notes = without_margins(body, path, labels)
     if not body:
         raise InputError(f"{path} has no rows of values below its header row.")
     width = len(header.cells)
@@ -88,7 +81,7 @@ def read_table(path: str | os.PathLike[str], *, expect: Sequence[str] = ()) -> T
             )
     kept, rows = pick_columns(body, width, always={i for i, name in enumerate(header.cells) if name})
     columns = tuple(header.cells[i].lstrip("# ") or f"column {i + 1}" for i in kept)
-    return Table(path, separator, columns, rows, notes)
+    return Table(path, separator, columns, rows, notes, tuple((units + ("",) * width)[i] for i in kept))
 
 
 def _header_guesses(text: str, separator: str, expect: Sequence[str]) -> Iterator[tuple[tuple[int, ...], str, Row]]:
@@ -100,5 +93,6 @@ def _header_guesses(text: str, separator: str, expect: Sequence[str]) -> Iterato
         wordy = not any(map(STARTS_AS_NUMBER.match, row.cells))
         as_wide = sum(len(other.cells) == len(row.cells) for other in head)
         # Spaces also split titles and labels, so they are the separator only where nothing else is.
-        score = (len(names & expected), len(names) > 1, separator != " ", 2 * as_wide > len(head), wordy, len(names))
+        found = 0 if separator == " " and re.search(r"\w\W?[,;|]\w", " ".join(row.cells)) else len(names & expected)
+        score = (found, len(names) > 1, separator != " ", 2 * as_wide > len(head), wordy, len(names))
         yield score, separator, row

@@ -36,6 +36,9 @@ def record(
     """
     if not isinstance(verdict, str) or not verdict.strip():
         raise InputError("The verdict has to be text: one or two sentences that say what the run found.")
+    for name, given, values in (("tables", tables, "DataFrames"), ("libraries", libraries, "versions")):
+        if not isinstance(given, Mapping | None):
+            raise InputError(f"{name} is of type {type(given).__name__}. Give a dict of names and {values}.")
     path = os.environ.get(RECORD_VARIABLE)
     timings = list(_timings(results))
     gpus = sorted({timing.device for timing in timings} - {"cpu"})

@@ -182,7 +182,8 @@ def _decode_timing(content: dict[str, Any]) -> Timing:
     known = {key: default for key, default in vars(blank).items() if key in content and key != "samples"}
     values = {key: _like(default, content, key) for key, default in known.items()}
     metrics = {name: math.nan if value is None else float(value) for name, value in values.pop("metrics", {}).items()}
-    return replace(blank, metrics=metrics, **values)
+    labels = {name: str(v) if isinstance(v, list | dict) else v for name, v in values.pop("workload", {}).items()}
+    return replace(blank, metrics=metrics, workload=labels, **values)
 
 
 def _like(default: object, content: dict[str, Any], key: str) -> Any:

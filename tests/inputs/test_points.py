@@ -32,6 +32,8 @@ def read(tmp_path):
         CLEAN.replace(",", ";").replace(".", ","),
         ROWS.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t"),
+        "Survey, 2024\n" + CLEAN,
+        "colour,a,b,c\n" + "".join(f"#ff00{n}0,{row}\n" for n, row in enumerate(ROWS.split())),
         "# a b c\n" + ROWS.replace(",", "  "),
         "Survey of 2024\n\n" + CLEAN.replace("\n", "\n,,\n"),
         "Survey of 2024,,\n" + ROWS,
@@ -51,6 +53,12 @@ def read(tmp_path):
 )
 def test_tables_as_people_save_them(read, text):
     assert read(text).values.tolist() == VALUES
+
+
+@pytest.mark.parametrize("blank", ["\t", " "])
+@pytest.mark.parametrize("text", ["w h\n70,5 180,2\n65,1 172\n", "w h kind\n70,5 180,2 a\n65,1 172,0 b\n"])
+def test_decimal_commas_between_blanks(read, text, blank):
+    assert read(text.replace(" ", blank)).values.tolist() == [[70.5, 180.2], [65.1, 172]]
 
 
 def test_what_is_left_out_is_named(read):
@@ -85,11 +93,14 @@ def test_one_column(read, text):
         (CLEAN.replace("50", ""), "line 3: b is '', but k-means needs every value"),
         (CLEAN.replace("1.5,20", ",", 1), "line 2: a is ''"),
         (CLEAN.replace("50", "NaN"), "line 3: b is 'NaN'"),
+        ("x,y\nNaN,NaN\n1,2\n3,4\n", "line 2: x is 'NaN'"),
         (CLEAN.replace("50", "inf"), "line 3: b is 'inf', which is not a number"),
         (ROWS.replace("20", "twenty", 1), "line 1: column 2 is 'twenty'"),
         (CLEAN.replace("4.25", "4,25"), "line 3: more cells"),
         ("0,1\n1,0\n0,1\n", "line 1: this row could be a header or a point, and line 3"),
         ("x\n1,5\n2,5\n", "could be one number or two"),
+        ("x\n1 234,5\n2 345,5\n", "could be one number or two"),
+        ("name,x\na,1\nb,oops\nc,3\nd,4\n", "line 3: x is 'oops'"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_line(read, text, words):

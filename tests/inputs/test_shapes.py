@@ -19,6 +19,8 @@ def read(tmp_path, text):
         'M,N,K,op\n16.0,"1,760",5.12e2,NN\n"7,000",35,2048,TN\n',
         "M     N     K     op\n16    1760  512   NN\n7000  35    2048  TN\n",
         ",M,N,K,op\n0,16,1760,512,NN\n1,7000,35,2048,TN\n",
+        "M,N,K,Transpose\n16,1760,512,N/N\n7000,35,2048,T/N\n",
+        "name,M,N,K,op\n#1 conv,16,1760,512,NN\n#2 fc,7000,35,2048,TN\n",
         "M,N,K,layout\n16,1760,512,NN\n7000,35,2048,TN\n",
         "M,N,K,A Transpose,B Transpose\n16,1760,512,N,N\n7000,35,2048,T,N\n",
         "m,n,k,a_t,b_t\n16,1760,512,false,false\n7000,35,2048,TRUE,0\n",
@@ -39,6 +41,7 @@ def test_op_is_optional(tmp_path):
     ("text", "message"),
     [
         ("M,N\n1,2\n", "no column 'K'"),
+        ("M (rows),N (cols),K (inner)\n1,2,3\n", r"no column 'M'.*M \(rows\), N"),
         ("16,32,64\n1,2,3\n", "no header row.*such as M,N,K,op"),
         ("16,1760,1760\n32,64,128\n", "no header row"),
         ("M,N,K,layout\n1,2,3,NT\n4,5,6,TM\n", "line 3: layout is 'TM'"),

@@ -66,6 +66,8 @@ def test_the_environment_names_neither_user_nor_host():
         ([], {"verdict": None}, "verdict has to be text"),
         ([], {"figure": "plot.png"}, "Pass a Matplotlib Figure"),
         ([], {"tables": {"a": 3}}, "maps names to DataFrames"),
+        ([], {"tables": pd.DataFrame({"a": [1, 2]})}, "dict of names and DataFrames"),
+        ([], {"libraries": ["numpy"]}, "dict of names and versions"),
     ],
 )
 def test_what_cannot_be_recorded_is_refused(results, options, message):

@@ -5,19 +5,23 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from gpulab.errors import InputError
-from gpulab.inputs.numbers import SECONDS, is_missing, is_number, words
-from gpulab.inputs.tables import fold
+from gpulab.inputs.cells import fold, is_missing, is_number, words
+from gpulab.inputs.numbers import SECONDS
 
 _UNIT = f"({'|'.join(SECONDS)})"
-_COUNTED = r"(tok|img|it|req|[kmgtp]?flop)s?|(token|image|sample|frame|item|op|request|word|row|byte)s|[kmgt]i?b"
+_COUNTED = (
+    r"(tok|img|it|req|[kmgtp]?flop)s?|[kmgt]i?b"
+    r"|(token|image|sample|example|frame|item|op|request|querie|word|row|byte|step|iter|iteration|batche)s"
+)
 _RATE = re.compile(
-    rf"\b(per {_UNIT}|({_COUNTED}) (s|sec|second)|\w*flops|([kmgt]|i)ops|[fiqrtw]ps|[gm]bp?s|throughput|bandwidth"
-    rf"|speedup|speed(?! {_UNIT}$)|frame ?rate)\b"
+    rf"\b(per {_UNIT}|({_COUNTED}) (s|sec|second)|\w*flops|([kmgt]|i)ops|[fiqrtw]ps|[gm]bp?s|hz|throughput|bandwidth"
+    r"|speedup|frame ?rate)\b"
 )
 _TIME = re.compile(
-    r"\b([mun]s|secs?|(milli|micro)?seconds|latency|elapsed|duration|runtime|mean|avg|median)\b"
-    r"|\b(s|times?|timing|min|max|minutes)$"
+    r"\b([mun]s|secs?|(milli|micro)?seconds|latency|elapsed|duration|runtime)\b|\b(s|times?|timing|minutes)$"
 )
+_STATISTIC = re.compile(r"\b(mean|avg|median)\b|\b(min|max)$")
+_SPEED = re.compile(r"\bspeed\b")
 _OTHER_MEASURE = re.compile(r"\b(std|stde?d?ev|ratio|error|loss|accuracy|peak)\b")
 # Google Benchmark picks its iterations by the speed, and hyperfine gives CPU times as user and system.
 _BY_PRODUCTS = ("iterations", "user", "system")
@@ -29,16 +33,25 @@ _BOOKKEEPING = re.compile(
 
 def is_higher_better(name: str, unit: str) -> bool:
     """By a measure's name or unit: true of images_per_s or GB/s, and false of a time."""
-    for pattern, higher in ((_RATE, True), (_TIME, False)):
-        if _says(pattern, name) or _says(pattern, unit):
-            return higher
-    if {"time", *SECONDS} & set(words(name)):
+    if _says(_RATE, name) or _says(_RATE, unit):
+        return True
+    # A bare "mean" is a time, as in hyperfine's tables. "mean accuracy" is not, and "speed (ms)" is.
+    if (
+        _says(_TIME, name)
+        or unit in SECONDS
+        or {"time", "hours"} & set(words(name))
+        or _STATISTIC.fullmatch(fold(name))
+    ):
         return False
+    if _says(_SPEED, name):
+        return True
     raise InputError(f"{name} is named like neither a time nor a rate. Add --higher-is-better or --lower-is-better.")
 
 
 def is_measure(name: str, cells: Sequence[str]) -> bool:
-    return _is_numeric(cells) and any(_says(pattern, name) for pattern in (_RATE, _TIME, _OTHER_MEASURE))
+    return _is_numeric(cells) and any(
+        _says(pattern, name) for pattern in (_RATE, _TIME, _STATISTIC, _SPEED, _OTHER_MEASURE)
+    )
 
 
 def _says(pattern: re.Pattern[str], name: str) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpulab.errors import InputError
+from gpulab.paths import user_path
 from gpulab.results.compare.comparison import Comparison
 from gpulab.results.compare.effects import find_effects
 from gpulab.results.compare.experiment import Experiment, spell
@@ -64,7 +65,7 @@ def _compare_loaded(loaded: list[Loaded], sources: list[str], factors: list[str]
 def _checked(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise InputError("Give each run folder, record or table as its own path: compare('before', 'after').")
-    given = [Path(path).expanduser() for path in paths]
+    given = [user_path(path) for path in paths]
     for position, path in enumerate(given):
         if not path.exists():
             raise InputError(f"{path} does not exist. Give run folders, records or CSV tables.")

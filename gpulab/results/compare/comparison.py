@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from gpulab.errors import InputError
-from gpulab.inputs.tables import fold
+from gpulab.inputs.cells import fold
 from gpulab.results.compare import wording
 from gpulab.results.compare.effects import Effect, Speedup
 from gpulab.results.compare.experiment import joined

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpulab.errors import InputError
-from gpulab.inputs.numbers import is_missing, read_numbers
-from gpulab.inputs.tables import Table, fold, read_table
+from gpulab.inputs.cells import fold, is_missing
+from gpulab.inputs.margins import labels_in
+from gpulab.inputs.tables import Table, read_table
 from gpulab.results.compare.columns import is_higher_better, is_measure, workload_columns
 from gpulab.results.compare.experiment import Experiment, Reading, Workload, spell
+from gpulab.results.compare.measurements import read_measure
 
 FILE = "file"
 """The factor that says which of several tables a row came from."""
@@ -22,7 +24,7 @@ def from_tables(
     paths: Sequence[Path], value: str | None, factors: list[str], workload: list[str] | None, higher: bool | None
 ) -> tuple[Experiment, list[str], list[str]]:
     """The experiment, notes on how the tables were read, and the workloads that lost their value in a later setting."""
-    tables = [read_table(path, expect=[value or "", *factors, *(workload or [])]) for path in paths]
+    tables = _read_all(paths, expect=[value or "", *factors, *(workload or [])])
     columns = _label_columns(tables)
     factors = [_spelling(tables, name) for name in factors] or _default_factors(tables)
     value = _spelling(tables, value) if value else _only_measure(tables[0], columns, factors)
@@ -34,7 +36,7 @@ def from_tables(
     if len({value, *factors, *labels}) <= len(factors) + len(labels):
         raise InputError("A column is named twice among the value, the factors and the workload. Give each one role.")
 
-    values, unit, notes = _values(tables, value)
+    values, unit, notes = read_measure(tables, value)
     higher = is_higher_better(value, unit) if higher is None else higher
     rows = [
         Reading(setting, tuple((n, columns[n][i]) for n in labels), [] if number is None else [number], sources[i])
@@ -54,6 +56,15 @@ def from_tables(
     levels = {name: _in_order(columns[name], sources) for name in factors}
     experiment = Experiment("", levels, readings, higher, {reading.setting for reading in blank})
     return experiment, notes, _lost(experiment, blank)
+
+
+def _read_all(paths: Sequence[Path], expect: Sequence[str]) -> list[Table]:
+    tables: list[Table] = []
+    labels: set[str] = set()
+    for path in paths:
+        tables.append(read_table(path, expect=expect, labels=labels))
+        labels |= labels_in(tables[-1].rows)
+    return tables
 
 
 def _lost(experiment: Experiment, blank: Sequence[Reading]) -> list[str]:
@@ -116,27 +127,6 @@ def _only_measure(table: Table, columns: dict[str, list[str]], factors: list[str
     if len(measures) != 1:
         raise InputError(f"Name the measure with --value COLUMN, out of: {', '.join(measures or table.columns)}.")
     return measures[0]
-
-
-def _values(tables: Sequence[Table], name: str) -> tuple[list[float | None], str, list[str]]:
-    values: list[float | None] = []
-    units, notes = set(), []
-    for table in tables:
-        column = table.index(name)
-        numbers = read_numbers(table, column)
-        rows = list(zip(table.rows, numbers.values, strict=True))
-        for row, number in rows:
-            if number is not None and not 1e-30 < number < 1e30:
-                raise table.error(row, column, "which no run can measure. Leave the cell empty if the run failed.")
-        notes += [*table.notes, *numbers.notes]
-        if lines := [str(row.line) for row, number in rows if number is None]:
-            where = f"line{'s' * (len(lines) > 1)} {', '.join(lines[:10])}{' and more' * (len(lines) > 10)}"
-            notes.append(f"{table.path.name}, {where}: no {name}, left out.")
-        values += numbers.values
-        units.add(numbers.unit)
-    if len(units) > 1:
-        raise InputError(f"The tables give {name} in different units: {sorted(units)}. Use one unit in all.")
-    return values, units.pop(), notes
 
 
 def _in_order(cells: Sequence[str], sources: Sequence[int]) -> list[str]:

@@ -10,6 +10,9 @@ from gpulab.results.compare import wording
 from gpulab.results.compare.comparison import Comparison
 from gpulab.results.compare.effects import Effect, Pair
 
+_TOO_LARGE = 2
+"""So many times the time never passes, even where the noise could explain it."""
+
 
 def parse_limit(text: str) -> float:
     """10% gives 0.1. A bare number could mean either, so it is refused."""
@@ -35,6 +38,11 @@ def find_slowdowns(comparison: Comparison, limit: float) -> list[Effect]:
         raise InputError(
             f"Changing {unknown} takes {1 / unknown.speedup - 1:.0%} more time, but a value measured once does not "
             "show the noise. Repeat each measurement, one row each."
+        )
+    if not clear and (vague := next((effect for effect in slower if effect.speedup <= 1 / _TOO_LARGE), None)):
+        raise InputError(
+            f"Changing {vague} takes {1 / vague.speedup - 1:.0%} more time, but the samples are too few or too noisy "
+            "to confirm it. Repeat each measurement more often."
         )
     if not clear and comparison.failures:
         named = " ".join(wording.first_few(comparison.failures))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpulab.errors import InputError
+from gpulab.paths import user_path
 from gpulab.results.compare.compare import compare_records
 from gpulab.results.compare.comparison import Comparison
 from gpulab.results.compare.from_records import load_all
@@ -24,7 +25,7 @@ def earlier_runs(folders: Folders) -> tuple[dict[str, Record], list[str]]:
     runs = {f"recorded run {number}": record for number, record in enumerate(recorded(STUDY), 1)}
     notes = []
     for folder in folders if isinstance(folders, list | tuple) else [folders] if folders else []:
-        path = Path(str(folder)).expanduser()
+        path = user_path(str(folder))
         if not path.exists():
             raise InputError(f"runs names {path}, which does not exist. Give a run folder, or a list of them.")
         loaded, skipped, _ = load_all([path])

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpulab.errors import InputError, TracingError
+from gpulab.paths import user_path
 from gpulab.timing.explain import report
 from gpulab.timing.explain.causes import LEAST_SHARE, find_causes
 from gpulab.timing.explain.observation import Observation
@@ -54,7 +55,7 @@ class Diagnosis:
         """Write the traced call as a JSON file that https://ui.perfetto.dev opens."""
         if not self.observation.trace:
             raise TracingError(f"There is no trace to save. {self.notes[0]}")
-        path = Path(path).expanduser()
+        path = user_path(path)
         try:
             with path.open("w", encoding="utf-8") as file:
                 file.write('{"displayTimeUnit":"ns","traceEvents":[')

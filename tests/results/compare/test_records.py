@@ -190,3 +190,25 @@ def test_fail_slower_does_not_pass_a_row_that_lost_its_value(tmp_path):
     assert gpulab.compare(a, b).failures == [f"file={b}, model=large has no value."]
     assert "model=large" in str(command(a, b, "--fail-slower", "10%").exception)
     assert command(b, a, "--fail-slower", "10%").exit_code == 0
+
+
+@pytest.mark.parametrize("after", ["small,OOM\nlarge,5", "small,\nlarge,5", "small,1\nlarge,", "small,1\nlarge"])
+def test_a_row_that_lost_its_value_is_no_row_of_units_and_no_footnote(tmp_path, after):
+    (a := tmp_path / "a.csv").write_text("model,ms\nsmall,1\nlarge,5")
+    (b := tmp_path / "b.csv").write_text(f"model,ms\n{after}")
+    assert "has no value" in str(command(a, b, "--fail-slower", "10%").exception)
+
+
+def test_fail_slower_does_not_pass_many_times_the_time_for_want_of_repeats(tmp_path):
+    (path := tmp_path / "t.csv").write_text("commit,ms\na,10\na,10.1\na,9.9\nb,100\nb,130")
+    assert "too few or too noisy" in str(command(path, "--factors", "commit", "--fail-slower", "10%").exception)
+
+
+def test_a_label_that_is_a_list_is_read_as_text(tmp_path):
+    a, b = (run(tmp_path / name, [timing(seconds, size=[1, 2])]) for name, seconds in (("a", 2), ("b", 1)))
+    assert [pair.workload for pair in gpulab.compare(a, b).effects[0].pairs] == [{"size": "[1, 2]"}]
+
+
+def test_a_path_with_an_unknown_users_home_is_just_missing():
+    with pytest.raises(InputError, match="~no-such-user/a does not exist"):
+        gpulab.compare("~no-such-user/a", "b")

@@ -190,6 +190,8 @@ def test_columns_are_given_by_name(options):
 @pytest.mark.parametrize(
     ("name", "speedup"),
     [(name, 2) for name in ("tokens_sec", "tok_s", "img_s", "GB_s", "gflop_s", "TOPS", "TPS", "IOPS", "speed")]
+    + [(name, 2) for name in ("steps_sec", "queries_s", "mean Hz", "mean speed", "speed (it/s)")]
+    + [(name, 0.5) for name in ("speed (ms/iter)", "speed (s/it)", "mean", "Median [ms]", "step_s")]
     + [(name, 0.5) for name in ("speed_ms", "time_s", "sample_sec", "real_time", "time_total", "latency")],
 )
 def test_the_direction_follows_the_name(tmp_path, name, speedup):
@@ -214,3 +216,34 @@ def test_a_name_that_gives_no_direction_needs_the_option(tmp_path):
 def test_the_row_that_slowed_down_is_matched(tmp_path, header, before, after):
     result = gpulab.compare(table(tmp_path, header, before, "a.csv"), table(tmp_path, header, after, "b.csv"))
     assert result.effects[0].range == pytest.approx((0.5, 1))
+
+
+def two(folder, before, after, **options):
+    (folder / "a.csv").write_text(before)
+    (folder / "b.csv").write_text(after)
+    return gpulab.compare(folder / "a.csv", folder / "b.csv", **options).effects[0].speedup
+
+
+def test_a_unit_of_time_outweighs_a_vague_name(tmp_path):
+    assert two(tmp_path, "model,speed\nnet,100 ms", "model,speed\nnet,200 ms") == pytest.approx(0.5)
+    with pytest.raises(InputError, match="--higher-is-better"):
+        two(tmp_path, "model,mean accuracy\nnet,90", "model,mean accuracy\nnet,45")
+
+
+def test_rows_of_units_must_agree(tmp_path):
+    before = "model,time\n,s\nnet,1"
+    assert two(tmp_path, before, "model,time\n,(sec)\nnet,2") == pytest.approx(0.5)
+    assert two(tmp_path, before, "model,time\nnet,2") == pytest.approx(0.5)
+    with pytest.raises(InputError, match=r"different units: \['ms', 's'\]"):
+        two(tmp_path, before, "model,time\n,ms\nnet,500")
+
+
+@pytest.mark.parametrize(("separator", "agrees", "contradicts"), [("\t", "517", "1,51"), (";", "0,517", "700")])
+def test_a_guess_at_the_decimal_mark_must_fit_the_other_table(tmp_path, separator, agrees, contradicts):
+    def against(value):
+        return two(tmp_path, *(f"model{separator}ms\nnet{separator}{each}" for each in ("1,034", value)))
+
+    assert against(agrees) == pytest.approx(2)
+    assert against("2,068") == pytest.approx(0.5)
+    with pytest.raises(InputError, match=r"a\.csv, line 2: ms is '1,034', which could mean"):
+        against(contradicts)

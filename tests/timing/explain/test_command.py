@@ -8,6 +8,7 @@ from gpulab.cli import main
 CODE = """
 from neighbour import VALUE
 print("loading")
+__import__("os").system("echo from a child")
 def good(): return VALUE
 def same(): return 7
 def broken(): return {}["key"]
@@ -17,7 +18,7 @@ def needs(x): return x
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, capfd):
     (tmp_path / "my code").mkdir()
     (tmp_path / "my code" / "neighbour.py").write_text("VALUE = 7")
     (tmp_path / "my code" / "job.py").write_text(CODE)
@@ -29,7 +30,7 @@ def run(tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", ["gpulab", "explain", "--device", "cpu", "--budget", "0.01", *arguments])
         with pytest.raises(SystemExit) as stopped:
             main()
-        return stopped.value.code, *capsys.readouterr()
+        return stopped.value.code, *capfd.readouterr()
 
     return command
 
@@ -37,7 +38,7 @@ def run(tmp_path, monkeypatch, capsys):
 def test_json_is_all_that_goes_to_standard_output_and_the_file_runs_once(run):
     status, out, err = run("my code/job.py:good", "--cpu", "my code/job.py:same", "--json")
     assert status == 0 and "The results agree." in json.loads(out)["verdict"]
-    assert err.count("loading") == 1
+    assert err.count("loading") == 1 and "from a child" in err
 
 
 @pytest.mark.parametrize(
