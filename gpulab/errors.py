@@ -23,13 +23,16 @@ class InputError(GpulabError, ValueError):
 class CudaError(GpulabError, RuntimeError):
     """The CUDA driver or a CUDA library reported a failure."""
 
+    status = 0
+    """The driver's CUresult, where it gave one."""
+
 
 class NoGpuError(CudaError):
     """A GPU was asked for and none can be used."""
 
 
 class CompileError(CudaError):
-    """nvcc is missing, or it rejected a kernel."""
+    """There is neither nvcc nor NVRTC, or a kernel does not compile."""
 
 
 class OutOfMemoryError(CudaError, MemoryError):

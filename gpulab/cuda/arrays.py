@@ -1,5 +1,6 @@
 """Device arrays: describing anyone's, and allocating and copying our own in the current context."""
 
+import ctypes
 from dataclasses import dataclass
 from importlib import import_module
 from math import prod
@@ -10,7 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from gpulab.cuda import driver
 from gpulab.cuda.context import free_memory
-from gpulab.errors import InputError, OutOfMemoryError
+from gpulab.cuda.prototypes import CU
+from gpulab.errors import CudaError, InputError, OutOfMemoryError
 
 
 @dataclass(frozen=True)
@@ -97,13 +99,16 @@ def _dense_strides(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, .
 
 def gpu_index(pointer: int) -> int:
     """The index of the GPU that holds an address."""
-    cuda = driver.bindings()
-    status, index = cuda.cuPointerGetAttribute(cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, pointer)
-    if status == cuda.CUresult.CUDA_ERROR_INVALID_VALUE:
-        raise InputError("An array points at no GPU's memory. Keep its owner alive until the call has finished.")
-    if status:
-        raise driver.failure(status, "cuPointerGetAttribute")
-    return int(index)
+    index = ctypes.c_int()
+    try:
+        driver.call("cuPointerGetAttribute", ctypes.byref(index), CU["POINTER_ATTRIBUTE_DEVICE_ORDINAL"], pointer)
+    except CudaError as error:
+        if error.status != driver.INVALID_VALUE:
+            raise
+        raise InputError(
+            "An array points at no GPU's memory. Keep its owner alive until the call has finished."
+        ) from None
+    return index.value
 
 
 def empty(shape: int | tuple[int, ...], dtype: DTypeLike, order: str = "C") -> Any:
@@ -135,10 +140,10 @@ def to_host(array: DeviceArray) -> NDArray[Any]:
     if low == high:
         return np.empty(array.shape, array.dtype)
     raw = np.empty(high - low, np.uint8)
-    driver.pycuda().memcpy_dtoh(raw, low)
+    driver.call("cuMemcpy", raw.ctypes.data, low, raw.nbytes)
     return np.ndarray(array.shape, array.dtype, raw, array.pointer - low, array.strides)
 
 
 def fill_bytes(pointer: int, count: int, value: int) -> None:
     """Set `count` bytes, on the default stream."""
-    driver.pycuda().memset_d8(pointer, value, count)
+    driver.call("cuMemsetD8Async", pointer, value, count, 0)

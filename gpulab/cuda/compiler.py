@@ -57,6 +57,8 @@ def cache_entry(source: Path, architecture: str, defines: Mapping[str, int]) -> 
 
 def build(source: Path, architecture: str, defines: Mapping[str, int]) -> bytes:
     """The cubin (for sm_*) or PTX (for compute_*) of a .cu file, with each of `defines` set as a macro."""
+    if source.suffix == ".ptx":
+        return source.read_bytes()
     entry = cache_entry(source, architecture, defines)
     try:
         if not entry.exists():

@@ -1,13 +1,14 @@
 """Making a GPU current, without upsetting PyTorch, CuPy or the user's own PyCUDA context."""
 
-import atexit
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from gpulab.cuda import driver
-from gpulab.cuda.devices import Device
+from gpulab.cuda.devices import Device, gpus_in_use
+from gpulab.errors import CudaError
 
 # PyCUDA ties a context object, and all that is allocated under it, to the thread that made it.
 _thread = threading.local()
@@ -15,49 +16,69 @@ _thread = threading.local()
 
 @contextmanager
 def activate(device: Device) -> Iterator[None]:
-    """Run a block with `device` current, and with PyCUDA's errors translated.
+    """Run a block with `device` current, also for PyCUDA if that is installed, and with its errors translated.
 
     A PyCUDA context that is already current on that GPU (`pycuda.autoinit`) is used as it is, since the user's
-    arrays and streams live in it. Otherwise this is the primary context, which the other libraries share.
+    arrays and streams live in it. Otherwise this is the primary context, which the other libraries share. It stays
+    current afterwards on a thread that had none.
     """
+    previous = current_handle()
+    if not driver.has_pycuda():
+        with using(previous if previous and current_index() == device.index else _primary(device.index)):
+            yield
+        return
     pycuda = driver.pycuda()
     with driver.translated():
-        previous = int(driver.call("cuCtxGetCurrent"))
         pushed = pycuda.Context.get_current()
-        if pushed is not None and pushed.handle == previous and int(driver.call("cuCtxGetDevice")) == device.index:
+        if pushed is not None and pushed.handle == previous and current_index() == device.index:
             yield
             return
-        primary = _primary(device)
+        primary = _pycuda_primary(device)
         primary.push()
-        # The first context stays pushed, so that the GPUArrays we return can do arithmetic. PyCUDA aborts when a
-        # thread ends with a context pushed, and only the main thread's end can be hooked.
-        if pushed is None and previous in (0, primary.handle) and threading.current_thread() is threading.main_thread():
-            atexit.register(_pop_at_exit)
-            yield
-            return
         try:
             yield
         finally:
+            # PyCUDA aborts the process when a thread or a forked child ends with a context pushed.
             pycuda.Context.pop()
             driver.call("cuCtxSetCurrent", previous or primary.handle)
 
 
-def _primary(device: Device) -> Any:
+@contextmanager
+def using(handle: int) -> Iterator[None]:
+    """Run a block with a context current for the driver. It stays so afterwards on a thread that had none."""
+    previous = current_handle()
+    driver.call("cuCtxSetCurrent", handle)
+    try:
+        yield
+    finally:
+        driver.call("cuCtxSetCurrent", previous or handle)
+
+
+@cache
+def _primary(index: int | None) -> int:
+    return int(driver.call("cuDevicePrimaryCtxRetain", index))
+
+
+def _pycuda_primary(device: Device) -> Any:
     contexts = vars(_thread).setdefault("contexts", {})
     if device.index not in contexts:
+        _primary(device.index)  # Or the context would end with this thread.
         contexts[device.index] = driver.pycuda().Device(device.index).retain_primary_context()
     return contexts[device.index]
 
 
-def _pop_at_exit() -> None:
-    with suppress(driver.pycuda().Error):
-        driver.pycuda().Context.pop()
+def current_handle() -> int:
+    """0 where no context is current."""
+    return int(driver.call("cuCtxGetCurrent"))
 
 
 def current_id() -> int | None:
     """A number for the current context that, unlike its handle, is never reused. None where none is current."""
-    status, number = driver.bindings().cuCtxGetId(0)
-    return None if status else int(number)
+    get_id = driver.function("cuCtxGetId")
+    try:
+        return int(get_id(0))
+    except CudaError:
+        return None
 
 
 def current_index() -> int:
@@ -67,7 +88,27 @@ def current_index() -> int:
 
 def synchronize() -> None:
     """Wait for every stream of the current context."""
-    driver.call("cuCtxSynchronize")
+    driver.function("cuCtxSynchronize")()
+
+
+def waiter(*, everywhere: bool) -> Callable[[], None]:
+    """A function that waits for what is the current context now, and with `everywhere` for every GPU now in use."""
+    handles = dict.fromkeys([current_handle(), *(_primary(gpu.index) for gpu in gpus_in_use() if everywhere)])
+    get, set_, finish = map(driver.function, ("cuCtxGetCurrent", "cuCtxSetCurrent", "cuCtxSynchronize"))
+
+    def wait() -> None:
+        current = get()  # The timed code may have switched.
+        for handle in handles:
+            if handle == current:
+                finish()
+            else:
+                set_(handle)
+                try:
+                    finish()
+                finally:
+                    set_(current)
+
+    return wait
 
 
 def free_memory() -> int:

@@ -1,9 +1,12 @@
 """Which devices there are, and what a `device=` argument means."""
 
+import ctypes
 import os
 import platform
 import re
+import sys
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from html import escape
@@ -12,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from gpulab.cuda import driver
+from gpulab.cuda.prototypes import CU
 from gpulab.errors import InputError, NoGpuError
 
 
@@ -71,7 +75,7 @@ def resolve(device: "str | Device" = "auto") -> Device:
     if name == "cpu":
         return cpu()
     if name == "auto":
-        return gpus()[0] if gpu_required() else devices()[0]
+        return _automatic()
     match = re.fullmatch(r"cuda(?::(\d+))?", name)
     if not match:
         raise InputError(f"Unknown device {device!r}. Use 'auto', 'cpu' or 'cuda:N'.")
@@ -79,6 +83,33 @@ def resolve(device: "str | Device" = "auto") -> Device:
     if index >= len(gpus()):
         raise NoGpuError(f"There is no cuda:{index}. Use one of: {', '.join(map(str, devices()))}.")
     return gpus()[index]
+
+
+def _automatic() -> Device:
+    try:
+        return default_gpu()
+    except NoGpuError as error:
+        if gpu_required():
+            raise
+        if library := _library_on_a_gpu():
+            raise NoGpuError(
+                f"{library} is using a GPU that gpulab cannot wait for, so times would be wrong. {error} gpulab "
+                "supports NVIDIA's GPUs only; pass device='cpu' if the timed code leaves the GPU alone."
+            ) from None
+        return cpu()
+
+
+def _library_on_a_gpu() -> str | None:
+    """A library that has started a GPU, of any make. Asking starts none."""
+    torch, jax, cupy = map(sys.modules.get, ("torch", "jax._src.xla_bridge", "cupy"))
+    if torch and (torch.cuda.is_initialized() or torch.xpu.is_initialized()):
+        return "PyTorch"
+    if jax and jax.backends_are_initialized() and jax.default_backend() != "cpu":
+        return "JAX"
+    with suppress(RuntimeError):  # CuPy raises its own where it has no driver.
+        if cupy and cupy.cuda.is_available():
+            return "CuPy"
+    return None
 
 
 def gpu_required() -> bool:
@@ -95,20 +126,34 @@ def cpu() -> Device:
 @cache
 def gpus() -> tuple[Device, ...]:
     """The GPUs. Raises NoGpuError, with the reason, where there is none. Creates no context."""
-    found = tuple(_describe(index) for index in range(driver.pycuda().Device.count()))
+    found = tuple(_describe(index) for index in range(driver.call("cuDeviceGetCount")))
     if not found:
         raise NoGpuError("The NVIDIA driver lists no GPU. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES.")
     return found
 
 
+def gpus_in_use() -> list[Device]:
+    """Those whose primary context this process has started, as PyTorch, CuPy, JAX and Numba do on first use."""
+    return [gpu for gpu in gpus() if driver.call("cuDevicePrimaryCtxGetState", gpu.index)[1]]
+
+
+def default_gpu() -> Device:
+    """The GPU that is current on this thread, else the first that is in use, else the first."""
+    if driver.call("cuCtxGetCurrent"):
+        return gpus()[int(driver.call("cuCtxGetDevice"))]
+    return (gpus_in_use() or gpus())[0]
+
+
 def _describe(index: int) -> Device:
-    card = driver.pycuda().Device(index)
+    name, identity = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+    driver.call("cuDeviceGetName", name, len(name), index)
+    driver.call("cuDeviceGetUuid", identity, index)
     return Device(
-        name=card.name(),
-        memory=card.total_memory(),
+        name=name.value.decode(),
+        memory=driver.call("cuDeviceTotalMem", index),
         index=index,
-        uuid=f"GPU-{uuid.UUID(bytes=bytes(driver.call('cuDeviceGetUuid', index).bytes))}",
-        capability=card.compute_capability(),
+        uuid=f"GPU-{uuid.UUID(bytes=identity.raw)}",
+        capability=(attribute(index, "COMPUTE_CAPABILITY_MAJOR"), attribute(index, "COMPUTE_CAPABILITY_MINOR")),
         sm_count=attribute(index, "MULTIPROCESSOR_COUNT"),
         l2_bytes=attribute(index, "L2_CACHE_SIZE"),
         shared_per_block=attribute(index, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
@@ -117,5 +162,4 @@ def _describe(index: int) -> Device:
 
 def attribute(index: int, name: str) -> int:
     """A CU_DEVICE_ATTRIBUTE of one GPU."""
-    which = getattr(driver.bindings().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-    return int(driver.call("cuDeviceGetAttribute", which, index))
+    return int(driver.call("cuDeviceGetAttribute", CU[f"DEVICE_ATTRIBUTE_{name}"], index))

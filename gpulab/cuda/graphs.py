@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable
 
 from gpulab.cuda import driver
+from gpulab.cuda.prototypes import CU
 from gpulab.cuda.streams import DEFAULT, Stream, new_stream
 
 
@@ -11,20 +12,19 @@ class Graph:
     """What `work(stream)` launches, captured in the current context and not yet run."""
 
     def __init__(self, work: Callable[[Stream], object]) -> None:
-        cuda = driver.bindings()
         stream = new_stream()
-        driver.call("cuStreamBeginCapture", stream.handle, cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+        driver.call("cuStreamBeginCapture", stream.handle, CU["STREAM_CAPTURE_MODE_THREAD_LOCAL"])
         try:
             work(stream)
-        finally:
-            status, graph = cuda.cuStreamEndCapture(stream.handle)
-        if status:
-            raise driver.failure(status, "Capturing a graph")
+        except BaseException:
+            driver.release("cuStreamEndCapture", stream.handle)
+            raise
+        graph = driver.call("cuStreamEndCapture", stream.handle)
         try:
-            self._executable = driver.call("cuGraphInstantiate", graph, 0)
+            self._executable = driver.call("cuGraphInstantiateWithFlags", graph, 0)
         finally:
-            cuda.cuGraphDestroy(graph)
-        weakref.finalize(self, cuda.cuGraphExecDestroy, self._executable)
+            driver.release("cuGraphDestroy", graph)
+        weakref.finalize(self, driver.release, "cuGraphExecDestroy", self._executable)
 
     def launch(self, stream: Stream = DEFAULT) -> None:
         driver.call("cuGraphLaunch", self._executable, stream.handle)

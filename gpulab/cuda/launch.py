@@ -11,6 +11,7 @@ from typing import Any
 
 from gpulab.cuda import compiler, context, driver
 from gpulab.cuda.devices import gpus
+from gpulab.cuda.prototypes import CU, CUlaunchAttribute, CUlaunchConfig
 from gpulab.cuda.signature import Signature, read_signature
 from gpulab.cuda.streams import DEFAULT, Stream, as_stream
 from gpulab.errors import CudaError, DeviceFaultError, InputError, OutOfMemoryError
@@ -49,7 +50,7 @@ class Kernel:
     def resident_clusters(self, cluster: int, block: int, shared: int) -> int:
         """How many clusters of this kernel the current GPU runs at once."""
         config = _config((cluster, 1, 1), _xyz(block), shared, cluster, False)
-        return int(driver.call("cuOccupancyMaxActiveClusters", self._loaded().handle, config))
+        return int(driver.call("cuOccupancyMaxActiveClusters", self._loaded().handle, ctypes.byref(config)))
 
     def _loaded(self) -> "_Function":
         return _load(self, gpus()[context.current_index()].architecture, context.current_id())
@@ -63,7 +64,7 @@ def build_together(kernels: Iterable[Kernel], architecture: str) -> None:
 
 
 class _Function:
-    """A kernel in one context. PyCUDA exposes no handle, so each binding loads the image for itself."""
+    """A kernel in one context. PyCUDA exposes no handle, so it loads the image for itself."""
 
     def __init__(self, image: bytes, name: str) -> None:
         self._image = image + b"\0"  # PTX is read as a C string
@@ -71,28 +72,31 @@ class _Function:
         self.signature: Signature = read_signature(image, name)
         self.handle = driver.call("cuModuleGetFunction", module, self.signature.symbol.encode())
         # Offsets depend on the compiler (a leading tensor map is not at 0), so only the driver can be trusted.
-        self.layout = [driver.call("cuFuncGetParamInfo", self.handle, i) for i in range(len(self.signature.types))]
-        self.size = max((offset + size for offset, size in self.layout), default=0)
-        names = driver.bindings().CUfunction_attribute
-        static = driver.call("cuFuncGetAttribute", names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, self.handle)
+        # Before CUDA 12.4 it does not tell them, and packs the arguments itself.
+        self._layout: list[tuple[int, int]] | None = None
+        if driver.provides("cuFuncGetParamInfo"):
+            self._layout = [driver.call("cuFuncGetParamInfo", self.handle, i) for i in range(len(self.signature.types))]
+        self._size = max((offset + size for offset, size in self._layout or ()), default=0)
+        static = driver.call("cuFuncGetAttribute", CU["FUNC_ATTRIBUTE_SHARED_SIZE_BYTES"], self.handle)
         self._shared = gpus()[context.current_index()].shared_per_block - static
-        limit = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        driver.call("cuFuncSetAttribute", self.handle, limit, self._shared)
+        driver.call("cuFuncSetAttribute", self.handle, CU["FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES"], self._shared)
 
     @cached_property
     def pycuda(self) -> Any:
+        """The same kernel as PyCUDA launches it, or None where it cannot."""
+        if self._layout is None or not driver.has_pycuda() or driver.pycuda().Context.get_current() is None:
+            return None
         pycuda = driver.pycuda()
         function = pycuda.module_from_buffer(self._image).get_function(self.signature.symbol)
         function.set_attribute(pycuda.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, self._shared)
         # It is kept until the process ends, when PyCUDA would warn that it cannot unload another thread's module.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(function))
-        return function.prepare(f"{self.size}s")
+        return function.prepare(f"{self._size}s")
 
-    def pack(self, args: tuple[Any, ...]) -> bytes:
-        packed = bytearray(self.size)
-        for kind, (offset, size), value in zip(
-            self.signature.types, self.layout, self.signature.encode(args), strict=True
-        ):
+    def pack(self, values: list[bytes]) -> bytes:
+        """The arguments at their offsets, as PyCUDA takes them."""
+        packed = bytearray(self._size)
+        for kind, (offset, size), value in zip(self.signature.types, self._layout or (), values, strict=False):
             if len(value) != size:
                 raise InputError(f"{self.signature} expects {size} bytes for {kind}, but Python's has {len(value)}.")
             packed[offset : offset + size] = value
@@ -112,12 +116,12 @@ def _load(kernel: Kernel, architecture: str, context_id: int | None, rebuild: bo
             return _load(kernel, architecture, context_id, rebuild=False)
         raise CudaError(
             f"The driver cannot load {kernel.source.name} built for {architecture}: {error} Update the NVIDIA driver "
-            "to match nvcc (CUDA 12.4 at least), and unset GPULAB_ARCH if it names another GPU."
+            "to match nvcc or NVRTC, and unset GPULAB_ARCH if it names another GPU."
         ) from None
 
 
 class Launch:
-    """A bound launch. PyCUDA makes it where it can; clusters, dependent launches and foreign streams it cannot."""
+    """A bound launch. PyCUDA makes it, where installed, except for clusters, dependent launches and foreign streams."""
 
     def __init__(
         self,
@@ -130,11 +134,10 @@ class Launch:
         dependent: bool,
     ) -> None:
         self._function, self._grid, self._block, self._shared = function, grid, block, shared
-        self._packed = function.pack(args)
+        values = function.signature.encode(args)
+        self._packed = function.pack(values)
         self._plain = function.pycuda if cluster == 1 and not dependent else None
-        self._buffer = ctypes.create_string_buffer(self._packed)
-        start = ctypes.addressof(self._buffer)
-        self._pointers = (ctypes.c_void_p * len(args))(*(start + offset for offset, _ in function.layout))
+        self._pointers = (ctypes.c_char_p * len(values))(*values)
         self._configs: dict[int, Any] = {}
         self._shape = (grid, block, shared, cluster, dependent)
 
@@ -150,36 +153,23 @@ class Launch:
             return
         config = self._configs.get(stream.handle)
         if config is None:
-            config = _config(*self._shape)
-            config.hStream = stream.handle
+            config = ctypes.byref(_config(*self._shape, stream.handle))
             self._configs = {**dict(list(self._configs.items())[-3:]), stream.handle: config}
-        address = ctypes.addressof(self._pointers)
-        (status,) = driver.bindings().cuLaunchKernelEx(config, self._function.handle, address, 0)
-        if status:
-            raise driver.failure(status, f"Launching {self._function.signature.name}")
+        try:
+            driver.function("cuLaunchKernelEx")(config, self._function.handle, self._pointers, None)
+        except CudaError as error:
+            raise driver.failure(error.status, f"Launching {self._function.signature.name}") from None
 
 
 def _xyz(extent: Extent) -> tuple[int, ...]:
     return (*(map(int, extent) if isinstance(extent, tuple) else [int(extent)]), 1, 1)[:3]
 
 
-def _config(grid: tuple[int, ...], block: tuple[int, ...], shared: int, cluster: int, dependent: bool) -> Any:
-    cuda = driver.bindings()
-    config = cuda.CUlaunchConfig()
-    config.gridDimX, config.gridDimY, config.gridDimZ = grid
-    config.blockDimX, config.blockDimY, config.blockDimZ = block
-    config.sharedMemBytes = shared
-    attributes = []
-    if cluster > 1:
-        grouping = cuda.CUlaunchAttribute()
-        grouping.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-        grouping.value.clusterDim.x, grouping.value.clusterDim.y, grouping.value.clusterDim.z = cluster, 1, 1
-        attributes.append(grouping)
+def _config(
+    grid: tuple[int, ...], block: tuple[int, ...], shared: int, cluster: int, dependent: bool, stream: int = 0
+) -> CUlaunchConfig:
+    wanted: dict[str, tuple[int, ...]] = {"CLUSTER_DIMENSION": (cluster, 1, 1)} if cluster > 1 else {}
     if dependent:
-        overlap = cuda.CUlaunchAttribute()
-        overlap.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-        overlap.value.programmaticStreamSerializationAllowed = 1
-        attributes.append(overlap)
-    if attributes:
-        config.attrs, config.numAttrs = attributes, len(attributes)
-    return config
+        wanted["PROGRAMMATIC_STREAM_SERIALIZATION"] = (1,)
+    attributes = [CUlaunchAttribute(CU[f"LAUNCH_ATTRIBUTE_{name}"], value=value) for name, value in wanted.items()]
+    return CUlaunchConfig(*grid, *block, shared, stream, (CUlaunchAttribute * len(wanted))(*attributes), len(wanted))

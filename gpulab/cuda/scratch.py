@@ -10,15 +10,15 @@ from typing import Any
 
 from gpulab.cuda import driver
 from gpulab.cuda.devices import attribute, gpus
+from gpulab.cuda.prototypes import CU, CUmemPoolProps
 from gpulab.cuda.streams import Stream
 
 
 def with_scratch(index: int, size: int, stream: Stream, work: Callable[[int, Stream], None]) -> None:
     """Call `work(address, stream)` with `size` bytes on GPU `index`, for its launches on `stream` alone."""
-    cuda = driver.bindings()
     # The default stream cannot be captured, which spares the commonest call a question.
     if stream.handle:
-        capturing, number, graph = driver.call("cuStreamGetCaptureInfo", stream.handle)[:3]
+        capturing, number, graph = driver.call("cuStreamGetCaptureInfo", stream.handle, None, None)
         if capturing:
             work(_graph_memory((int(number), stream.handle), graph, size), stream)
             return
@@ -31,10 +31,10 @@ def with_scratch(index: int, size: int, stream: Stream, work: Callable[[int, Str
         work(int(address), stream)
     finally:
         if pool is None:
-            cuda.cuStreamSynchronize(stream.handle)
-            cuda.cuMemFree(address)
+            driver.release("cuStreamSynchronize", stream.handle)
+            driver.release("cuMemFree", address)
         else:
-            cuda.cuMemFreeAsync(address, stream.handle)
+            driver.release("cuMemFreeAsync", address, stream.handle)
     if _held:
         _release_finished()
 
@@ -44,14 +44,10 @@ def _pool(index: int) -> Any:
     """A pool of our own, so that keeping memory between calls changes no other library's allocator."""
     if not attribute(index, "MEMORY_POOLS_SUPPORTED"):
         return None
-    cuda = driver.bindings()
-    properties = cuda.CUmemPoolProps()
-    properties.allocType = cuda.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-    properties.location.type = cuda.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-    properties.location.id = index
-    pool = driver.call("cuMemPoolCreate", properties)
-    kept = cuda.cuuint64_t(gpus()[index].memory // 32)
-    driver.call("cuMemPoolSetAttribute", pool, cuda.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, kept)
+    properties = CUmemPoolProps(CU["MEM_ALLOCATION_TYPE_PINNED"], location=(CU["MEM_LOCATION_TYPE_DEVICE"], index))
+    pool = driver.call("cuMemPoolCreate", ctypes.byref(properties))
+    kept = ctypes.c_uint64(gpus()[index].memory // 32)
+    driver.call("cuMemPoolSetAttribute", pool, CU["MEMPOOL_ATTR_RELEASE_THRESHOLD"], ctypes.byref(kept))
     return pool
 
 
@@ -78,16 +74,12 @@ def _graph_memory(capture: tuple[int, int], graph: Any, size: int) -> int:
             if memory.capture == capture and memory.size >= size:
                 return memory.address
     _release_finished()
-    cuda = driver.bindings()
     with _relaxed_capture():
         memory = _GraphMemory(capture, int(driver.call("cuMemAlloc", size)), size)
     _libc().sem_init(memory.ended, 0, 0)
-    post = cuda.CUhostFn(ctypes.cast(_libc().sem_post, ctypes.c_void_p).value)
-    flags = int(cuda.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
+    post, flags = ctypes.cast(_libc().sem_post, ctypes.c_void_p), CU["USER_OBJECT_NO_DESTRUCTOR_SYNC"]
     token = driver.call("cuUserObjectCreate", ctypes.addressof(memory.ended), post, 1, flags)
-    driver.call(
-        "cuGraphRetainUserObject", graph, token, 1, int(cuda.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE)
-    )
+    driver.call("cuGraphRetainUserObject", graph, token, 1, CU["GRAPH_USER_OBJECT_MOVE"])
     with _lock:
         _held.append(memory)
     return memory.address
@@ -98,14 +90,14 @@ def _release_finished() -> None:
         for memory in [memory for memory in _held if _libc().sem_trywait(memory.ended) == 0]:
             _held.remove(memory)
             with _relaxed_capture():
-                driver.bindings().cuMemFree(memory.address)
+                driver.release("cuMemFree", memory.address)
 
 
 @contextmanager
 def _relaxed_capture() -> Iterator[None]:
-    relaxed = driver.bindings().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-    previous = driver.call("cuThreadExchangeStreamCaptureMode", relaxed)
+    mode = ctypes.byref(ctypes.c_int(CU["STREAM_CAPTURE_MODE_RELAXED"]))
+    driver.call("cuThreadExchangeStreamCaptureMode", mode)
     try:
         yield
     finally:
-        driver.call("cuThreadExchangeStreamCaptureMode", previous)
+        driver.call("cuThreadExchangeStreamCaptureMode", mode)

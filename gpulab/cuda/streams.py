@@ -1,10 +1,11 @@
-"""Streams of any library, and events."""
+"""Streams of any library."""
 
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gpulab.cuda import driver
+from gpulab.cuda.prototypes import CU
 from gpulab.errors import InputError
 
 _LEGACY = 1  # how __cuda_array_interface__ spells the default stream
@@ -21,7 +22,7 @@ class Stream(NamedTuple):
 
     def wait_for(self, other: "Stream") -> None:
         """Hold later work on this stream until the work now queued on `other` has finished."""
-        event = driver.call("cuEventCreate", driver.bindings().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        event = driver.call("cuEventCreate", CU["EVENT_DISABLE_TIMING"])
         try:
             driver.call("cuEventRecord", event, other.handle)
             driver.call("cuStreamWaitEvent", self.handle, event, 0)
@@ -46,7 +47,7 @@ def as_stream(stream: Any) -> Stream:
         return stream
     if isinstance(stream, int):
         return DEFAULT if stream == _LEGACY else Stream(stream)
-    if isinstance(stream, driver.pycuda().Stream):
+    if driver.has_pycuda() and isinstance(stream, driver.pycuda().Stream):
         return Stream(stream.handle, stream)
     for name in ("cuda_stream", "ptr", "handle"):
         if hasattr(stream, name):

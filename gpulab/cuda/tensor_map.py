@@ -3,8 +3,10 @@
 import ctypes
 
 from gpulab.cuda import driver
+from gpulab.cuda.prototypes import CU
 
 LINE_BYTES = 128
+_ALIGNMENT = 128
 
 
 class TensorMap(ctypes.Structure):
@@ -16,20 +18,21 @@ def tile_map(pointer: int, itemsize: int, lines: int, length: int, pitch: int, b
 
     A copy fetches LINE_BYTES of `box_lines` runs into swizzled shared memory, with zeros for all that lies outside.
     """
-    cuda = driver.bindings()
-    types = cuda.CUtensorMapDataType
-    encoded = driver.call(
+    room = ctypes.create_string_buffer(ctypes.sizeof(TensorMap) + _ALIGNMENT)
+    offset = -ctypes.addressof(room) % _ALIGNMENT
+    driver.call(
         "cuTensorMapEncodeTiled",
-        types.CU_TENSOR_MAP_DATA_TYPE_UINT16 if itemsize == 2 else types.CU_TENSOR_MAP_DATA_TYPE_UINT32,
+        ctypes.addressof(room) + offset,
+        CU[f"TENSOR_MAP_DATA_TYPE_UINT{8 * itemsize}"],
         2,
         pointer,
-        [cuda.cuuint64_t(length), cuda.cuuint64_t(lines)],
-        [cuda.cuuint64_t(pitch)],
-        [cuda.cuuint32_t(LINE_BYTES // itemsize), cuda.cuuint32_t(box_lines)],
-        [cuda.cuuint32_t(1), cuda.cuuint32_t(1)],
-        cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        cuda.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
-        cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        (ctypes.c_uint64 * 2)(length, lines),
+        (ctypes.c_uint64 * 1)(pitch),
+        (ctypes.c_uint32 * 2)(LINE_BYTES // itemsize, box_lines),
+        (ctypes.c_uint32 * 2)(1, 1),
+        CU["TENSOR_MAP_INTERLEAVE_NONE"],
+        CU["TENSOR_MAP_SWIZZLE_128B"],
+        CU["TENSOR_MAP_L2_PROMOTION_L2_128B"],
+        CU["TENSOR_MAP_FLOAT_OOB_FILL_NONE"],
     )
-    return TensorMap.from_buffer_copy(ctypes.string_at(encoded.getPtr(), ctypes.sizeof(TensorMap)))
+    return TensorMap.from_buffer_copy(room, offset)

@@ -17,6 +17,5 @@ def cuda_versions() -> dict[str, str]:
         if release := re.search(r"release ([\d.]+)", banner):
             versions["nvcc"] = release[1]
     with suppress(NoGpuError):
-        number = driver.call("cuDriverGetVersion")
-        versions["driver"] = f"{number // 1000}.{number % 1000 // 10}"
+        versions["driver"] = driver.version()
     return versions

@@ -8,8 +8,9 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from gpulab.cuda import context, driver
+from gpulab.cuda import context
 from gpulab.cuda.devices import Device, attribute
+from gpulab.cuda.events import Event
 from gpulab.cuda.launch import Kernel
 from gpulab.errors import CompileError
 from gpulab.timing.contender import Contender
@@ -49,13 +50,13 @@ class Stopwatch:
 
     def __init__(self, device: Device) -> None:
         index = context.current_index()
-        self._start, self._end, self._after = (driver.pycuda().Event() for _ in range(3))
+        self._start, self._end, self._after = (Event() for _ in range(3))
         self._blocks = device.sm_count * (attribute(index, "MAX_THREADS_PER_MULTIPROCESSOR") // _HOLD_BLOCK)
         self._hertz = attribute(index, "CLOCK_RATE") * 1000
         self.can_hold = True
         try:
             HOLD(1, _HOLD_BLOCK, 0)
-        except CompileError:  # Users of PyTorch or CuPy often have no nvcc, and can do without the hold.
+        except CompileError:  # Events can do without the hold.
             self.can_hold = False
         nothing = Contender("nothing", lambda: None, context.synchronize)
         readings = [self.read(nothing, _SHORTEST_HOLD) for _ in range(9)]
@@ -69,12 +70,12 @@ class Stopwatch:
         self._start.record()
         result = contender.call()
         self._end.record()
-        queued = held and not self._start.query()
+        queued = held and not self._start.reached()
         context.synchronize()
         self._after.record()
         self._after.synchronize()
         del result  # Only now: freeing device memory can synchronize.
-        return Reading(self._end.time_since(self._start) / 1000, self._after.time_since(self._end) / 1000, queued)
+        return Reading(self._end.seconds_since(self._start), self._after.seconds_since(self._end), queued)
 
 
 class EventClock:
@@ -111,5 +112,5 @@ class EventClock:
         if overhead > 0.05 * seconds:
             notes.append(f"GPU time includes the events' own cost, at least {format_seconds(overhead)} per call.")
         if not self._stopwatch.can_hold:
-            notes.append("Launch time could not be hidden, because that takes a working nvcc.")
+            notes.append("Launch time could not be hidden, because that takes nvcc or NVRTC.")
         return notes

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-import numpy as np
-
-from gpulab.cuda import arrays, context, driver
+from gpulab.cuda import context
 from gpulab.cuda.architectures import tensor_paths
 from gpulab.cuda.devices import Device
+from gpulab.cuda.events import Event
 from gpulab.cuda.launch import Kernel
+from gpulab.cuda.memory import Buffer
 from gpulab.timing.options import Work
 from gpulab.timing.sampling import sample_rounds
 
@@ -30,9 +30,9 @@ class Reader:
     def __init__(self, nbytes: int) -> None:
         pieces = nbytes // _PIECE + 1
         self.nbytes = pieces * _PIECE
-        self._data, self._sink = arrays.empty(self.nbytes // 4, np.uint32), arrays.empty(1, np.uint32)
-        FILL(self.nbytes // 4 // _THREADS, _THREADS, self._data)
-        self._read = READ.bind(pieces, _THREADS, self._data, self._sink)
+        self._data, self._sink = Buffer(self.nbytes), Buffer(4)
+        FILL(self.nbytes // 4 // _THREADS, _THREADS, self._data.pointer)
+        self._read = READ.bind(pieces, _THREADS, self._data.pointer, self._sink.pointer)
 
     def __call__(self) -> None:
         self._read()
@@ -58,15 +58,15 @@ def rate(device: Device, architecture: str, kind: str) -> float | None:
 
 
 def _arithmetic_rate(kernel: Kernel, blocks: int) -> float:
-    sink = arrays.empty(blocks * _THREADS, np.float32)
-    trial = 4
+    buffer = Buffer(4 * blocks * _THREADS)
+    sink, trial = buffer.pointer, 4
     steps = max(round(trial * _LAUNCH_SECONDS / _fastest(kernel.bind(blocks, _THREADS, trial, sink), 0.005)), trial)
     seconds = _fastest(kernel.bind(blocks, _THREADS, steps, sink), 0.1)
     return blocks * _THREADS * steps * dict(kernel.defines)["FLOPS_PER_STEP"] / seconds
 
 
 def _fastest(launch: Work, budget: float) -> float:
-    start, end = driver.pycuda().Event(), driver.pycuda().Event()
+    start, end = Event(), Event()
 
     def sample() -> float:
         launch()  # Keeps the GPU busy while the timed launch is queued.
@@ -74,6 +74,6 @@ def _fastest(launch: Work, budget: float) -> float:
         launch()
         end.record()
         end.synchronize()
-        return float(end.time_since(start)) / 1000
+        return end.seconds_since(start)
 
     return min(sample_rounds({"launch": sample}, budget=budget)["launch"])

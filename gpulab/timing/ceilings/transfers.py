@@ -1,10 +1,9 @@
 """How fast the host and the GPU exchange bytes."""
 
-from functools import cache, partial
+import ctypes
+from functools import cache
 
-import numpy as np
-
-from gpulab.cuda import arrays, context, driver
+from gpulab.cuda import context, memory
 from gpulab.cuda.activity import DOWNLOAD, UPLOAD
 from gpulab.cuda.devices import Device
 from gpulab.timing.contender import Contender
@@ -16,11 +15,17 @@ _BYTES = 32 * 2**20
 
 def copiers(nbytes: int, *, pinned: bool) -> dict[str, Work]:
     """For each direction, a function that copies `nbytes` between buffers of its own, in the current context."""
-    pycuda = driver.pycuda()
-    host = pycuda.pagelocked_empty(nbytes, np.uint8) if pinned else np.empty(nbytes, np.uint8)
-    host.fill(1)
-    device = arrays.empty(nbytes, np.uint8).gpudata
-    return {UPLOAD: partial(pycuda.memcpy_htod, device, host), DOWNLOAD: partial(pycuda.memcpy_dtoh, host, device)}
+    host = memory.Buffer(nbytes, pinned=True) if pinned else ctypes.create_string_buffer(nbytes)
+    device = memory.Buffer(nbytes)
+
+    def on_host() -> int:
+        return host.pointer if isinstance(host, memory.Buffer) else ctypes.addressof(host)
+
+    ctypes.memset(on_host(), 1, nbytes)
+    return {
+        UPLOAD: lambda: memory.copy(device.pointer, on_host(), nbytes),
+        DOWNLOAD: lambda: memory.copy(on_host(), device.pointer, nbytes),
+    }
 
 
 @cache

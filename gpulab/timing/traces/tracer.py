@@ -5,13 +5,14 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from time import perf_counter
 
-from gpulab.cuda import context, cupti, driver
+from gpulab.cuda import context, cupti
 from gpulab.cuda.activity import Op
+from gpulab.cuda.launch import Kernel
 from gpulab.errors import TracingError
 from gpulab.timing.contender import Contender
 from gpulab.timing.traces.trace import Trace, assemble
 
-_MARKER = "gpulab_marker"
+_MARKER = Kernel(Path(__file__).with_name("marker.ptx"), "gpulab_marker")
 _EMPTY = "CUPTI's trace came back empty. On WSL2, allow access to GPU performance counters in the NVIDIA Control Panel."
 
 
@@ -19,8 +20,7 @@ class Tracer:
     """Traces calls in the current context, while CUPTI is attached."""
 
     def __init__(self) -> None:
-        module = driver.pycuda().module_from_buffer(Path(__file__).with_name("marker.ptx").read_bytes() + b"\0")
-        self._marker = module.get_function(_MARKER)
+        self._marker = _MARKER.bind(1, 1)
         self._first_reading = _read_clocks()
         self.began = 0.0
         """When the last traced call began, by `perf_counter`."""
@@ -30,7 +30,7 @@ class Tracer:
         # The first work after a collection stalls for a millisecond while CUPTI sets up a buffer. The marker takes
         # that stall, parts the call's work from its setup's, and proves that kernels are being recorded.
         for _ in range(2):
-            self._marker(block=(1, 1, 1))
+            self._marker()
             context.synchronize()
         origin, self.began = _read_clocks()
         with around or nullcontext():
@@ -41,7 +41,7 @@ class Tracer:
         tick = self._tick()
         records, dropped = cupti.collect(lambda stamp: (stamp - origin) * tick)
         del result  # Only now: freeing it is no part of the call.
-        marked = max((record.end for record in records if record.name == _MARKER), default=None)
+        marked = max((record.end for record in records if record.name == "gpulab_marker()"), default=None)
         if marked is None:
             raise TracingError("The setup launches more kernels than a trace holds." if dropped else _EMPTY)
         own = [record for record in records if not isinstance(record, Op) or record.end > marked]
