@@ -2,9 +2,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gpulab.cuda.compiler import find_nvcc
 from gpulab.cuda.context import activate
 from gpulab.cuda.devices import gpu_required, gpus
+from gpulab.cuda.nvcc import find as find_nvcc
 from gpulab.errors import CompileError, NoGpuError
 from gpulab.peers.optional import gpu_library
 
@@ -42,10 +42,7 @@ def torch():
 
 @pytest.fixture(scope="session")
 def nvcc():
-    try:
-        return find_nvcc()
-    except CompileError:
-        pytest.skip("not run: needs nvcc")
+    return find_nvcc() or pytest.skip("not run: needs nvcc")
 
 
 @pytest.fixture

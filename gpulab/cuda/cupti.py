@@ -9,18 +9,18 @@ import os
 import re
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from ctypes import POINTER, byref, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
+from ctypes import byref, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
-from importlib import import_module
 from typing import Any
 
-from gpulab.cuda import activity
+from gpulab.cuda import activity, libraries
 from gpulab.cuda.activity import Call, Op
+from gpulab.cuda.cupti_buffers import buffers
 from gpulab.errors import TracingError
 
-BUFFER_BYTES = 2**19
 MOST_BUFFERS = 64
 
 _FORCED = 1  # CUPTI_ACTIVITY_FLAG_FLUSH_FORCED
@@ -30,31 +30,12 @@ _MOST_FUNCTIONS = 1000  # In either domain.
 _QUERY = re.compile(r"Get|PeekAt|IsCapturing|SetDevice|Current|FuncSet")
 _OTHER_PROFILER = "Another profiler, such as Nsight or torch.profiler, holds CUPTI. Run without it."
 
-_attached = threading.Lock()
-_buffers: dict[int, Any] = {}
-_free: list[int] = []
-_filled: list[tuple[int, int]] = []
+# By cuptiGetVersion. CUDA 12.5 first lets single functions be left out. Before 12.6, attaching after a detach can
+# crash a process that has CUDA graphs. 13.0 before its first update can deadlock when kernel records are disabled.
+_CAN_MUTE, _CAN_DETACH, _CANNOT_DISABLE = 23, 24, 130000
 
-
-def _lend_buffer(buffer: Any, size: Any, most_records: Any) -> None:
-    if not _free and len(_buffers) < MOST_BUFFERS:
-        memory = (c_uint64 * (BUFFER_BYTES // 8))()
-        _buffers[ctypes.addressof(memory)] = memory
-        _free.append(ctypes.addressof(memory))
-    # Without a buffer, CUPTI drops records and counts them.
-    buffer[0], size[0] = (_free.pop(), BUFFER_BYTES) if _free else (None, 0)
-    most_records[0] = 0
-
-
-def _take_buffer(context: int, stream: int, buffer: int, size: int, used: int) -> None:
-    if buffer in _buffers:
-        _filled.append((buffer, used))
-
-
-# CUPTI keeps these addresses, so they live as long as the process.
-_LEND = ctypes.CFUNCTYPE(None, POINTER(c_void_p), POINTER(c_size_t), POINTER(c_size_t))(_lend_buffer)
-_TAKE = ctypes.CFUNCTYPE(None, c_void_p, c_uint32, c_void_p, c_size_t, c_size_t)(_take_buffer)
 _IGNORE = ctypes.CFUNCTYPE(None, c_void_p, c_uint32, c_uint32, c_void_p)(lambda *_: None)
+_attached = threading.Lock()
 
 
 @contextmanager
@@ -68,11 +49,11 @@ def attached(wait: Callable[[], None], *, calls: bool) -> Iterator[None]:
     try:
         wait()
         with _subscribed() as alone:
-            _call("cuptiActivityRegisterCallbacks", _LEND, _TAKE)
+            _call("cuptiActivityRegisterCallbacks", buffers(MOST_BUFFERS).lend, buffers(MOST_BUFFERS).take)
             try:
                 for kind in kinds:
                     _call("cuptiActivityEnable", kind)
-                if calls and alone:
+                if calls and alone and _version() >= _CAN_MUTE:
                     _mute_queries()
                 yield
             finally:
@@ -87,9 +68,10 @@ def _subscribed() -> Iterator[bool]:
     torch, handle = sys.modules.get("torch"), c_void_p()
     if torch and torch.autograd._profiler_enabled():
         raise TracingError(_OTHER_PROFILER)
+    # No callback is enabled, so the subscriber's function is never called.
     status = _library().cuptiSubscribe(byref(handle), _IGNORE, None)
     # torch.profiler stays subscribed after its first use. It can be borrowed from, but must not be detached.
-    if status == _MULTIPLE_SUBSCRIBERS and torch:
+    if status == _MULTIPLE_SUBSCRIBERS and torch and _version() != _CANNOT_DISABLE:
         yield False
         return
     _check(status, "cuptiSubscribe")
@@ -97,7 +79,8 @@ def _subscribed() -> Iterator[bool]:
         yield True
     finally:
         _library().cuptiUnsubscribe(handle)
-        _library().cuptiFinalize()
+        if _version() >= _CAN_DETACH:
+            _library().cuptiFinalize()
 
 
 def _mute_queries() -> None:
@@ -117,12 +100,10 @@ def _stop(kinds: list[int], wait: Callable[[], None]) -> None:
         wait()
     finally:
         for kind in kinds:
-            _library().cuptiActivityDisable(kind)
+            if kind != activity.KERNEL or _version() != _CANNOT_DISABLE:  # Detaching ends it all the same.
+                _library().cuptiActivityDisable(kind)
         _library().cuptiActivityFlushAll(_FORCED)
-        while _filled:
-            _free.append(_filled.pop()[0])
-        while _free:
-            del _buffers[_free.pop()]
+        deque(buffers(MOST_BUFFERS).filled(), maxlen=0)
 
 
 def timestamp() -> int:
@@ -136,14 +117,12 @@ def collect(seconds: Callable[[int], float]) -> tuple[list[Op | Call], int]:
     """The records since the last collection, and how many more were dropped. The GPU must be idle."""
     _call("cuptiActivityFlushAll", _FORCED)
     records, advance = [], _library().cuptiActivityGetNextRecord
-    while _filled:
-        buffer, used = _filled.pop()
+    for buffer, used in buffers(MOST_BUFFERS).filled():
         record = c_void_p()
         arguments = c_void_p(buffer), c_size_t(used), byref(record)
         while used and not advance(*arguments):
             if parsed := activity.read(record.value or 0, seconds, _api_name):
                 records.append(parsed)
-        _free.append(buffer)
     dropped = c_size_t()
     _call("cuptiActivityGetNumDroppedRecords", None, 0, byref(dropped))
     return records, dropped.value
@@ -170,13 +149,14 @@ def _check(status: int, action: str) -> None:
         raise TracingError(f"{action} failed with {reason}. Check that CUPTI's version suits the driver and the GPU.")
 
 
+def _version() -> int:
+    number = c_uint32()
+    _call("cuptiGetVersion", byref(number))
+    return number.value
+
+
 @cache
 def _library() -> ctypes.CDLL:
-    try:
-        found = import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cupti")
-    except (ImportError, RuntimeError, ValueError):
-        raise TracingError(
-            "CUPTI was not found. Install conda-forge's cuda-cupti, or PyPI's nvidia-cuda-cupti (CUDA 13) or "
-            "nvidia-cuda-cupti-cu12, and a current cuda-pathfinder."
-        ) from None
-    return ctypes.CDLL(found.abs_path)
+    if library := libraries.load("cupti"):
+        return library
+    raise TracingError(f"No CUPTI that suits the driver was found. Run `pip install {libraries.wheel_of('cupti')}`.")
