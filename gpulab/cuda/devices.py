@@ -85,6 +85,10 @@ def resolve(device: "str | Device" = "auto") -> Device:
     return gpus()[index]
 
 
+def is_auto(device: "str | Device") -> bool:
+    return str(device).strip().lower() == "auto"
+
+
 def _automatic() -> Device:
     try:
         return default_gpu()

@@ -29,6 +29,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cuMemGetInfo_v2": (_SIZE, _SIZE),
     "cuMemAlloc_v2": (_HANDLE, c_size_t),
     "cuMemFree_v2": (ADDRESS,),
+    "cuMemGetAddressRange_v2": (_HANDLE, _SIZE, ADDRESS),
     "cuMemHostAlloc": (_HANDLE, c_size_t, c_uint),
     "cuMemFreeHost": (c_void_p,),
     "cuMemPoolCreate": (_HANDLE, c_void_p),

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,13 +13,16 @@ from gpulab.cuda.devices import Device
 from gpulab.errors import InputError
 from gpulab.timing.options import Work
 
+_SLOW = 1.5
+_MOST_RETAKES = 2
+
 
 @contextmanager
-def waiting_on(device: Device) -> Iterator[Callable[[], None]]:
-    """Make `device` current, and give the function that waits for all its streams."""
+def waiting_on(device: Device, *, everywhere: bool = False) -> Iterator[Callable[[], None]]:
+    """Make `device` current, and give the function that waits for all its streams, or for every GPU in use."""
     if device.is_gpu:
         with context.activate(device):
-            yield context.synchronize
+            yield (lambda: context.waiter(everywhere=True)()) if everywhere else context.waiter(everywhere=False)
     else:
         yield lambda: None
 
@@ -27,7 +31,10 @@ class Contender:
     """A callable, the untimed steps that go before each call, and the way to wait for its device."""
 
     def __init__(self, name: str, work: Work, wait: Callable[[], None], before: Sequence[Work] = ()) -> None:
-        self.name, self._work, self._wait, self._before = name, work, wait, before
+        self.name, self._work, self.wait, self._before = name, work, wait, before
+        self.quickest = math.inf
+        """The shortest wall time among the samples."""
+        self._queued = 0.0
         self.quickest_return = math.inf
         """The shortest time after which a call has returned, whether or not the device had finished."""
 
@@ -35,8 +42,8 @@ class Contender:
         """Leave the device idle and ready for a call."""
         for step in self._before:
             step()
-            self._wait()
-        self._wait()
+            self.wait()
+        self.wait()
 
     def call(self) -> object:
         started = perf_counter()
@@ -50,13 +57,20 @@ class Contender:
     def timed_call(self) -> tuple[float, object]:
         """The wall time of one call, and its result, which is freed only after the clock has stopped."""
         self.prepare()
+        self._queued = _time_queued()
         started = perf_counter()
         result = self.call()
-        self._wait()
+        self.wait()
         return perf_counter() - started, result
 
     def wall(self) -> float:
-        return self.timed_call()[0]
+        """A sample. One that is slow only because another program had the core says nothing, and is taken again."""
+        for _ in range(_MOST_RETAKES + 1):
+            seconds = self.timed_call()[0]
+            self.quickest = min(self.quickest, seconds)
+            if seconds <= _SLOW * self.quickest or _time_queued() - self._queued < 0.75 * (seconds - self.quickest):
+                break
+        return seconds
 
     def first_call(self) -> tuple[float, object]:
         try:
@@ -71,3 +85,15 @@ class Contender:
                 "function that runs it to the end, such as `lambda: list(f())` or `lambda: asyncio.run(f())`."
             )
         return seconds, result
+
+
+def _time_queued() -> float:
+    """How long this thread has been ready to run and had no core, or 0 where Linux does not tell."""
+    try:
+        file = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+    except OSError:
+        return 0.0
+    try:
+        return int(os.read(file, 64).split()[1]) / 1e9
+    finally:
+        os.close(file)

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from gpulab.errors import TracingError
 from gpulab.timing.contender import Contender
+from gpulab.timing.drift import settled
 from gpulab.timing.events import EventClock, Stopwatch
 from gpulab.timing.options import Options
-from gpulab.timing.sampling import sample_rounds
+from gpulab.timing.sampling import Budget, sample_rounds
 from gpulab.timing.statistics import median
 from gpulab.timing.traces.names import short_name
 from gpulab.timing.traces.trace import Trace
@@ -29,15 +30,16 @@ class GpuSamples(NamedTuple):
 
 
 def sample_gpu(
-    contenders: Sequence[Contender], options: Options, *, budget: float, least: int
+    contenders: Sequence[Contender], options: Options, budget: Budget, *, sustain: bool = False
 ) -> dict[str, GpuSamples]:
-    """Sample all the contenders by one method, so that their times can be compared."""
+    """Sample all the contenders by one method, so that their times can be compared. `sustain` is the tracer's."""
     why = []
     if options.method != "events":
         try:
-            with tracing(calls=False) as tracer:
+            with tracing(calls=False, sustain=sustain) as tracer:
                 traced = {each.name: _TraceClock(each, tracer) for each in contenders}
-                taken = sample_rounds({name: each.sample for name, each in traced.items()}, budget=budget, least=least)
+                tracer.warm_up(contenders[0])
+                taken = settled(sample_rounds({name: each.sample for name, each in traced.items()}, **budget._asdict()))
             return {name: each.result(taken[name]) for name, each in traced.items()}
         except TracingError as error:
             if options.method == "trace":
@@ -45,7 +47,7 @@ def sample_gpu(
             why = [f"{NOT_TRACED} {error}"]
     stopwatch = Stopwatch(options.device)
     clocks = {each.name: EventClock(each, stopwatch) for each in contenders}
-    taken = sample_rounds({name: each.sample for name, each in clocks.items()}, budget=budget, least=least)
+    taken = settled(sample_rounds({name: each.sample for name, each in clocks.items()}, **budget._asdict()))
     return {name: GpuSamples(times, "events", clocks[name].notes(median(times)) + why) for name, times in taken.items()}
 
 

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral, Real
 
 import numpy as np
 
-from gpulab.cuda.devices import Device
+from gpulab.cuda.devices import Device, is_auto, resolve
 from gpulab.errors import InputError
 from gpulab.timing.timing import ClockName, Label
 
@@ -16,7 +17,8 @@ Work = Callable[[], object]
 
 @dataclass(frozen=True)
 class Options:
-    device: Device
+    asked: str | Device
+    """The device, as the user named it."""
     setup: Work | None
     cache: str
     flops: float | None
@@ -26,10 +28,22 @@ class Options:
     calls: int
     workload: dict[str, Label]
     method: str = "auto"
+    restore: bool = True
+
+    @cached_property
+    def device(self) -> Device:
+        return resolve(self.asked)
+
+    @property
+    def follow(self) -> bool:
+        """Whether the device is left to gpulab. Every GPU in use is then waited for."""
+        return is_auto(self.asked)
 
     def __post_init__(self) -> None:
         if self.setup is not None:
             require_callable(self.setup, "setup")
+        if not isinstance(self.restore, bool | np.bool_):
+            raise InputError(f"restore is {self.restore!r}. Use True or False; a function goes in setup=.")
         if self.cache not in ("warm", "cold"):
             raise InputError(f"cache is {self.cache!r}. Use 'warm' or 'cold'.")
         if self.by not in ("wall", "gpu"):

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpulab.errors import InputError
+from gpulab.timing.closeness import differing
 from gpulab.timing.snapshots import Opaque, Values, snapshot
 
 
@@ -19,22 +19,26 @@ class Referee:
         self._notes: dict[str, list[str]] = {}
 
     def check(self, name: str, result: object) -> None:
-        copy = snapshot(result)
-        notes = self._notes[name] = []
-        if copy is None:
-            notes.append("Nothing is returned, so the result was not checked.")
+        if result is None:
+            self._notes[name] = ["Nothing is returned, so the result was not checked."]
         elif self._reference is None:
-            self._reference = name, copy
+            self._reference = name, snapshot(result)
         else:
-            first, expected = self._reference
-            for where, a, b in _leaves("result", expected, copy):
-                if opaque := next((each for each in (b, a) if isinstance(each, Opaque)), None):
-                    notes.append(f"A returned {opaque.kind} cannot be compared, and was not checked.")
-                elif difference := _difference(a, b, self._tolerance):
-                    raise InputError(
-                        f"{first!r} and {name!r} disagree: {where}{difference}. Fix the wrong one, allow more with "
-                        "tolerance=, or pass check=False. If they change their inputs, restore those in setup=."
-                    )
+            self._notes[name] = self.compare(name, result)
+
+    def compare(self, name: str, result: object) -> list[str]:
+        """Raises InputError if it differs from the reference. Gives notes on what could not be compared."""
+        assert self._reference is not None
+        (first, expected), notes = self._reference, []
+        for where, a, b in _leaves("result", expected, snapshot(result)):
+            if opaque := next((each for each in (b, a) if isinstance(each, Opaque)), None):
+                notes.append(f"A returned {opaque.kind} cannot be compared, and was not checked.")
+            elif difference := _difference(a, b, self._tolerance):
+                raise InputError(
+                    f"{first!r} and {name!r} disagree: {where}{difference}. Fix the wrong one, allow more with "
+                    "tolerance=, or pass check=False."
+                )
+        return notes
 
     def notes(self, name: str) -> list[str]:
         return list(dict.fromkeys(self._notes.get(name, ())))
@@ -56,7 +60,7 @@ def _rows(copy: Any) -> list[Any]:
     """The items of a list, or the rows of an array, so that either can be held against the other."""
     if isinstance(copy, Values) and copy.array.ndim:
         text = copy.array.dtype.kind in "US" and copy.array.ndim == 1
-        return copy.array.tolist() if text else [Values(np.asarray(row), copy.tolerance) for row in copy.array]
+        return copy.array.tolist() if text else [Values(np.asarray(row), copy.precision) for row in copy.array]
     return copy if isinstance(copy, list) else []
 
 
@@ -64,26 +68,12 @@ def _difference(a: Any, b: Any, tolerance: float | None) -> str | None:
     if not (isinstance(a, Values) and isinstance(b, Values) and a.array.shape == b.array.shape):
         same = isinstance(a, str | bytes | frozenset | None) and a == b
         return None if same else f" is {_sketch(a)} against {_sketch(b)}"
-    allowed = max(a.tolerance, b.tolerance) if tolerance is None else tolerance
-    wrong = ~_close(a.array, b.array, allowed)
+    wrong = differing(a.array, b.array, max(a.precision, b.precision) if tolerance is None else tolerance)
     if not wrong.any():
         return None
     place = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
     values = f" is {a.array[place]!s} against {b.array[place]!s}"
     return f"{list(place)}{values} ({wrong.sum():,} of {wrong.size:,} elements differ)" if place else values
-
-
-def _close(a: NDArray[Any], b: NDArray[Any], tolerance: float) -> NDArray[np.bool_]:
-    """Which elements agree. NaN agrees only with NaN, and an infinity only with the same infinity."""
-    if not tolerance or not {a.dtype.kind, b.dtype.kind} <= set("biufc"):
-        return np.asarray((a == b) | ((a != a) & (b != b)))
-    wide = np.result_type(a, b, np.float32)
-    a, b = a.astype(wide, copy=False), b.astype(wide, copy=False)
-    # Cancellation leaves small elements with the absolute error of large ones, so a typical size sets a floor.
-    # The largest counts for little, or one outlier would excuse every other element.
-    sizes = np.abs(a[np.isfinite(a) & (a != 0)])
-    typical = float(max(np.quantile(sizes, 0.75), sizes.max() / 1000)) if sizes.size else 0.0
-    return np.asarray(np.isclose(b, a, rtol=tolerance, atol=tolerance * typical, equal_nan=True))
 
 
 def _sketch(copy: Any) -> str:

@@ -3,54 +3,53 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from gpulab.timing.cold_cache import evictor
 from gpulab.timing.conditions import read_state, shares_of_ceilings
-from gpulab.timing.contender import Contender, waiting_on
+from gpulab.timing.drift import drifts, settled
 from gpulab.timing.gpu_time import GpuSamples, sample_gpu
 from gpulab.timing.options import Options, Work
-from gpulab.timing.sampling import sample_rounds
+from gpulab.timing.sampling import Budget, sample_rounds
+from gpulab.timing.session import Session
 from gpulab.timing.statistics import half_width, median
 from gpulab.timing.timing import Samples, Timing
 
 DEFAULT_BUDGET = 0.5
 """Seconds of sampling per contender."""
 
+_PATIENCE = 10  # Times the default budget, for stalls that recur and for drift.
 _SIDE_SHARE = 0.15  # Of the budget, for the clock that does not count.
+_UNTIL_THROTTLED = 0.2  # Seconds of load, after which NVML shows whether the GPU can keep its clock.
 _NOISY = 0.05
 _TOO_SHORT = 5e-6
 
 
 def time_contenders(
     works: Mapping[str, Work],
-    options: Options,
+    session: Session,
     on_result: Callable[[str, object], None] | None = None,
     *,
     wall_only: bool = False,
+    on_cpu: bool = False,
 ) -> dict[str, Timing]:
     """Time the callables in interleaved rounds. `on_result` sees each one's first result before the next one runs."""
-    device = options.device
-    with waiting_on(device) as wait:
-        before = untimed_steps(options)
-        contenders = [Contender(name, work, wait, before) for name, work in works.items()]
-        first_calls = {}
-        for contender in contenders:
-            first_calls[contender.name], result = contender.first_call()
-            if on_result:
-                on_result(contender.name, result)
-            del result  # Or two large results would be alive at once.
-        budget = options.budget or DEFAULT_BUDGET * len(contenders)
-        # Without a budget from the user, a slow callable gets the rounds that a useful interval takes.
-        least = 2 if options.budget else 3 if len(contenders) == 1 else 5
-        # Each clock gets calls of its own, so that neither pays for the other's instruments.
-        counts, aside = (budget * (1 - _SIDE_SHARE) if device.is_gpu else budget, least), (budget * _SIDE_SHARE, 1)
-        for_wall, for_gpu = (counts, aside) if options.by == "wall" else (aside, counts)
-        wall = sample_rounds({each.name: each.wall for each in contenders}, budget=for_wall[0], least=for_wall[1])
+    first_calls = {}
+    for name, work in works.items():
+        first_calls[name], result = session.first_call(name, work, on_cpu=on_cpu)
+        if on_result:
+            on_result(name, result)
+        del result
+    if not on_cpu:
+        session.follow(works)
+    options = replace(session.options, asked="cpu", flops=None, nbytes=None) if on_cpu else session.options
+    device, contenders = options.device, [session.contender(name, work, on_cpu=on_cpu) for name, work in works.items()]
+    for_wall, for_gpu = _budgets(options, len(works))
+    wall = sample_rounds({each.name: each.wall for each in contenders}, **for_wall._asdict())
+    drifting, wall = {name for name in works if drifts(wall[name], steadily=True)}, settled(wall)
+    state, state_notes = read_state(device)
+    gpu = {}
+    if device.is_gpu and not wall_only:
+        gpu = sample_gpu(contenders, options, for_gpu, sustain="throttled" in state)
+    if options.by == "gpu":
         state, state_notes = read_state(device)
-        gpu = {}
-        if device.is_gpu and not wall_only:
-            gpu = sample_gpu(contenders, options, budget=for_gpu[0], least=for_gpu[1])
-        if options.by == "gpu":
-            state, state_notes = read_state(device)
 
     def timing(name: str) -> Timing:
         on_gpu = gpu.get(name, GpuSamples([], "wall", []))
@@ -58,6 +57,8 @@ def time_contenders(
         notes = list(on_gpu.notes)
         if median(wall[name]) < _TOO_SHORT and not device.is_gpu:
             notes.append("The timer's own cost matters at this scale. Repeat the work in a loop, and pass calls=.")
+        if options.by == "wall" and name in drifting:
+            notes.append("The time was still drifting when sampling ended. A larger budget= would let it settle.")
         return Timing(
             contender=name,
             samples=samples,
@@ -72,17 +73,22 @@ def time_contenders(
             clocks=dict(state),
             notes=(*notes, *state_notes),
             kernels=on_gpu.kernels,
+            unrestored=session.unrestored(name),
         )
 
     return {name: _judged(timing(name), options) for name in works}
 
 
-def untimed_steps(options: Options) -> list[Work]:
-    """What runs before each call. The device must be current."""
-    return [
-        *([options.setup] if options.setup else []),
-        *([evictor(options.device)] if options.cache == "cold" else []),
-    ]
+def _budgets(options: Options, count: int) -> tuple[Budget, Budget]:
+    """For the wall clock and the GPU's. Each gets calls of its own, so neither pays for the other's instruments."""
+    seconds = options.budget or DEFAULT_BUDGET * count
+    aside = _SIDE_SHARE * seconds * options.device.is_gpu
+    if options.by == "gpu" and seconds >= DEFAULT_BUDGET:
+        aside = max(aside, _UNTIL_THROTTLED)
+    counts = Budget(seconds - aside, least=2)
+    if not options.budget:  # A slow callable then gets the rounds that a useful interval takes.
+        counts = Budget(seconds - aside, least=3 if count == 1 else 5, patience=_PATIENCE * seconds)
+    return (counts, Budget(aside)) if options.by == "wall" else (Budget(aside), counts)
 
 
 def _judged(timing: Timing, options: Options) -> Timing:

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from time import perf_counter
 
-from gpulab.cuda.devices import Device, resolve
+from gpulab.cuda.devices import Device, is_auto, resolve
 from gpulab.errors import InputError
 from gpulab.timing.contender import waiting_on
 from gpulab.timing.display import Displayed, Summary
@@ -91,7 +91,7 @@ def phases(
     The device is synchronized at each boundary. `name` and `workload` label the result in a record.
     """
     chosen, labels = resolve(device), plain_labels(workload)
-    with waiting_on(chosen) as wait:
+    with waiting_on(chosen, everywhere=is_auto(device)) as wait:
         split = Phases(chosen, wait, str(name), labels)
         token = _open.set(split)
         try:

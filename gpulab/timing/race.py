@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gpulab.cuda.devices import Device, resolve
+from gpulab.cuda.devices import Device
 from gpulab.errors import InputError
+from gpulab.timing.checker import Checker
 from gpulab.timing.options import Options, Work, plain_labels, require_callable, require_positive
 from gpulab.timing.outputs import Referee
 from gpulab.timing.passes import time_contenders
 from gpulab.timing.race_result import Race
+from gpulab.timing.session import Session
 from gpulab.timing.timing import ClockName, Label
 
 
@@ -17,6 +19,7 @@ def race(
     *,
     device: str | Device = "auto",
     setup: Work | None = None,
+    restore: bool = True,
     cache: str = "warm",
     flops: float | None = None,
     nbytes: float | None = None,
@@ -33,7 +36,7 @@ def race(
     The options are those of `measure`, and:
         budget: Seconds of sampling for the whole race. The default is 0.5 per contender, and at least five rounds.
         check: False skips the comparison of results. Otherwise a difference raises InputError.
-        tolerance: The relative error allowed between results. The default follows their precision.
+        tolerance: The relative error allowed between results. The default follows their precision and their spread.
     """
     if not isinstance(contenders, Mapping) or len(contenders) < 2 or not all(isinstance(n, str) for n in contenders):
         raise InputError("A race takes two or more named functions, such as {'mine': f, 'theirs': g}.")
@@ -41,7 +44,8 @@ def race(
         require_callable(work, f"The contender {name!r}")
     if tolerance is not None and tolerance != 0:
         require_positive(tolerance, "tolerance", "relative error")
-    options = Options(resolve(device), setup, cache, flops, nbytes, budget, by, calls, plain_labels(workload), method)
+    options = Options(device, setup, cache, flops, nbytes, budget, by, calls, plain_labels(workload), method, restore)
     referee = Referee(tolerance)
-    timings = time_contenders(contenders, options, referee.check if check else None)
+    with Session(options) as session:
+        timings = time_contenders(contenders, session, Checker(contenders, session, referee) if check else None)
     return Race({name: replace(each, notes=(*each.notes, *referee.notes(name))) for name, each in timings.items()})

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from gpulab.errors import InputError
 from gpulab.timing.display import Displayed, Summary
-from gpulab.timing.statistics import SEQUENTIAL_FROM, Interval, ratio, ratio_interval
-from gpulab.timing.timing import Timing, describe_rates, describe_setting
+from gpulab.timing.estimates import by_means, ratio, ratio_interval
+from gpulab.timing.statistics import SEQUENTIAL_FROM, Interval, median
+from gpulab.timing.timing import Timing, describe_rates, describe_setting, describe_unrestored
 from gpulab.timing.units import format_interval, format_ratio, format_seconds
 
 
@@ -37,14 +38,24 @@ class Race(Displayed):
 
     @property
     def verdict(self) -> str:
-        """One sentence on the leader and its closest rival."""
+        """A sentence on the leader and its closest rival, and one for each thing that qualifies it."""
         winner = self.winner
         leader = winner or self.ranking[0]
         rival = min((name for name in self.timings if name != leader), key=lambda name: self.interval(leader, name)[0])
         low, high = self.interval(leader, rival)
         span = f"99% interval {format_ratio(low)} to {format_ratio(high)}" if math.isfinite(high) else "one round"
         claim = f"{leader} is {format_ratio(self.speedup(leader, rival))} as fast as {rival} ({span})."
-        return claim if winner else f"Too close to call: {claim}"
+        return " ".join([claim if winner else f"Too close to call: {claim}", *self._warnings()])
+
+    def _warnings(self) -> list[str]:
+        """What the verdict must not be read without. They hold no figure, so a sweep's sizes can share them."""
+        leader = self.ranking[0]
+        uneven = [name for name, timing in self.timings.items() if timing.uneven]
+        if not uneven and any(by_means(self._counted(leader), timing.counted) for timing in self.timings.values()):
+            uneven = [min(self.timings, key=lambda name: median(self._counted(name)))]
+        changed = dict.fromkeys(name for timing in self.timings.values() for name in timing.unrestored)
+        stalls = f"Slow calls recur in {' and '.join(uneven)}, so this goes by the mean time per call."
+        return [stalls] * bool(uneven) + describe_unrestored(list(changed))
 
     def _counted(self, name: str) -> tuple[float, ...]:
         if name not in self.timings:
@@ -63,6 +74,8 @@ class Race(Displayed):
         timing = self.timings[name]
         row = {"contender": name, "time": format_seconds(timing.seconds)}
         row["99% interval"] = format_interval(timing.interval)
+        if any(each.uneven for each in self.timings.values()):
+            row["median"] = format_seconds(median(timing.counted))
         row["relative"] = "1x" if name == leader else format_ratio(self.speedup(leader, name))
         if timing.gpu is not None and timing.samples.wall:
             other, seconds = ("wall", timing.wall) if timing.by == "gpu" else ("GPU", timing.gpu)
@@ -77,6 +90,10 @@ class Race(Displayed):
         notes = [f"{rounds:,} round{'s' * (rounds != 1)} {describe_setting(first)}."]
         if rounds < SEQUENTIAL_FROM and self.winner is None:
             notes.append("So few rounds can tell only a large gap from noise. Allow more time.")
+        return notes + self._timing_notes()
+
+    def _timing_notes(self) -> list[str]:
+        notes = []
         for note in dict.fromkeys(note for timing in self.timings.values() for note in timing.notes):
             about = [name for name, timing in self.timings.items() if note in timing.notes]
             notes.append(note if len(about) == len(self.timings) else f"{', '.join(about)}: {note}")

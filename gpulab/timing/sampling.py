@@ -4,53 +4,85 @@ import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from time import perf_counter
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from gpulab.timing.statistics import SEQUENTIAL_FROM, half_width, median, median_interval, ratio, ratio_interval
+from gpulab.timing import stalls
+from gpulab.timing.drift import drifts, settled
+from gpulab.timing.estimates import per_call, per_call_interval, ratio, ratio_interval
+from gpulab.timing.statistics import SHORTEST, half_width
 
 PRECISION = 0.005
-"""Sampling stops once the interval is within this share of the median, or of a close race's ratio."""
+"""Sampling stops once the interval is within this share of the time, or of a close race's ratio."""
 MOST_ROUNDS = 2000
 
 _LOOSEST = 0.03  # A lopsided race needs its ratio no more exactly than this.
-_SETTLING = 0.1  # Seconds. Samples taken in one short burst agree with each other better than with the truth.
+_SETTLING = 0.2  # Seconds per contender. A rested GPU holds a clock that it cannot sustain for over half of this.
+_LONGEST_PERIOD = 25  # A stall that comes once in this many calls is waited for.
+_DRIFT_PATIENCE = 4  # Budgets. Some times never stop drifting.
 _Name = TypeVar("_Name")
+
+
+class Budget(NamedTuple):
+    """Options of `sample_rounds`."""
+
+    budget: float
+    least: int = 1
+    patience: float = 0
 
 
 def sample_rounds(
     samplers: Mapping[str, Callable[[], float]],
     *,
     budget: float,
+    patience: float = 0,
     least: int = 2,
     most: int = MOST_ROUNDS,
     rng: random.Random | None = None,
 ) -> dict[str, list[float]]:
     """Run every sampler once per round, until the answer is precise or another round would overrun `budget` seconds.
 
+    While stalls or drift could still change the answer, it goes on for up to `patience` seconds in all.
     There are always between `least` and `most` rounds. Set them equal, for a fixed count.
     """
     samples: dict[str, list[float]] = {name: [] for name in samplers}
     orders = round_orders(list(samplers), rng or random.Random())
-    started, next_look = perf_counter(), max(least, SEQUENTIAL_FROM)
+    started, next_look = perf_counter(), max(least, _LONGEST_PERIOD)
     for rounds in range(1, most + 1):
         for name in next(orders):
             samples[name].append(samplers[name]())
         spent = perf_counter() - started
-        if rounds >= least and spent + spent / rounds > budget:
+        after_next = spent + spent / rounds
+        if rounds >= least and after_next > max(budget, patience):
             break
-        if rounds >= next_look and spent >= min(budget / 4, _SETTLING):
-            if is_precise(samples):
+        if rounds < next_look or spent < min(budget / 2, _SETTLING * len(samplers)):
+            continue
+        if after_next > budget:
+            drifting = any(drifts(each, steadily=True) for each in samples.values())
+            known = all(map(_stalls_are_known, settled(samples).values()))
+            if known and not (drifting and after_next < _DRIFT_PATIENCE * budget):
                 break
-            next_look = rounds + 1 + rounds // 8  # Looking sorts every sample, so look less often as they pile up.
+            next_look = rounds + 1 + rounds // 50
+        elif not any(map(drifts, samples.values())) and is_precise(settled(samples)):
+            break
+        else:  # Looking sorts every sample, so look less often as they pile up, but once as the budget ends.
+            next_look = int(rounds * min(9 / 8, budget / max(spent, SHORTEST)))
     return samples
 
 
 def is_precise(samples: Mapping[str, Sequence[float]]) -> bool:
-    """Whether a lone contender's median, or the fastest contender's ratio to each other one, is known well enough."""
-    fastest, *others = sorted(samples.values(), key=median)
+    """Whether a lone contender's time, or the fastest contender's ratio to each other one, is known well enough."""
+    if any(stalls.unexplained(each) or not _stalls_are_known(each) for each in samples.values()):
+        return False
+    fastest, *others = sorted(samples.values(), key=per_call)
     if not others:
-        return half_width(median_interval(fastest)) <= PRECISION
+        return half_width(per_call_interval(fastest)) <= PRECISION
     return all(half_width(ratio_interval(other, fastest)) <= _wanted(ratio(other, fastest)) for other in others)
+
+
+def _stalls_are_known(values: Sequence[float]) -> bool:
+    if (stray := stalls.unexplained(values)) and len(values) < stray + _LONGEST_PERIOD:
+        return False
+    return not stalls.recur(values) or stalls.well_sampled(values)
 
 
 def _wanted(speedup: float) -> float:

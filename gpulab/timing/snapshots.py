@@ -10,18 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpulab.cuda import arrays
-
-# Each leaves room for a different order of summation. float32's also admits TF32, and 16 bits' admits bfloat16.
-_TOLERANCES = {1: 0.25, 2: 5e-2, 4: 3e-3}
-_DOUBLE_TOLERANCE = 1e-7
+from gpulab.timing.closeness import EXACT, PRECISIONS, Precision
 
 
 @dataclass(frozen=True)
 class Values:
-    """An array, and the relative error that its precision excuses."""
+    """An array, and the error that its type excuses."""
 
     array: NDArray[Any]
-    tolerance: float
+    precision: Precision
 
 
 @dataclass(frozen=True)
@@ -52,8 +49,11 @@ def snapshot(result: Any) -> Any:
 
 
 def _python_numbers(numbers: Any) -> Values:
-    # A Python float is often a float32 result that went through .item().
-    return _values(np.array(numbers), itemsize=4)
+    """Floats that float32 holds exactly have most likely come from one, through `.item()`."""
+    array = np.array(numbers)
+    with np.errstate(over="ignore"):
+        narrow = array.dtype.kind == "f" and np.array_equal(array, array.astype(np.float32), equal_nan=True)
+    return _values(array, "float32" if narrow else None)
 
 
 def _array(result: Any) -> Values | None:
@@ -61,7 +61,7 @@ def _array(result: Any) -> Values | None:
     if torch and isinstance(result, torch.Tensor):
         tensor = result.detach().cpu().to_dense()
         if tensor.is_floating_point() and tensor.element_size() < 4:  # NumPy has no bfloat16.
-            return _values(tensor.float().numpy(), tensor.element_size())
+            return _values(tensor.float().numpy(), str(tensor.dtype))
         return _values(tensor.numpy(force=True).copy())
     # JAX's arrays copy themselves to the host, also in types that the CUDA interface cannot name.
     if not hasattr(result, "block_until_ready") and (layout := arrays.describe(result)):
@@ -70,11 +70,14 @@ def _array(result: Any) -> Values | None:
         return None
     array = np.array(result)
     if array.dtype.name.startswith(("bfloat", "float8")):
-        return _values(array.astype(np.float32), array.itemsize)
+        return _values(array.astype(np.float32), array.dtype.name)
     return _values(array)
 
 
-def _values(array: NDArray[Any], itemsize: int | None = None) -> Values:
+def _values(array: NDArray[Any], kind: str | None = None) -> Values:
+    """`kind` names the type that it had before it was widened."""
     if array.dtype.kind not in "fc":
-        return Values(array, 0.0)
-    return Values(array, _TOLERANCES.get(itemsize or array.real.itemsize, _DOUBLE_TOLERANCE))
+        return Values(array, EXACT)
+    name = (kind or array.real.dtype.name).removeprefix("torch.")
+    narrowest = PRECISIONS["float8"] if name.startswith(("float8", "float4")) else PRECISIONS["float64"]
+    return Values(array, PRECISIONS.get(name, narrowest))

@@ -10,12 +10,15 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 CONFIDENCE = 0.99
 SEQUENTIAL_FROM = 10
 """The fewest samples at which the confidence sequence is bounded. No stopping rule may look at fewer."""
 
-_SHORTEST = 1e-12  # A coarse clock can read zero, which has no logarithm.
+SHORTEST = 1e-12
+"""A coarse clock can read zero, which has no logarithm."""
+
 _LEAST_SPREAD = 1e-3  # A few equal readings show the clock's resolution, not an absence of noise.
 _WIDEST = 50.0  # Keeps exp() finite.
 
@@ -54,12 +57,12 @@ def rate_interval(amount: float, seconds: Interval) -> Interval:
 
 def half_width(interval: Interval) -> float:
     """Half an interval's width on a log scale: about 0.01 for plus or minus 1%."""
-    low, high = (max(end, _SHORTEST) for end in interval)
+    low, high = (max(end, SHORTEST) for end in interval)
     return math.log(high / low) / 2
 
 
 def _paired(numerators: Sequence[float], denominators: Sequence[float]) -> list[float]:
-    return [max(a, _SHORTEST) / max(b, _SHORTEST) for a, b in zip(numerators, denominators, strict=True)]
+    return [max(a, SHORTEST) / max(b, SHORTEST) for a, b in zip(numerators, denominators, strict=True)]
 
 
 @cache
@@ -77,11 +80,18 @@ def _excluded_per_side(count: int) -> int:
     return bisect_left(range(count // 2 + 1), True, key=plausible) - 1
 
 
-def _student_interval(values: Sequence[float]) -> Interval:
-    """Student's interval on the logarithms, for runs so short that the budget alone ended them."""
+def student_reach(deviations: NDArray[np.float64]) -> float:
+    """Half the width of Student's 99% interval for the mean of relative deviations."""
     from scipy.special import stdtrit  # Late: most runs never need it, and it is slow to import.
 
-    logs = np.log(np.maximum(values, _SHORTEST))
-    spread = max(float(logs.std(ddof=1)), _LEAST_SPREAD)
-    reach = min(stdtrit(len(logs) - 1, (1 + CONFIDENCE) / 2) * spread / math.sqrt(len(logs)), _WIDEST)
+    if len(deviations) < 2:
+        return _WIDEST
+    spread = max(float(deviations.std(ddof=1)), _LEAST_SPREAD)
+    return min(float(stdtrit(len(deviations) - 1, (1 + CONFIDENCE) / 2)) * spread / math.sqrt(len(deviations)), _WIDEST)
+
+
+def _student_interval(values: Sequence[float]) -> Interval:
+    """Student's interval on the logarithms, for runs so short that the budget alone ended them."""
+    logs = np.log(np.maximum(values, SHORTEST))
+    reach = student_reach(logs)
     return math.exp(logs.mean() - reach), math.exp(logs.mean() + reach)

@@ -53,6 +53,9 @@ class Sweep(Displayed):
 
     @property
     def verdict(self) -> str:
+        return " ".join([self._outcome(), *self._at_sizes(Race._warnings)])
+
+    def _outcome(self) -> str:
         decided, even = self._decided(), self.break_even
         if not decided:
             return "Too close to call at every size."
@@ -73,7 +76,18 @@ class Sweep(Displayed):
             [f"{size:,}", *(times.get((size, name), "") for name in names), each.winner or "too close to call"]
             for size, each in self.races.items()
         ]
-        return Summary(self.verdict, rows, ["size", *names, "winner"])
+        return Summary(self.verdict, rows, ["size", *names, "winner"], self._at_sizes(Race._timing_notes))
+
+    def _at_sizes(self, remarks_of: Callable[[Race], list[str]]) -> list[str]:
+        """Each remark once, with its sizes unless it holds at all."""
+        sizes: dict[str, list[str]] = {}
+        for size, each in self.races.items():
+            for remark in remarks_of(each):
+                sizes.setdefault(remark, []).append(f"{size:,}")
+        return [
+            remark if len(at) == len(self.races) else f"At size {' and '.join(at)}: {remark}"
+            for remark, at in sizes.items()
+        ]
 
 
 def sweep(
@@ -82,6 +96,7 @@ def sweep(
     *,
     device: str | Device = "auto",
     setup: Work | None = None,
+    restore: bool = True,
     cache: str = "warm",
     flops: Amount = None,
     nbytes: Amount = None,
@@ -108,8 +123,9 @@ def sweep(
             try:
                 races[size] = race(
                     make(size),
-                    device=chosen,
+                    device=device,
                     setup=setup,
+                    restore=restore,
                     cache=cache,
                     flops=flops(size) if callable(flops) else flops,
                     nbytes=nbytes(size) if callable(nbytes) else nbytes,

@@ -1,9 +1,12 @@
 """What `measure` returns, and what a record stores."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from gpulab.timing import stalls
 from gpulab.timing.display import Displayed, Summary
+from gpulab.timing.estimates import per_call, per_call_interval
 from gpulab.timing.statistics import Interval, median, median_interval
 from gpulab.timing.units import format_interval, format_rate, format_seconds, format_share
 
@@ -12,6 +15,7 @@ ClockName = Literal["wall", "gpu"]
 
 SHARE_PREFIX = "share_of_"
 """Starts the name of each metric that holds a share of a ceiling."""
+_MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class Timing(Displayed):
     notes: tuple[str, ...] = ()
     kernels: tuple[str, ...] = ()
     metrics: dict[str, float] = field(default_factory=dict)
+    unrestored: tuple[str, ...] = ()
+    """The names of what the calls changed, and gpulab could not put back."""
 
     @property
     def wall(self) -> float:
@@ -59,13 +65,30 @@ class Timing(Displayed):
         return self.samples.gpu if self.by == "gpu" else self.samples.wall
 
     @property
+    def mean(self) -> float:
+        """The time per call over the run, by the clock that counts."""
+        return sum(self.counted) / len(self.counted)
+
+    @property
+    def uneven(self) -> bool:
+        """Whether slow calls recur, so that the median would mislead."""
+        return stalls.recur(self.counted)
+
+    @property
     def seconds(self) -> float:
-        return median(self.counted)
+        """The median of the clock that counts, or its mean where slow calls recur."""
+        return per_call(self.counted)
 
     @property
     def interval(self) -> Interval:
         """The 99% interval of `seconds`."""
-        return median_interval(self.counted)
+        return per_call_interval(self.counted)
+
+    @property
+    def verdict(self) -> str:
+        claim = f"{self.contender} takes {format_seconds(self.seconds)} {describe_setting(self)}"
+        warnings = describe_stalls(self.counted) + describe_unrestored(self.unrestored)
+        return " ".join([f"{claim}.", *warnings]) if warnings else claim
 
     @property
     def shares(self) -> dict[str, float]:
@@ -79,13 +102,14 @@ class Timing(Displayed):
             for name, samples in (("wall", self.samples.wall), ("GPU", self.samples.gpu))
             if samples
         ]
+        if self.uneven:
+            rows.append(("mean", f"{format_seconds(self.seconds)} (99% interval {format_interval(self.interval)})"))
         if self.first_call is not None:
             rows.append(("first call", format_seconds(self.first_call)))
         rows += describe_rates(self).items()
         if "sm_mhz" in self.clocks:
             rows.append(("GPU clock", f"{self.clocks['sm_mhz']} MHz"))
-        headline = f"{self.contender} takes {format_seconds(self.seconds)} {describe_setting(self)}"
-        return Summary(headline, rows, notes=self.notes)
+        return Summary(self.verdict, rows, notes=self.notes)
 
 
 def describe_setting(timing: Timing) -> str:
@@ -93,6 +117,23 @@ def describe_setting(timing: Timing) -> str:
     labels = [f"{name}={value}" for name, value in timing.workload.items()]
     clock = "GPU time" if timing.by == "gpu" else "wall time"
     return f"on {timing.device} ({', '.join([*labels, clock, f'{timing.cache} cache'])})"
+
+
+def describe_stalls(samples: Sequence[float]) -> list[str]:
+    """A sentence if slow calls recur."""
+    if not stalls.recur(samples):
+        return []
+    slow = [seconds for each in stalls.stalls(samples) for seconds in samples[each.start : each.stop]]
+    return [
+        f"That is the mean time per call, because slow calls recur: {len(slow):,} of {len(samples):,} took "
+        f"{format_seconds(sum(slow) / len(slow))} on average, and the median is {format_seconds(median(samples))}."
+    ]
+
+
+def describe_unrestored(names: Sequence[str]) -> list[str]:
+    """A sentence if there are any."""
+    listed = ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+    return [f"Changes to {listed} could not be put back, so later calls may have done other work."] * bool(names)
 
 
 def describe_rates(timing: Timing) -> dict[str, str]:

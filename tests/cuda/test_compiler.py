@@ -4,8 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from gpulab.cuda import compiler, launch
+from gpulab.cuda import compiler, launch, nvrtc
 from gpulab.errors import CompileError
+from gpulab.timing.ceilings import ARITHMETIC, gpu
+from gpulab.timing.events import HOLD
 
 
 @pytest.fixture
@@ -16,10 +18,11 @@ def source(tmp_path, monkeypatch):
     return tmp_path / "put.cu"
 
 
-def hide_nvcc(monkeypatch, folder):
+def hide_compilers(monkeypatch, folder):
     monkeypatch.setattr(sys, "prefix", str(folder))
     for name in ("PATH", "CUDA_HOME"):
         monkeypatch.setenv(name, str(folder))
+    monkeypatch.setattr(nvrtc, "library", lambda: None)
 
 
 def test_racing_processes_agree_and_their_cache_then_serves_without_nvcc(source, monkeypatch, nvcc):
@@ -31,7 +34,7 @@ def test_racing_processes_agree_and_their_cache_then_serves_without_nvcc(source,
     images = [racer.communicate()[0] for racer in racers]
     assert all(image.startswith(b"\x7fELF") for image in images)
     assert len(list((compiler.cache_folder() / "kernels").iterdir())) == 1
-    hide_nvcc(monkeypatch, source.parent)
+    hide_compilers(monkeypatch, source.parent)
     assert compiler.build(source, "sm_80", {"EXTRA": 0}) in images
 
 
@@ -58,9 +61,9 @@ def test_an_architecture_that_nvcc_lacks_names_the_fix(source, nvcc):
         compiler.build(source, "sm_30", {"EXTRA": 0})
 
 
-def test_no_nvcc_names_the_fix(source, monkeypatch):
-    hide_nvcc(monkeypatch, source.parent)
-    with pytest.raises(CompileError, match="Install the CUDA toolkit"):
+def test_no_compiler_names_the_fix(source, monkeypatch):
+    hide_compilers(monkeypatch, source.parent)
+    with pytest.raises(CompileError, match="pip install nvidia-cuda-nvrtc"):
         compiler.build(source, "sm_80", {"EXTRA": 0})
 
 
@@ -74,7 +77,7 @@ def test_a_build_is_discarded_only_where_it_can_be_made_again(source, monkeypatc
     build = (source, "sm_80", {"EXTRA": 0})
     compiler.build(*build)
     with monkeypatch.context() as patch:
-        hide_nvcc(patch, source.parent)
+        hide_compilers(patch, source.parent)
         assert not compiler.discard(*build) and compiler.cache_entry(*build).exists()
     assert compiler.discard(*build) and not compiler.cache_entry(*build).exists()
 
@@ -82,3 +85,28 @@ def test_a_build_is_discarded_only_where_it_can_be_made_again(source, monkeypatc
 def test_a_kernel_that_does_not_compile_is_not_blamed_on_the_driver(source, nvcc):
     with pytest.raises(CompileError, match="EXTRA"):
         launch._load(launch.Kernel(source, "put"), "sm_80", None)
+
+
+@pytest.fixture
+def without_nvcc(monkeypatch, source):
+    if not nvrtc.library():
+        pytest.skip("not run: needs NVRTC")
+    monkeypatch.setattr("gpulab.cuda.nvcc.find", lambda: None)
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_86", "sm_90a"])
+def test_nvrtc_builds_all_that_the_timers_launch(without_nvcc, architecture):
+    kernels = [HOLD, gpu.READ, *filter(None, (gpu.arithmetic_kernel(architecture, kind) for kind in ARITHMETIC))]
+    assert all(kernel.name.encode() in kernel.build(architecture) for kernel in kernels)
+
+
+def test_nvrtcs_errors_show_the_line_or_the_fix(without_nvcc, source):
+    with pytest.raises(CompileError, match=r'put\.cu\(2\).*"EXTRA" is undefined'):
+        compiler.build(source, "sm_80", {})
+    with pytest.raises(CompileError, match="cannot build for sm_30"):
+        compiler.build(source, "sm_30", {"EXTRA": 0})
+
+
+def test_nvrtc_steps_in_for_an_nvcc_that_does_not_work(without_nvcc, source, monkeypatch):
+    monkeypatch.setattr("gpulab.cuda.nvcc.find", lambda: "/bin/false")
+    assert compiler.build(source, "sm_80", {"EXTRA": 0}).startswith(b"\x7fELF")

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpulab.cuda import activity, cupti
+from gpulab.cuda.cupti_buffers import BUFFER_BYTES
 from gpulab.errors import TracingError
 
 RECORD_BYTES = 256
@@ -46,16 +47,26 @@ class Library:
 
     def __init__(self):
         self.log, self.statuses, self.held, self.dropped = [], {}, [], 0
+        self.version = 28
 
     def __getattr__(self, name):
         return lambda *args: self.log.append(name) or self.statuses.get(name, 0)
 
     def cuptiActivityRegisterCallbacks(self, lend, take):
-        self.lend, self.take = lend, take
+        self.lend = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(lend.value)
+        self.take = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(take.value)
+        return 0
+
+    def cuptiGetVersion(self, number):
+        number._obj.value = self.version
+        return 0
+
+    def cuptiGetCallbackName(self, domain, number, name):
+        name._obj.value = b"cudaGetDevice"
         return 0
 
     def emit(self, record):
-        if not self.held or self.held[-1][1] == cupti.BUFFER_BYTES:
+        if not self.held or self.held[-1][1] == BUFFER_BYTES:
             buffer, size = ctypes.c_void_p(), ctypes.c_size_t()
             self.lend(ctypes.byref(buffer), ctypes.byref(size), ctypes.byref(ctypes.c_size_t()))
             if not buffer.value:
@@ -68,7 +79,7 @@ class Library:
     def cuptiActivityFlushAll(self, flags):
         while self.held:
             buffer, used = self.held.pop()
-            self.take(None, 0, buffer, cupti.BUFFER_BYTES, used)
+            self.take(None, 0, buffer, BUFFER_BYTES, used)
         return 0
 
     def cuptiActivityGetNextRecord(self, buffer, used, record):
@@ -106,7 +117,7 @@ def test_records_become_ops_and_unfinished_ones_are_left_out(library):
 
 def test_memory_is_bounded_and_what_does_not_fit_is_counted(library, monkeypatch):
     monkeypatch.setattr(cupti, "MOST_BUFFERS", 2)
-    fits, record = 2 * cupti.BUFFER_BYTES // RECORD_BYTES, activity.MemsetRecord(kind=activity.MEMSET, start=1, end=2)
+    fits, record = 2 * BUFFER_BYTES // RECORD_BYTES, activity.MemsetRecord(kind=activity.MEMSET, start=1, end=2)
     with attached():
         for _ in range(2):
             for _ in range(fits + 7):
@@ -120,6 +131,20 @@ def test_cupti_is_released_also_when_the_traced_code_raises(library):
         raise ZeroDivisionError
     assert library.log.count("cuptiActivityDisable") == library.log.count("cuptiActivityEnable") == 3
     assert "cuptiUnsubscribe" in library.log
+
+
+@pytest.mark.parametrize(
+    ("version", "mutes", "detaches", "disables"),
+    [(18, False, False, 5), (22, False, False, 5), (23, True, False, 5), (24, True, True, 5), (130000, True, True, 4)],
+)
+def test_each_release_is_asked_only_what_it_can_do(library, version, mutes, detaches, disables):
+    library.version = version
+    with cupti.attached(lambda: None, calls=True):
+        pass
+    cupti._queries.cache_clear()
+    cupti._api_name.cache_clear()
+    assert ("cuptiActivityEnableDriverApi" in library.log, "cuptiFinalize" in library.log) == (mutes, detaches)
+    assert library.log.count("cuptiActivityDisable") == disables
 
 
 def test_another_profiler_is_left_alone(library):

@@ -10,6 +10,10 @@ class Clock:
     def __call__(self):
         return self.seconds
 
+    def __next__(self):
+        """As an iterator it is expected to advance, so verdicts do not report it as changed."""
+        return self.seconds
+
     def spend(self, seconds):
         self.seconds += seconds
         return seconds

@@ -10,6 +10,7 @@ from gpulab.cuda.activity import Op
 from gpulab.errors import InputError, TracingError
 from gpulab.timing import gpu_time
 from gpulab.timing.contender import Contender
+from gpulab.timing.sampling import Budget
 from gpulab.timing.traces.trace import Trace
 
 TWO_KERNELS = Trace(9, 1, (Op("kernel", "void ns::b<1>(int)", 1, 3), Op("kernel", "a", 5, 8)))
@@ -23,14 +24,14 @@ def sample(monkeypatch):
     monkeypatch.setattr(gpu_time, "EventClock", lambda contender, stopwatch: events)
 
     def run(trace, method):
-        def tracing(calls):
+        def tracing(calls, sustain):
             if isinstance(trace, Exception):
                 raise trace
-            return nullcontext(SimpleNamespace(trace=lambda contender: trace))
+            return nullcontext(SimpleNamespace(trace=lambda contender: trace, warm_up=id))
 
         monkeypatch.setattr(gpu_time, "tracing", tracing)
         options = SimpleNamespace(method=method, device=None)
-        return gpu_time.sample_gpu([Contender("f", int, int)], options, budget=1e-9, least=1)["f"]
+        return gpu_time.sample_gpu([Contender("f", int, int)], options, Budget(1e-9))["f"]
 
     return run
 

@@ -48,7 +48,7 @@ def test_setup_runs_untimed_before_every_call(clock):
 
 def test_a_cold_cache_is_emptied_after_setup_and_off_the_clock(clock, monkeypatch):
     log = []
-    monkeypatch.setattr("gpulab.timing.passes.evictor", lambda device: lambda: log.append(clock.spend(0.03)))
+    monkeypatch.setattr("gpulab.timing.session.evictor", lambda device: lambda: log.append(clock.spend(0.03)))
     timing = measure(lambda: log.append(clock.spend(0.01)), setup=lambda: log.append("setup"), cache="cold")
     assert log[:6] == ["setup", 0.03, 0.01] * 2
     assert (timing.cache, timing.wall) == ("cold", pytest.approx(0.01))

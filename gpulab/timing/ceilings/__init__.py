@@ -6,6 +6,7 @@ from gpulab.cuda.devices import Device, resolve
 from gpulab.cuda.launch import build_together
 from gpulab.errors import InputError
 from gpulab.timing.ceilings import cpu, gpu
+from gpulab.timing.lock import exclusively
 
 ARITHMETIC = ("float64", "float32", "tf32", "float16")
 """The first two are fused multiply-adds. The last two are tensor cores, accumulating in float32."""
@@ -30,4 +31,5 @@ def ceilings(device: str | Device = "auto") -> dict[str, float]:
 
 @cache
 def _measured(device: Device, architecture: str, kind: str) -> float | None:
-    return gpu.rate(device, architecture, kind) if device.is_gpu else cpu.rate(kind)
+    with exclusively():
+        return gpu.rate(device, architecture, kind) if device.is_gpu else cpu.rate(kind)

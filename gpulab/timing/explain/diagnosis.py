@@ -27,6 +27,7 @@ class Diagnosis:
         self.timings = dict(timings or {})
         """The callable's timing, and the CPU version's under "cpu"."""
         self.wall, self.gpu, self.first_call = seen.wall, seen.gpu, seen.first_call
+        self.mean = seen.mean or seen.wall
         self.split = Split(seen.trace, seen.wall) if seen.trace else None
         self.parts = dict(self.split.seconds) if self.split else {}
         """They add up to `wall`. Empty without a trace."""
@@ -49,7 +50,7 @@ class Diagnosis:
             outcome = f"No known cause costs {format_share(LEAST_SHARE)} of that."
         else:
             outcome = "Without a trace, most causes cannot be looked for."
-        return " ".join([f"{words}.", outcome, *([self.cpu.verdict] if self.cpu else [])])
+        return " ".join([f"{words}.", outcome, *seen.warnings, *([self.cpu.verdict] if self.cpu else [])])
 
     def save_trace(self, path: str | Path) -> Path:
         """Write the traced call as a JSON file that https://ui.perfetto.dev opens."""
@@ -68,7 +69,13 @@ class Diagnosis:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the trace itself, as JSON's types."""
-        times = {"wall": self.wall, "gpu": self.gpu, "first_call": self.first_call, "parts": self.parts}
+        times = {
+            "wall": self.wall,
+            "mean": self.mean,
+            "gpu": self.gpu,
+            "first_call": self.first_call,
+            "parts": self.parts,
+        }
         lists = {name: list(map(asdict, getattr(self, name))) for name in ("findings", "kernels", "copies")}
         about = {"name": self.observation.name, "device": self.observation.device, "verdict": self.verdict}
         return about | times | lists | {"cpu": self.cpu and asdict(self.cpu), "notes": self.notes}
@@ -87,7 +94,12 @@ class Diagnosis:
                 f"The trace was full after {len(seen.trace.ops):,} kernels and copies, about "
                 f"{format_share(1 / seen.trace.repeats)} of the call. Counts and times assume that the rest is alike."
             )
-        yield "The code was run repeatedly. If it changes its inputs or anything else, restore that in setup=."
+        if seen.trace and seen.trace.steps > 1:
+            yield f"The trace holds {seen.trace.steps} calls in a row. Times and sizes are their averages per call."
+        if seen.restored:
+            yield "The code was run repeatedly, and the arrays, modules and optimizers that it changes were put back."
+        else:
+            yield "The code was run repeatedly. If it changes its inputs or anything else, restore that in setup=."
 
     def __repr__(self) -> str:
         return report.as_text(self)

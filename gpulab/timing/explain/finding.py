@@ -21,6 +21,8 @@ class Suspicion(NamedTuple):
 
     seconds: float
     evidence: str
+    ways: tuple[str, ...] = ()
+    """Which of its cause's fixes apply, where there are several."""
 
 
 def at_lines(weighted: Iterable[tuple[str, float]]) -> str:

@@ -1,5 +1,7 @@
 """What to do about each cause: the idea, and then how each library spells it."""
 
+from collections.abc import Sequence
+
 _FIXES: dict[str, dict[str, str]] = {
     "first_call": {
         "": "Call it once to warm up, and keep the process alive. Leave the first call out of any timing.",
@@ -85,14 +87,7 @@ _FIXES: dict[str, dict[str, str]] = {
         "numba": "Make the first value of `cuda.grid` the index of the last axis.",
         "jax": "Join passes under one `jax.jit`.",
     },
-    "precision": {
-        "": "If the result allows it, use float32 in place of float64, and TF32 or 16 bits for matrix products.",
-        "pycuda": "Use `np.float32` arrays, `float` in the kernel, and constants such as `1.0f`.",
-        "cupy": "Arrays default to float64: pass `dtype=cupy.float32`. `CUPY_TF32=1` turns on the tensor cores.",
-        "torch": 'Use `.float()`, and `torch.set_float32_matmul_precision("high")` or `torch.autocast("cuda")`.',
-        "numba": "Use `np.float32` arrays and `numba.float32(...)` constants: a Python float is a float64.",
-        "jax": 'Leave `jax_enable_x64` off, and use bfloat16 or `jax.default_matmul_precision("tensorfloat32")`.',
-    },
+    "precision": {"": "If the result allows it, use fewer bits."},
     "unaligned": {
         "": "Pad every dimension of the product to a multiple of 8, and avoid slices that start at odd offsets.",
         "cupy": "Allocate the padded shape, or use `cupy.pad` once.",
@@ -111,10 +106,35 @@ _FIXES: dict[str, dict[str, str]] = {
     },
 }
 
+# What `precision` advises depends on the work that was found, and on what the card does faster.
+FLOAT32, SIXTEEN_BITS, TF32 = "float32", "16 bits", "TF32"
+_WAYS: dict[str, dict[str, str]] = {
+    FLOAT32: {
+        "": "Use float32 in place of float64.",
+        "pycuda": "Use `np.float32` arrays, `float` in the kernel, and constants such as `1.0f`.",
+        "cupy": "Arrays default to float64: pass `dtype=cupy.float32`.",
+        "torch": "`.float()` converts a tensor or a model.",
+        "numba": "Use `np.float32` arrays and `numba.float32(...)` constants: a Python float is a float64.",
+        "jax": "Leave `jax_enable_x64` off.",
+    },
+    SIXTEEN_BITS: {
+        "": "Multiply matrices in float16, which this GPU's tensor cores take.",
+        "cupy": "Convert them with `.astype(cupy.float16)`.",
+        "torch": 'Run the model under `torch.autocast("cuda")`.',
+        "jax": "Convert them with `.astype(jax.numpy.float16)`.",
+    },
+    TF32: {
+        "": "TF32 is slower than that, and needs no change of type.",
+        "cupy": "`CUPY_TF32=1` turns it on.",
+        "torch": '`torch.set_float32_matmul_precision("high")` turns it on.',
+        "jax": '`jax.default_matmul_precision("tensorfloat32")` turns it on.',
+    },
+}
+
 CAUSES = tuple(_FIXES)
 
 
-def fix(cause: str, library: str) -> str:
+def fix(cause: str, library: str, ways: Sequence[str] = ()) -> str:
     """`library` is a module's name, such as "torch". An unknown one gets the general advice alone."""
-    ways = _FIXES[cause]
-    return f"{ways['']} {ways[library]}" if library and library in ways else ways[""]
+    advice = [_FIXES[cause], *(_WAYS[way] for way in ways)]
+    return " ".join(each[key] for each in advice for key in dict.fromkeys(["", library]) if key in each)

@@ -12,11 +12,14 @@ from gpulab.timing.explain.diagnosis import Diagnosis
 from gpulab.timing.explain.explain import explain
 
 _OPTION = re.compile(r"""\s*--(?P<name>[\w-]+)(?:[=\s]+(?:(["'])(?P<quoted>.*?)\2|(?P<bare>\S+)))?""")
-_CODE, _NUMBERS, _WORDS = ("cpu", "setup"), ("nbytes", "flops", "budget", "tolerance"), ("device", "cache", "name")
+_CODE, _WORDS = ("cpu", "setup"), ("device", "cache", "name")
+_EXPRESSIONS = ("nbytes", "flops", "budget", "tolerance", "restore")
 
 
 class Snippet:
     """Source text as a callable. It runs in the notebook's namespace and returns its last expression."""
+
+    __globals__: dict[str, Any] = {}  # noqa: RUF012 (marks the class as a kind of function)
 
     def __init__(self, shell: Any, source: str) -> None:
         source = shell.transform_cell(source)
@@ -37,11 +40,11 @@ class Snippet:
 
 def register(shell: Any) -> None:
     def gpulab(line: str, cell: str | None = None) -> Diagnosis:
-        """Say why a statement or a cell is slow. It is run many times, so it must be safe to repeat.
+        """Say why a statement or a cell is slow. It is run many times, and the arrays that it changes are put back.
 
         %gpulab [OPTIONS] STATEMENT, or %%gpulab [OPTIONS] above a cell. The options are those of `gpulab.explain`:
-        --cpu CODE, --setup CODE, --nbytes, --flops, --budget, --tolerance, --device, --cache and --name. Quote a
-        value that has spaces.
+        --cpu CODE, --setup CODE, --nbytes, --flops, --budget, --tolerance, --restore, --device, --cache and --name.
+        Quote a value that has spaces.
         """
         options, rest = _parse(shell, line)
         if cell is not None and rest:
@@ -62,9 +65,9 @@ def _parse(shell: Any, line: str) -> tuple[dict[str, Any], str]:
     options: dict[str, Any] = {}
     while found := _OPTION.match(line):
         name, text, line = found["name"], found["quoted"] or found["bare"], line[found.end() :]
-        if name not in (known := (*_CODE, *_NUMBERS, *_WORDS)):
+        if name not in (known := (*_CODE, *_EXPRESSIONS, *_WORDS)):
             raise UsageError(f"There is no option --{name}. Use {', '.join(f'--{each}' for each in known)}.")
         if not text:
             raise UsageError(f"--{name} needs a value.")
-        options[name] = Snippet(shell, text) if name in _CODE else shell.ev(text) if name in _NUMBERS else text
+        options[name] = Snippet(shell, text) if name in _CODE else shell.ev(text) if name in _EXPRESSIONS else text
     return options, line.strip()

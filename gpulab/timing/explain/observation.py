@@ -28,13 +28,16 @@ class Observation:
     name: str
     device: str
     wall: float
+    """The median, or the mean where slow calls recur."""
     first_call: float
     returned: float
     """When the call returned, whether or not the GPU had finished."""
+    mean: float | None = None
     gpu: float | None = None
     trace: Trace | None = None
     library: str = ""
     sm_count: int = 0
+    model: str = ""
     capability: int = 0
     """Such as 90."""
     nbytes: float | None = None
@@ -46,6 +49,9 @@ class Observation:
     others_load: float = 0.0
     """The GPU's utilization while this process left it alone."""
     cpu: CpuRun | None = None
+    restored: bool = False
+    warnings: tuple[str, ...] = ()
+    """What the verdict must not be read without."""
     notes: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
@@ -57,4 +63,5 @@ class Observation:
         if trace:
             ops, calls = tuple(Op(*op) for op in trace["ops"]), tuple(Call(*call) for call in trace["calls"])
             trace = Trace(**trace | {"ops": ops, "calls": calls})
-        return cls(**content | {"trace": trace, "cpu": cpu and CpuRun(**cpu), "notes": tuple(content["notes"])})
+        texts: dict[str, Any] = {name: tuple(content.get(name, ())) for name in ("notes", "warnings")}
+        return cls(**content | {"trace": trace, "cpu": cpu and CpuRun(**cpu)} | texts)

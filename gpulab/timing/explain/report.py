@@ -55,7 +55,7 @@ def _saving(finding: Finding) -> str:
 def _tables(diagnosis: "Diagnosis") -> list[Summary]:
     shares = {part: seconds / diagnosis.wall for part, seconds in diagnosis.parts.items() if seconds}
     parts = [(part, format_seconds(diagnosis.parts[part]), format_share(share)) for part, share in shares.items()]
-    kernels = [(each.name, f"{each.launches:,}", format_seconds(each.seconds)) for each in diagnosis.kernels]
+    kernels = [(each.name, _count(each.launches), format_seconds(each.seconds)) for each in diagnosis.kernels]
     tables = [
         Summary("Where the wall time goes", parts, bars=list(shares.values())),
         Summary("Top kernels", kernels[:_TOP_KERNELS], ["kernel", "launches", "time"]),
@@ -71,7 +71,11 @@ def _copy_row(total: CopyTotal) -> Sequence[str]:
     if total.ceiling:
         rate += f" ({format_share(total.rate / total.ceiling)} of {format_rate(total.ceiling, 'B')})"
     size, time = format_bytes(total.nbytes), format_seconds(total.seconds)
-    return total.direction, total.memory, f"{total.copies:,}", size, time, rate
+    return total.direction, total.memory, _count(total.copies), size, time, rate
+
+
+def _count(number: float) -> str:
+    return f"{number:,.0f}" if number >= 100 or number == int(number) else f"{number:.3g}"
 
 
 def _wrapped(text: str, indent: str = "") -> str:

@@ -8,10 +8,12 @@ from gpulab.timing.explain import callbacks
 from gpulab.timing.traces import calls
 from gpulab.timing.traces.spans import Span, length, overlap, union, without
 from gpulab.timing.traces.trace import Trace
+from gpulab.timing.units import format_count
 
 KERNELS, COPIES, ALLOCATION, COMPILATION, IDLE = "kernels", "copies", "allocation", "compilation", "GPU idle"
 UNTRACED = "not traced"
 
+_NOISE = 0.98
 _LIBRARY_OVERHEAD = 200e-6
 _TRACER_PER_TRACE, _TRACER_PER_CALL = 250e-6, 10e-6  # The most that tracing adds to the host's time.
 
@@ -83,6 +85,13 @@ class Split:
         """Seconds of one part of the trace, as seconds of wall time."""
         return seconds * self._scales[part]
 
+    def count(self, number: int, one: str, many: str = "") -> str:
+        """How many of something the trace holds, such as "3 copies", or "1 copy in 20 calls"."""
+        steps = self.trace.steps
+        if number % steps:
+            return f"{format_count(number, one, many)} in {steps} calls"
+        return format_count(number * self.trace.repeats, one, many)
+
     def line_of(self, op: Op) -> str:
         return self.callers[op.call].line if op.call in self.callers else ""
 
@@ -107,15 +116,13 @@ class Split:
 
 
 def _fitted(traced: dict[str, float], wall: float, trace: Trace) -> dict[str, float]:
-    """Make the parts of one traced call add up to the median of the untraced ones.
+    """Make the parts of one traced call add up to the time of the untraced ones.
 
     The tracer's overhead shows as idle time. Any further excess is noise, which kernels have the least of.
     """
     parts, total = dict(traced), sum(traced.values())
-    if total < wall and trace.repeats > 1:
-        return parts | {UNTRACED: wall - total}
-    if total < wall:
-        return {part: seconds * wall / total for part, seconds in parts.items()}
+    if total < wall:  # No part may claim more than was seen of it.
+        return parts | ({UNTRACED: wall - total} if total < _NOISE * wall else {IDLE: parts[IDLE] + wall - total})
     if parts[KERNELS] >= wall:
         return dict.fromkeys(parts, 0.0) | {KERNELS: wall}
     overhead = _TRACER_PER_TRACE + _TRACER_PER_CALL * len(trace.calls) * trace.repeats

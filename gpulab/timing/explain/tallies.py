@@ -11,7 +11,8 @@ from gpulab.timing.traces.trace import Trace
 @dataclass(frozen=True)
 class KernelTotal:
     name: str
-    launches: int
+    launches: float
+    """Per call, so a fraction for a kernel that only some calls launch."""
     seconds: float
 
 
@@ -20,7 +21,7 @@ class CopyTotal:
     direction: str
     memory: str
     """The host's side: "pinned" or "pageable". Empty for a copy that does not cross to the host."""
-    copies: int
+    copies: float
     nbytes: int
     seconds: float
     ceiling: float | None
@@ -51,7 +52,8 @@ def copy_totals(trace: Trace, ceilings: dict[str, float]) -> list[CopyTotal]:
     return sorted(totals, key=lambda total: -total.seconds)
 
 
-def _scaled(ops: list[Op], trace: Trace) -> tuple[int, int, float]:
-    """The count, bytes and seconds of some ops, for the whole call."""
+def _scaled(ops: list[Op], trace: Trace) -> tuple[float, int, float]:
+    """The count, bytes and seconds of some ops, for one whole call."""
     scale = trace.repeats
-    return round(len(ops) * scale), round(sum(op.nbytes for op in ops) * scale), sum(op.seconds for op in ops) * scale
+    count = len(ops) / trace.steps if len(ops) % trace.steps else round(len(ops) * scale)
+    return count, round(sum(op.nbytes for op in ops) * scale), sum(op.seconds for op in ops) * scale

@@ -44,7 +44,7 @@ def as_svg(split: Split) -> str:
         label = format_seconds(share * split.trace.seconds) + ", traced" * (share == 1)
         shapes.append(f'<text x="{_LEFT + share * _WIDTH}" y="{bottom}" text-anchor="{anchor}">{label}</text>')
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" role="img" aria-label="Timeline of one call: {", ".join(lanes)}" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" role="img" aria-label="Timeline: {", ".join(lanes)}" '
         f'viewBox="0 0 {_LEFT + _WIDTH} {bottom + 4}" width="{_LEFT + _WIDTH}" style="max-width:100%" '
         f'font-family="sans-serif" font-size="12" fill="currentColor" shape-rendering="crispEdges">'
         f"{''.join(shapes)}</svg>"

@@ -1,18 +1,18 @@
 """The user's CPU version, and which of the two to use."""
 
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from time import perf_counter, process_time
 
 from threadpoolctl import threadpool_info
 
 from gpulab.cuda.activity import DOWNLOAD
-from gpulab.cuda.devices import cpu
 from gpulab.timing.explain.observation import CpuRun, Observation
 from gpulab.timing.explain.split import COPIES, Split
-from gpulab.timing.options import Options, Work
+from gpulab.timing.options import Work
 from gpulab.timing.outputs import Referee
 from gpulab.timing.passes import time_contenders
+from gpulab.timing.session import Session
 from gpulab.timing.timing import Timing
 from gpulab.timing.units import format_bytes, format_count, format_ratio, format_seconds
 
@@ -20,7 +20,7 @@ CPU_NAME = "cpu"
 _TIE = 1.05  # The two are not timed in interleaved rounds, so a smaller gap proves nothing.
 
 
-def time_on_cpu(work: Work, options: Options, referee: Referee | None, name: str) -> tuple[Timing, CpuRun]:
+def time_on_cpu(work: Work, session: Session, referee: Referee | None, name: str) -> tuple[Timing, CpuRun]:
     """Time the CPU version, and let `referee` hold its result against the one that it has from `name`."""
     sizes, started = [], list[tuple[float, float]]()
 
@@ -30,12 +30,11 @@ def time_on_cpu(work: Work, options: Options, referee: Referee | None, name: str
             referee.check(CPU_NAME, result)
         started.append((process_time(), perf_counter()))
 
-    on_cpu = replace(options, device=cpu(), flops=None, nbytes=None)
-    timing = time_contenders({CPU_NAME: work}, on_cpu, on_result)[CPU_NAME]
+    timing = time_contenders({CPU_NAME: work}, session, on_result, on_cpu=True)[CPU_NAME]
     cores = (process_time() - started[0][0]) / (perf_counter() - started[0][1])
     checked = referee is not None and not referee.notes(CPU_NAME) and not referee.notes(name)
     return timing, CpuRun(
-        seconds=timing.wall, threads=_threads(), cores_busy=cores, checked=checked, result_bytes=sizes[0]
+        seconds=timing.seconds, threads=_threads(), cores_busy=cores, checked=checked, result_bytes=sizes[0]
     )
 
 

@@ -6,6 +6,7 @@ from functools import cache
 from gpulab.cuda.activity import Call
 
 LAUNCH, COPY, WAIT, ALLOCATE, LOAD, OTHER = "launch", "copy", "wait", "allocate", "load", "other"
+END_OF_CALL = "gpulab waits for the call to finish"
 
 _PATTERNS = {
     LAUNCH: r"Launch(Kernel|Cooperative|Grid|$)|GraphLaunch|Memset",
@@ -17,7 +18,7 @@ _PATTERNS = {
 
 
 def role(call: Call) -> str:
-    return _role(call.name)
+    return WAIT if call.name == END_OF_CALL else _role(call.name)
 
 
 @cache

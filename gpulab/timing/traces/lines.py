@@ -6,7 +6,6 @@ Following lines slows Python severalfold, so it gets a call of its own, and only
 import inspect
 import linecache
 import sys
-import sysconfig
 from bisect import bisect_right
 from collections import Counter, defaultdict, deque
 from dataclasses import replace
@@ -17,14 +16,12 @@ from types import FrameType
 from typing import Any
 
 from gpulab.timing.options import Work
+from gpulab.timing.origins import is_library
 from gpulab.timing.traces.calls import COPY, role
 from gpulab.timing.traces.spans import union, without
 from gpulab.timing.traces.trace import Trace
 
 MOST_STEPS = 200_000
-
-_LIBRARIES = {"gpulab", "pycuda", "pytools", "cupy", "cupyx", "torch", "triton", "numba", "jax", "numpy"}
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 Place = tuple[str, int]
 
@@ -49,7 +46,7 @@ class LineLog:
     def _on_call(self, frame: FrameType, event: str, arg: object) -> Any:
         file = frame.f_code.co_filename
         if file not in self._is_users:
-            self._is_users[file] = file == self._own_file or not _is_library(file, frame.f_globals.get("__name__"))
+            self._is_users[file] = file == self._own_file or not is_library(file, frame.f_globals.get("__name__"))
         if not self._is_users[file]:
             if frame.f_back and self._is_users.get(frame.f_back.f_code.co_filename):  # The line enters a library.
                 self._note()
@@ -99,12 +96,6 @@ class LineLog:
 def function_of(work: Work) -> Any:
     """The function inside a partial or a decorator."""
     return inspect.unwrap(work.func if isinstance(work, partial) else work)
-
-
-def _is_library(file: str, module: object) -> bool:
-    installed = "-packages" in file or file.startswith(_STANDARD_LIBRARY)
-    generated = file.startswith("<") and not file.startswith(("<ipython", "<stdin", "<python-input"))
-    return installed or generated or str(module).partition(".")[0] in _LIBRARIES
 
 
 def _describe(place: Place | None) -> str:

@@ -1,9 +1,11 @@
 """A trace: plain data, so that everything derived from it can be tested without a GPU."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from gpulab.cuda.activity import Call, Op
+from gpulab.timing.traces.calls import END_OF_CALL
 from gpulab.timing.traces.spans import length, union
 
 
@@ -18,9 +20,17 @@ class Trace:
     ops: tuple[Op, ...] = ()
     calls: tuple[Call, ...] = ()
     repeats: float = 1.0
-    """How many times as many records the whole call made. Above 1, the trace holds only the call's beginning."""
+    """How many times as many records one whole call makes.
+
+    Above 1, the trace holds only a call's beginning. Below 1, it holds several calls, end to end.
+    """
     host_lines: dict[str, float] = field(default_factory=dict)
     """The user's lines that kept the host busiest outside CUDA, each with its share of that time."""
+
+    @property
+    def steps(self) -> int:
+        """How many calls it holds."""
+        return max(round(1 / self.repeats), 1)
 
     @property
     def kernels(self) -> list[Op]:
@@ -49,6 +59,23 @@ def assemble(records: Iterable[Op | Call], dropped: int, returned: float, finish
     ops = [op._replace(end=min(op.end, end)) for op in ops if op.start < end]
     calls = [call for call in calls if call.end <= end]
     return Trace(end, end, tuple(ops), tuple(calls), (len(ordered) + dropped) / max(len(ops) + len(calls), 1))
+
+
+def joined(traces: Sequence[Trace]) -> Trace:
+    """Whole calls as one trace, with a call of its own for the wait that ends each."""
+    if len(traces) == 1:
+        return traces[0]
+    ops, calls, start = list[Op](), list[Call](), 0.0
+    lines: dict[str, float] = defaultdict(float)
+    idle = sum(trace.seconds - trace.busy for trace in traces) or 1
+    for number, trace in enumerate(traces, 1):
+        ops += (op._replace(start=op.start + start, end=op.end + start) for op in trace.ops)
+        calls += (call._replace(start=call.start + start, end=call.end + start) for call in trace.calls)
+        calls.append(Call(END_OF_CALL, start + trace.returned, start + trace.seconds, -number))
+        for line, share in trace.host_lines.items():
+            lines[line] += share * (trace.seconds - trace.busy) / idle
+        start += trace.seconds
+    return Trace(start, start, tuple(ops), tuple(calls), 1 / len(traces), dict(lines))
 
 
 def _outermost(calls: list[Call]) -> list[Call]:

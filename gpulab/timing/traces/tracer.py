@@ -13,19 +13,23 @@ from gpulab.timing.contender import Contender
 from gpulab.timing.traces.trace import Trace, assemble
 
 _MARKER = Kernel(Path(__file__).with_name("marker.ptx"), "gpulab_marker")
+_AFTER_ATTACHING, _BEFORE_EACH = 0.12, 0.02  # Seconds.
 _EMPTY = "CUPTI's trace came back empty. On WSL2, allow access to GPU performance counters in the NVIDIA Control Panel."
 
 
 class Tracer:
     """Traces calls in the current context, while CUPTI is attached."""
 
-    def __init__(self) -> None:
+    def __init__(self, sustain: bool) -> None:
+        self._sustain = sustain
         self._marker = _MARKER.bind(1, 1)
         self._first_reading = _read_clocks()
         self.began = 0.0
         """When the last traced call began, by `perf_counter`."""
 
     def trace(self, contender: Contender, around: AbstractContextManager[object] | None = None) -> Trace:
+        if self._sustain:
+            self._load(contender, _BEFORE_EACH)
         contender.prepare()
         # The first work after a collection stalls for a millisecond while CUPTI sets up a buffer. The marker takes
         # that stall, parts the call's work from its setup's, and proves that kernels are being recorded.
@@ -36,7 +40,7 @@ class Tracer:
         with around or nullcontext():
             result = contender.call()
         returned = perf_counter() - self.began
-        context.synchronize()
+        contender.wait()
         finished = perf_counter() - self.began
         tick = self._tick()
         records, dropped = cupti.collect(lambda stamp: (stamp - origin) * tick)
@@ -46,6 +50,16 @@ class Tracer:
             raise TracingError("The setup launches more kernels than a trace holds." if dropped else _EMPTY)
         own = [record for record in records if not isinstance(record, Op) or record.end > marked]
         return assemble(own, dropped, returned, finished)
+
+    def warm_up(self, contender: Contender) -> None:
+        """Attaching has let the GPU rest."""
+        if self._sustain:
+            self._load(contender, _AFTER_ATTACHING)
+
+    def _load(self, contender: Contender, seconds: float) -> None:
+        deadline = perf_counter() + seconds
+        while perf_counter() + contender.quickest / 2 < deadline:
+            contender.timed_call()
 
     def _tick(self) -> float:
         """The seconds in one unit of CUPTI's clock."""
@@ -62,7 +76,10 @@ def _read_clocks() -> tuple[int, float]:
 
 
 @contextmanager
-def tracing(*, calls: bool) -> Iterator[Tracer]:
-    """Attach CUPTI. This, and each trace, raises TracingError if it is unavailable or sees no work at all."""
+def tracing(*, calls: bool, sustain: bool = False) -> Iterator[Tracer]:
+    """Attach CUPTI. This, and each trace, raises TracingError if it is unavailable or sees no work at all.
+
+    With `sustain`, untraced calls fill the pauses between traces, so that a throttled GPU stays as slow as it was.
+    """
     with cupti.attached(context.synchronize, calls=calls):
-        yield Tracer()
+        yield Tracer(sustain)

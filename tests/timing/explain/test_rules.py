@@ -1,5 +1,7 @@
 """The edges of the split and of the rules, on made-up traces. test_recorded.py has real ones."""
 
+import re
+
 import pytest
 
 from gpulab.cuda.activity import DOWNLOAD, UPLOAD
@@ -139,3 +141,37 @@ def test_no_count_of_tiny_kernels_falls_between_the_two_rules(script, launches, 
     for _ in range(launches):
         script.python(6).launch(2)
     assert causes(script.diagnose()) == [cause]
+
+
+@pytest.mark.parametrize("then_launches", [False, True])
+def test_every_wait_is_counted(script, then_launches):
+    script.launch(20)
+    for _ in range(1000):
+        script.python(3).copy(DOWNLOAD, 4, 2, line="a.py:3: x[i].item()").call("cudaStreamSynchronize", 1)
+    finding = (script.launch(20) if then_launches else script).diagnose().findings[0]
+    assert finding.cause == "hidden_syncs" and f"{999 + then_launches:,} times" in finding.evidence
+
+
+def test_no_part_is_given_more_than_was_seen_of_it(script):
+    diagnosis = script.launch(28_000).diagnose(wall=94 * MS)
+    assert (diagnosis.parts["kernels"], diagnosis.parts["not traced"]) == pytest.approx((28 * MS, 66 * MS), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("model", "capability", "sixteen_bits", "tf32"),
+    [
+        ("Tesla V100-SXM2-16GB", 70, True, False),
+        ("Tesla T4", 75, True, False),
+        ("NVIDIA GeForce GTX 1660 Ti", 75, False, False),
+        ("NVIDIA T1000", 75, False, False),
+        ("NVIDIA GeForce RTX 4090", 89, True, False),
+        ("NVIDIA A100-SXM4-40GB", 80, True, True),
+    ],
+)
+@pytest.mark.parametrize("library", ["torch", "cupy", "jax", ""])
+def test_advice_on_precision_fits_the_card(script, model, capability, sixteen_bits, tf32, library):
+    card = {"model": model, "capability": capability, "library": library}
+    advice = "".join(each.fix for each in script.launch(5000, "volta_sgemm_128x64_nn").diagnose(**card).findings)
+    assert ("float16" in advice, bool(re.search('TF32|"high"|tensorfloat', advice))) == (sixteen_bits, tf32)
+    script.ops[0] = script.ops[0]._replace(name="void add<double>(double*)")
+    assert not re.search("TF32|float16", script.diagnose(**card).findings[0].fix)

@@ -42,9 +42,9 @@ def find_causes(seen: Observation, split: Split | None) -> list[Finding]:
         ranked.append(("first_call", first))
     return [
         Finding(
-            cause, seconds if cause == "first_call" else min(seconds, seen.wall), evidence, fix(cause, seen.library)
+            cause, seconds if cause == "first_call" else min(seconds, seen.wall), why, fix(cause, seen.library, ways)
         )
-        for cause, (seconds, evidence) in ranked
+        for cause, (seconds, why, ways) in ranked
     ]
 
 

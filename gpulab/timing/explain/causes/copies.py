@@ -5,7 +5,7 @@ from gpulab.timing.explain.finding import Suspicion, at_lines
 from gpulab.timing.explain.observation import Observation
 from gpulab.timing.explain.split import COPIES, KERNELS, Split
 from gpulab.timing.traces.spans import length, without
-from gpulab.timing.units import format_bytes, format_count, format_rate, format_seconds
+from gpulab.timing.units import format_bytes, format_rate, format_seconds
 
 
 def transfers(seen: Observation, split: Split) -> Suspicion | None:
@@ -45,4 +45,4 @@ def _bulk(split: Split) -> list[Op]:
 
 
 def _count(copies: list[Op], split: Split) -> str:
-    return format_count(len(copies) * split.trace.repeats, "copy", "copies")
+    return split.count(len(copies), "copy", "copies")

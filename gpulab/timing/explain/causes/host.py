@@ -8,7 +8,7 @@ from gpulab.timing.explain.observation import Observation
 from gpulab.timing.explain.split import ALLOCATION, COMPILATION, IDLE, KERNELS, Split
 from gpulab.timing.traces import calls
 from gpulab.timing.traces.spans import Span, union, without
-from gpulab.timing.units import format_count, format_seconds, format_share
+from gpulab.timing.units import format_seconds, format_share
 
 TINY_KERNEL = 10e-6
 """About what one launch from Python costs."""
@@ -55,8 +55,8 @@ def recompiles(seen: Observation, split: Split) -> Suspicion | None:
         return None
     return Suspicion(
         split.seconds[COMPILATION],
-        f"Even after several calls, each one builds or loads {format_count(len(loads) * split.trace.repeats, 'module')}"
-        f" of GPU code.{at_lines((call.line, 1) for call in loads)}",
+        f"Even after several calls, it builds or loads GPU code: {split.count(len(loads), 'module')}."
+        f"{at_lines((call.line, 1) for call in loads)}",
     )
 
 
@@ -64,7 +64,7 @@ def allocations(seen: Observation, split: Split) -> Suspicion | None:
     made = split.with_role(calls.ALLOCATE)
     return Suspicion(
         split.seconds[ALLOCATION],
-        f"The GPU sat idle through {format_count(len(made) * split.trace.repeats, 'call')} that allocate or free "
+        f"The GPU sat idle through {split.count(len(made), 'call')} that allocate or free "
         f"memory ({', '.join(sorted({call.name for call in made}))})."
         + at_lines((call.line, call.seconds) for call in made),
     )
@@ -78,7 +78,7 @@ def tiny_launches(seen: Observation, split: Split) -> Suspicion | None:
     gaps = without(union((first.end, second.start) for first, second in runs), _silences(split))
     return Suspicion(
         split.cost(gaps, IDLE) + split.cost(union(tiny), KERNELS) / 2,
-        f"{format_count(len(tiny) * split.trace.repeats, 'launch', 'launches')} typically keep the GPU busy for "
+        f"{split.count(len(tiny), 'launch', 'launches')} typically keep the GPU busy for "
         f"{format_seconds(tiny[len(tiny) // 2].seconds)} each, which is less than it takes to make one."
         + at_lines((split.line_of(op), 1) for op in tiny),
     )

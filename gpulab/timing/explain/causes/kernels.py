@@ -8,6 +8,7 @@ from gpulab.cuda.activity import Op
 from gpulab.timing.ceilings import ARITHMETIC
 from gpulab.timing.explain.causes.host import TINY_KERNEL
 from gpulab.timing.explain.finding import Suspicion, at_lines
+from gpulab.timing.explain.fixes import FLOAT32, SIXTEEN_BITS, TF32
 from gpulab.timing.explain.observation import Observation
 from gpulab.timing.explain.split import KERNELS, Split
 from gpulab.timing.traces.names import short_name
@@ -17,7 +18,8 @@ from gpulab.timing.units import format_count, format_rate, format_seconds, forma
 _WARP = 32
 _NARROW = 0.25  # Of the GPU's SMs, or of a warp's lanes.
 _GOOD_BANDWIDTH = 0.5  # Of the ceiling, which is for pure reading.
-_FIRST_TENSOR_CORES = 70
+_FIRST_TENSOR_CORES, _FIRST_TF32 = 70, 80  # On a GeForce, TF32 runs at the speed of float32.
+_WITHOUT_TENSOR_CORES = r"GTX|\bMX ?\d|\bT\d{3,4}\b"  # The small Turing chips.
 
 # The share of a kernel's time that a fix saves. Speed-ups run from 2x up, so each is within 2x of any of them.
 _SAVED_BY_FLOAT32, _SAVED_BY_TENSOR_CORES, _SAVED_BY_PADDING = 0.5, 0.75, 0.6
@@ -69,11 +71,22 @@ def low_bandwidth(seen: Observation, split: Split) -> Suspicion | None:
 def precision(seen: Observation, split: Split) -> Suspicion | None:
     doubles = [op for op in _sizeable(split) if _named(op.name, _DOUBLE)]
     plain = [op for op in _sizeable(split) if _named(op.name, _PLAIN_PRODUCT) and not _named(op.name, _DOUBLE)]
-    kinds = [(doubles, _SAVED_BY_FLOAT32, "work in float64")]
-    if seen.capability >= _FIRST_TENSOR_CORES:
-        kinds.append((plain, _SAVED_BY_TENSOR_CORES, "multiply matrices without the tensor cores"))
-    found = [_by_name(ops, saved, what, split) for ops, saved, what in kinds if ops]
-    return Suspicion(sum(each.seconds for each in found), " ".join(each.evidence for each in found)) if found else None
+    found, ways = [], list[str]()
+    if doubles:
+        found.append(_by_name(doubles, _SAVED_BY_FLOAT32, "work in float64", split))
+        ways.append(FLOAT32)
+    if plain and (faster := faster_products(seen.model, seen.capability)):
+        found.append(_by_name(plain, _SAVED_BY_TENSOR_CORES, "multiply matrices without the tensor cores", split))
+        ways += faster
+    evidence = " ".join(each.evidence for each in found)
+    return Suspicion(sum(each.seconds for each in found), evidence, tuple(ways)) if found else None
+
+
+def faster_products(model: str, capability: int) -> tuple[str, ...]:
+    """The types in which a card multiplies matrices faster than in float32."""
+    if capability < _FIRST_TENSOR_CORES or (capability == 75 and re.search(_WITHOUT_TENSOR_CORES, model)):
+        return ()
+    return (SIXTEEN_BITS, TF32) if capability >= _FIRST_TF32 and "GeForce" not in model else (SIXTEEN_BITS,)
 
 
 def unaligned(seen: Observation, split: Split) -> Suspicion | None:

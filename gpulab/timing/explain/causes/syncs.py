@@ -6,7 +6,6 @@ from gpulab.timing.explain.observation import Observation
 from gpulab.timing.explain.split import IDLE, Split
 from gpulab.timing.traces import calls
 from gpulab.timing.traces.spans import length, union
-from gpulab.timing.units import format_count
 
 _GAP = 1e-6  # Between two kernels that are both queued.
 
@@ -18,24 +17,34 @@ def hidden_syncs(seen: Observation, split: Split) -> Suspicion | None:
     saved = _replay(split, []) - _replay(split, [call for stall in stalls for call in stall])
     return Suspicion(
         max(saved, 0) * split.trace.repeats,
-        f"The host waited for the GPU {format_count(len(stalls) * split.trace.repeats, 'time')} before it had queued "
-        f"all the work, and the GPU then sat idle until the next launch."
+        f"The host waited for the GPU {split.count(len(stalls), 'time')} before it had queued "
+        f"all the work, and the GPU then sat idle until it was given more."
         + at_lines((stall[0].line, 1) for stall in stalls),
     )
 
 
 def _stalls(split: Split) -> list[list[Call]]:
-    """Each run of waits that more work follows. Those that come with a large copy are part of its cost."""
-    stalls, run, bulk = [], list[Call](), False
+    """Each wait that more work follows: a sync, or a small copy with the sync that completes it.
+
+    A sync next to a large copy is part of that copy's cost.
+    """
+    stalls, waits, previous = list[list[Call]](), list[list[Call]](), None
     for call in split.calls:
-        if any(op.is_bulk for op in split.queued[call.id]):
-            bulk = True
-        elif split.is_wait(call):
-            run.append(call)
-        elif calls.role(call) == calls.LAUNCH:
-            if run and not bulk:
-                stalls.append(run)
-            run, bulk = [], False
+        ops = split.queued[call.id]
+        if call.name == calls.END_OF_CALL:
+            waits = []
+        elif any(op.is_bulk for op in ops):
+            stalls, waits = stalls + [wait for wait in waits if split.queued[wait[0].id]], []
+        elif ops or calls.role(call) == calls.LAUNCH:
+            stalls += waits
+            waits = [[call]] if split.is_wait(call) else []
+        elif not split.is_wait(call):
+            continue
+        elif waits and waits[-1] == [previous] and split.queued[waits[-1][0].id]:
+            waits[-1].append(call)
+        elif not (previous and any(op.is_bulk for op in split.queued[previous.id])):
+            waits.append([call])
+        previous = call
     return stalls
 
 

@@ -1,0 +1,101 @@
+"""Places that hold another object after a call, and which of them may be put back."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, is_dataclass
+from itertools import islice
+from typing import Any
+
+from gpulab.timing.restore.reach import PLAIN, Found, Keeper, held, walk
+from gpulab.timing.restore.regions import is_array, is_jax_array, layout_of
+from gpulab.timing.restore.scopes import MISSING, Alias, Items, Scope
+
+_DATA_ITEMS = 32  # A list this long, that keeps its length, is data. A shorter one may be a counter.
+_MOST_LEAVES = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Rebinding:
+    holder: Found
+    scope: Scope
+    key: Any
+    old: Any
+    new: Any
+
+    @property
+    def name(self) -> str:
+        inside = self.holder.depth > 1 or is_array(self.holder.thing)
+        return self.holder.name if inside else self.scope.label(self.holder.name, self.key)
+
+    @property
+    def replaces_data(self) -> bool:
+        """Whether arrays gave way to others like them, as in `x = x + 1`, or a long list was rearranged."""
+        if isinstance(self.old, Items) and len(self.old) == len(self.new) >= _DATA_ITEMS:
+            return True
+        old = _layouts(self.old)
+        return any(old) and old == _layouts(self.new)
+
+    @property
+    def restorable(self) -> bool:
+        """Anything in a module or an optimizer, and arrays elsewhere. Counters and logs go on, as do their stalls."""
+        # JAX deletes the arrays that are donated to a function.
+        donated = any(
+            is_jax_array(leaf) and leaf.is_deleted() for value in (self.old, self.new) for leaf in leaves(value)
+        )
+        if self.scope.write is None or self.key == "_version" or donated:
+            return False
+        if self.holder.keeper in (Keeper.MODULE, Keeper.OPTIMIZER) or is_array(self.holder.thing) or self.replaces_data:
+            return True
+        # An output, or a cache that grows.
+        added = isinstance(self.old, Items) or (isinstance(self.holder.thing, dict) and self.old is MISSING)
+        return self.holder.keeper is Keeper.USER and not added and is_data(self.new)
+
+    @property
+    def loses_data(self) -> bool:
+        """Whether an array that was here is gone, or a container has shrunk."""
+        old, new = (
+            {id(visit.found.thing): visit for visit in walk(held(self.holder, self.scope, self.key, value), {})}
+            for value in (self.old, self.new)
+        )
+        if any(is_array(old[gone].found.thing) for gone in old.keys() - new.keys()) or self.key == "_version":
+            return True
+        shrunk = self.new is MISSING or (isinstance(self.old, Items) and len(self.new) < len(self.old))
+        return shrunk and self.holder.keeper is Keeper.USER
+
+    def assign(self, value: Any) -> None:
+        assert self.scope.write is not None
+        self.scope.write(self.key, value.tensor if isinstance(value, Alias) else value)
+
+
+def rebindings(holder: Found, scope: Scope, old: dict[Any, Any], new: dict[Any, Any]) -> Iterator[Rebinding]:
+    for key in old | new:
+        before, after = old.get(key, MISSING), new.get(key, MISSING)
+        if not _same(before, after):
+            yield Rebinding(holder, scope, key, before, after)
+
+
+def is_data(value: Any) -> bool:
+    return any(map(is_array, leaves(value)))
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """What a nest of containers holds, as JAX's parameters are."""
+    queue = [value]
+    for each in islice(queue, _MOST_LEAVES):
+        if isinstance(each, dict | list | tuple):
+            queue += islice(each.values() if isinstance(each, dict) else each, max(_MOST_LEAVES - len(queue), 0))
+        elif is_dataclass(each) and not isinstance(each, type):
+            queue += (getattr(each, field.name, None) for field in fields(each))
+        else:
+            yield each
+
+
+def _layouts(value: Any) -> list[Any]:
+    return [layout_of(leaf) if is_array(leaf) else None for leaf in leaves(value)]
+
+
+def _same(a: Any, b: Any) -> bool:
+    if a is b or type(a) is not type(b):
+        return a is b
+    if isinstance(a, Items):
+        return len(a) == len(b) and all(x is y or _same(x, y) for x, y in zip(a, b, strict=True))
+    return a.view() == b.view() if isinstance(a, Alias) else type(a) in PLAIN and bool(a == b)

@@ -1,0 +1,98 @@
+"""The memory behind any library's array."""
+
+import array
+import sys
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from gpulab.cuda import arrays, context, driver
+from gpulab.cuda.devices import gpus
+
+_ALLOCATIONS = ("DeviceAllocation", "PooledDeviceAllocation")  # PyCUDA's
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """The bytes from an array's first element to its last."""
+
+    owner: object
+    """Keeps the memory alive."""
+    gpu: int | None
+    locate: Callable[[], tuple[int, int]]
+    """The lowest address, and the one past the highest. PyTorch can move a tensor's storage, or free it."""
+
+
+def is_tensor(thing: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and issubclass(type(thing), torch.Tensor)
+
+
+def is_jax_array(thing: object) -> bool:
+    return type(thing).__module__.startswith("jax") and hasattr(type(thing), "is_deleted")
+
+
+def is_array(thing: object) -> bool:
+    kind = type(thing)
+    return (
+        issubclass(kind, np.ndarray | bytearray | array.array)
+        or hasattr(kind, "__cuda_array_interface__")
+        or kind.__name__ in _ALLOCATIONS
+        or is_jax_array(thing)
+    )
+
+
+def layout_of(thing: Any) -> Hashable:
+    """What two arrays share if one can stand in for the other."""
+    return type(thing), *(str(getattr(thing, name, None)) for name in ("shape", "dtype", "device"))
+
+
+def is_plain_tensor(tensor: Any) -> bool:
+    """Whether its elements lie in memory of its own: it is not sparse, nested, sharded or a stand-in."""
+    dense = tensor.layout is sys.modules["torch"].strided and not tensor.is_nested
+    try:
+        return dense and tensor.device.type in ("cpu", "cuda") and bool(tensor.data_ptr() or not tensor.numel())
+    except RuntimeError:
+        return False
+
+
+def region_of(thing: Any) -> Region | None:
+    """None for an array that cannot be written to, or that holds Python objects."""
+    region = _region_of(thing)
+    return region if region and len(range(*region.locate())) else None
+
+
+def _region_of(thing: Any) -> Region | None:
+    if is_tensor(thing):
+        if not is_plain_tensor(thing):
+            return None
+        alias = thing.detach()  # It keeps this shape and storage, whatever is assigned to the tensor's `data`.
+        return Region(alias, alias.device.index if alias.is_cuda else None, partial(_tensor_bounds, alias))
+    if isinstance(thing, np.ndarray):
+        writable = thing.flags.writeable and thing.size and not thing.dtype.hasobject
+        return Region(thing, None, partial(byte_bounds, thing)) if writable else None
+    if isinstance(thing, bytearray | array.array):
+        return Region(thing, None, lambda: byte_bounds(np.frombuffer(thing, np.uint8)))
+    if is_jax_array(thing):
+        return None
+    if type(thing).__name__ in _ALLOCATIONS:
+        index, low = arrays.gpu_index(int(thing)), int(thing)
+        with context.activate(gpus()[index]):
+            high = sum(driver.call("cuMemGetAddressRange", low))
+        return Region(thing, index, lambda: (low, high))
+    layout = arrays.layout_of(thing)
+    return Region(thing, arrays.gpu_index(layout.pointer), lambda: layout.span) if layout.size else None
+
+
+def _tensor_bounds(tensor: Any) -> tuple[int, int]:
+    reach = 1 + sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    if (
+        not tensor.numel()
+        or (tensor.storage_offset() + reach) * tensor.element_size() > tensor.untyped_storage().size()
+    ):
+        return 0, 0
+    return tensor.data_ptr(), tensor.data_ptr() + reach * tensor.element_size()
