@@ -136,6 +136,9 @@ def gpus() -> tuple[Device, ...]:
     return found
 
 
+os.register_at_fork(after_in_child=gpus.cache_clear)
+
+
 def gpus_in_use() -> list[Device]:
     """Those whose primary context this process has started, as PyTorch, CuPy, JAX and Numba do on first use."""
     return [gpu for gpu in gpus() if driver.call("cuDevicePrimaryCtxGetState", gpu.index)[1]]

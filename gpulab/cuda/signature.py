@@ -91,7 +91,7 @@ def _address(pointee: str, value: Any) -> int:
     if array is None:
         raise TypeError(f"got {type(value).__name__}, which is not on the GPU; upload it first")
     if pointee in _NUMBERS and array.dtype != _NUMBERS[pointee]:
-        raise TypeError(f"got an array of {array.dtype}")
+        raise TypeError(f"got an array of {str(getattr(value, 'dtype', array.dtype)).removeprefix('torch.')}")
     if not isinstance(value, DeviceArray) and not array.contiguous:
         raise TypeError("got a strided view, and a bare pointer would lose its strides; copy it first")
     return array.pointer

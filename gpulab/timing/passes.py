@@ -54,7 +54,7 @@ def time_contenders(
     def timing(name: str) -> Timing:
         on_gpu = gpu.get(name, GpuSamples([], "wall", []))
         samples = Samples(*(tuple(each / options.calls for each in taken) for taken in (wall[name], on_gpu.seconds)))
-        notes = list(on_gpu.notes)
+        notes = [*on_gpu.notes, *session.notes(name)]
         if median(wall[name]) < _TOO_SHORT and not device.is_gpu:
             notes.append("The timer's own cost matters at this scale. Repeat the work in a loop, and pass calls=.")
         if options.by == "wall" and name in drifting:

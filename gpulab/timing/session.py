@@ -78,6 +78,9 @@ class Session:
     def unrestored(self, name: str) -> tuple[str, ...]:
         return self._checkpoints[name].unrestored() if name in self._checkpoints else ()
 
+    def notes(self, name: str) -> list[str]:
+        return self._checkpoints[name].notes if name in self._checkpoints else []
+
     def _setup(self) -> list[Work]:
         return [self._at_home(self.options.setup)] if self.options.setup else []
 

@@ -14,6 +14,7 @@ from gpulab.studies.gpu_side import caption, joint_verdict, stand_in
 from gpulab.studies.jobs import is_full, require_run
 from gpulab.studies.timers import figures, limits, readings
 from gpulab.studies.timers.readings import NO_WAIT, OURS, TRUTH, Row
+from gpulab.studies.timers.trials import trials
 from gpulab.timing.ceilings import ceilings
 from gpulab.timing.timing import Timing
 from gpulab.timing.units import format_rate, format_seconds
@@ -50,6 +51,7 @@ class Study:
             self._cpu_rows, self._timings = readings.on_cpu(repeats)
             return self
         with context.activate(self._device):
+            self._gpu["trials"] = trials(self._device, full=self._full)
             peers = timers.installed()
             self._skipped = [name for name, timer in peers.items() if not timer]
             present = {name: timer for name, timer in peers.items() if timer}
@@ -73,6 +75,9 @@ class Study:
 
     def reading_table(self) -> Table:
         return _table(self._readings, self._source)
+
+    def trial_table(self) -> Table:
+        return Table(pd.DataFrame(self._measured("trials")), self._source)
 
     def reading_figure(self) -> Figure:
         return figures.readings(pd.DataFrame(self._measured("readings")), self._source)

@@ -48,21 +48,31 @@ def arithmetic_kernel(architecture: str, kind: str) -> Kernel | None:
     return Kernel(_HERE / f"{paths[-1]}.cu", f"rate_{kind}").specialized(FLOPS_PER_STEP=32768)
 
 
+class Arithmetic:
+    """A call queues a few milliseconds of an `arithmetic_kernel` in the current context."""
+
+    def __init__(self, kernel: Kernel, device: Device) -> None:
+        blocks, trial = device.sm_count * _BLOCKS_PER_SM, 4
+        self._sink = Buffer(4 * blocks * _THREADS)
+        seconds = _fastest(kernel.bind(blocks, _THREADS, trial, self._sink.pointer), 0.005)
+        steps = max(round(trial * _LAUNCH_SECONDS / seconds), trial)
+        self._launch = kernel.bind(blocks, _THREADS, steps, self._sink.pointer)
+        self.flops = blocks * _THREADS * steps * dict(kernel.defines)["FLOPS_PER_STEP"]
+
+    def __call__(self) -> None:
+        self._launch()
+
+
 def rate(device: Device, architecture: str, kind: str) -> float | None:
     with context.activate(device):
         if kind == "memory":
             reader = Reader(max(20 * device.l2_bytes, 128 * 2**20))
             return reader.nbytes / _fastest(reader, 0.05)
         kernel = arithmetic_kernel(architecture, kind)
-        return _arithmetic_rate(kernel, device.sm_count * _BLOCKS_PER_SM) if kernel else None
-
-
-def _arithmetic_rate(kernel: Kernel, blocks: int) -> float:
-    buffer = Buffer(4 * blocks * _THREADS)
-    sink, trial = buffer.pointer, 4
-    steps = max(round(trial * _LAUNCH_SECONDS / _fastest(kernel.bind(blocks, _THREADS, trial, sink), 0.005)), trial)
-    seconds = _fastest(kernel.bind(blocks, _THREADS, steps, sink), 0.1)
-    return blocks * _THREADS * steps * dict(kernel.defines)["FLOPS_PER_STEP"] / seconds
+        if kernel is None:
+            return None
+        work = Arithmetic(kernel, device)
+        return work.flops / _fastest(work, 0.1)
 
 
 def _fastest(launch: Work, budget: float) -> float:

@@ -13,7 +13,7 @@ import numpy as np
 from gpulab.errors import GpulabError
 from gpulab.timing.restore import images
 from gpulab.timing.restore.images import Image
-from gpulab.timing.restore.reach import MOST_OBJECTS, Found, Keeper, Visit, held, walk
+from gpulab.timing.restore.reach import Found, Keeper, Visit, held, walk
 from gpulab.timing.restore.rebindings import Rebinding, is_data, rebindings
 from gpulab.timing.restore.regions import is_array, region_of
 from gpulab.timing.restore.scopes import Alias
@@ -39,7 +39,7 @@ class Checkpoint:
         self._rebound: list[Rebinding] = []
         self._each_call: list[tuple[Rebinding, Any]] = []
         self._moving: set[int] = set()
-        self._lost = ["what lies beyond its nearest objects"] * (len(self._seen) >= MOST_OBJECTS)
+        self._lost = list[str]()
 
     def after_first_call(self) -> None:
         self._inputs = images.changed(self._final)
@@ -64,12 +64,17 @@ class Checkpoint:
             if change.holder.keeper is not Keeper.MODULE or is_data(change.new) or is_data(change.old):
                 self._each_call.append((change, change.old if change.replaces_data else change.new))
         created = self._watch(found for change in changes for found in _contents(change))
-        self._state = [image for image in created if image in self._trained]
+        self._state = [image for image in created if image in self._trained or image.name.endswith(".grad")]
         self._final = [*unchanged, *outputs, *created]
 
     @property
     def has_changes(self) -> bool:
         return bool(self._inputs or self._state or self._each_call)
+
+    @property
+    def notes(self) -> list[str]:
+        cut = next((visit.found.name for visit in self._visits if not visit.whole), None)
+        return [f"{cut} holds too many objects to watch them all, so changes to them may remain."] * bool(cut)
 
     def undo(self) -> None:
         """Back to before the first call, for another callable's first call."""
@@ -99,11 +104,12 @@ class Checkpoint:
     def _watch(self, roots: Iterable[Found]) -> list[Image]:
         visits = list(walk(roots, self._seen))
         self._visits += visits
-        trained = {
-            id(each.found.thing)
-            for each in walk(_optimizers(self._visits), {})
-            if each.found.keeper is Keeper.OPTIMIZER
-        }
+        # An optimizer's parameters have mostly been met already, in their modules.
+        optimizers = [visit.found for visit in self._visits if visit.found.keeper is Keeper.OPTIMIZER]
+        groups = [
+            group for found in optimizers for group in getattr(found.thing, "__dict__", {}).get("param_groups", ())
+        ]
+        trained = {id(found.thing) for found in optimizers} | {id(each) for group in groups for each in group["params"]}
         found: dict[tuple[int, int], Image] = {}
         in_modules = set()
         for thing, name, keeper, _ in (visit.found for visit in visits if is_array(visit.found.thing)):
@@ -145,10 +151,6 @@ class Checkpoint:
                 change.assign(value)
             except (RuntimeError, TypeError, AttributeError):  # Its class forbids it.
                 self._lost.append(change.name)
-
-
-def _optimizers(visits: list[Visit]) -> list[Found]:
-    return [visit.found for visit in visits if visit.found.keeper is Keeper.OPTIMIZER]
 
 
 def _contents(change: Rebinding) -> Iterable[Found]:

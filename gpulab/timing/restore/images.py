@@ -74,7 +74,9 @@ def changed(images: Sequence[Image]) -> list[Image]:
     compare.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
     for image in images:
         address = image.address()
-        if not address or (image.checksum is None and compare(address, image.copy_address(), image.nbytes)):
+        if not address or (
+            image.checksum is None and any(_in_pieces(compare, image.nbytes, address, image.copy_address()))
+        ):
             found.add(image)
     summed = [image for image in images if image.checksum is not None and image not in found]
     found |= {image for image, checksum in _checksums(summed) if checksum != image.checksum}
@@ -99,7 +101,10 @@ def clear(images: Sequence[Image]) -> None:
 
 
 def _move(target: int, source: int, image: Image) -> None:
-    (ctypes.memmove if image.region.gpu is None else memory.copy)(target, source, image.nbytes)
+    if image.region.gpu is None:
+        _in_pieces(ctypes.memmove, image.nbytes, target, source)
+    else:
+        memory.copy(target, source, image.nbytes)
 
 
 def _on(gpu: int | None) -> AbstractContextManager[None]:
@@ -124,13 +129,22 @@ def _checksums(images: Sequence[Image]) -> list[tuple[Image, Hashable]]:
     return found
 
 
-def _on_host(spans: list[tuple[int, int]]) -> list[Hashable]:
-    pieces = [
-        [(ctypes.c_char * min(_PIECE, high - start)).from_address(start) for start in range(low, high, _PIECE)]
-        for low, high in spans
-    ]
+def _in_pieces(work: Callable[..., int], nbytes: int, *addresses: int) -> tuple[int, ...]:
+    """`work(*addresses, nbytes)` for each piece of host memory, on all cores."""
+    if nbytes <= _PIECE:
+        return (work(*addresses, nbytes),)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return list(map(tuple, [pool.map(zlib.crc32, each) for each in pieces]))
+        pieces = [
+            (*(each + start for each in addresses), min(_PIECE, nbytes - start)) for start in range(0, nbytes, _PIECE)
+        ]
+        return tuple(pool.map(lambda piece: work(*piece), pieces))
+
+
+def _on_host(spans: list[tuple[int, int]]) -> list[Hashable]:
+    def checksum(address: int, nbytes: int) -> int:
+        return zlib.crc32((ctypes.c_char * nbytes).from_address(address))
+
+    return [_in_pieces(checksum, high - low, low) for low, high in spans]
 
 
 def _on_gpu(spans: list[tuple[int, int]], gpu: int) -> list[Hashable]:

@@ -42,6 +42,8 @@ class Visit(NamedTuple):
     found: Found
     scopes: list[tuple[Scope, dict[Any, Any]]]
     """Each with what it held."""
+    whole: bool
+    """Whether all that it holds is visited too."""
 
 
 def walk(roots: Iterable[Found], seen: dict[int, object]) -> Iterator[Visit]:
@@ -61,19 +63,22 @@ def walk(roots: Iterable[Found], seen: dict[int, object]) -> Iterator[Visit]:
             scopes = [(scope, scope.read()) for scope in scopes_of(found.thing)] if _is_open(found) else []
         except Exception:  # Reading an object can run any code of its class.
             scopes = []
-        yield Visit(found, scopes)
-        for scope, places in scopes:
-            for key, value in islice(places.items(), _MOST_PER_CONTAINER):
-                if type(value) not in PLAIN:
-                    for inner in held(found, scope, key, value):
-                        enqueue(inner)
+        inner = (
+            each
+            for scope, places in scopes
+            for key, value in places.items()
+            if type(value) not in PLAIN and not (found.keeper is Keeper.MODULE and "_hooks" in str(key))
+            for each in held(found, scope, key, value)
+        )
+        deque(map(enqueue, islice(inner, _MOST_PER_CONTAINER)), maxlen=0)
+        yield Visit(found, scopes, whole=next(inner, None) is None and len(seen) < MOST_OBJECTS)
 
 
 def held(holder: Found, scope: Scope, key: Any, value: Any) -> Iterator[Found]:
     """The objects in one place."""
     name = holder.name if holder.depth > 1 else scope.label(holder.name, key)
     if isinstance(value, Items):
-        for index, item in enumerate(value[:_MOST_PER_CONTAINER]):
+        for index, item in enumerate(() if PLAIN.issuperset(map(type, value)) else value):
             if type(item) not in PLAIN:
                 yield Found(item, name if holder.depth else f"{name}[{index}]", holder.keeper, holder.depth)
     elif not isinstance(value, Alias):

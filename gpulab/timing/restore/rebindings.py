@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, is_dataclass
 from itertools import islice
+from operator import is_
 from typing import Any
 
 from gpulab.timing.restore.reach import PLAIN, Found, Keeper, held, walk
@@ -67,6 +68,8 @@ class Rebinding:
 
 
 def rebindings(holder: Found, scope: Scope, old: dict[Any, Any], new: dict[Any, Any]) -> Iterator[Rebinding]:
+    if old.keys() == new.keys() and all(map(is_, old.values(), new.values())):
+        return
     for key in old | new:
         before, after = old.get(key, MISSING), new.get(key, MISSING)
         if not _same(before, after):
@@ -97,5 +100,5 @@ def _same(a: Any, b: Any) -> bool:
     if a is b or type(a) is not type(b):
         return a is b
     if isinstance(a, Items):
-        return len(a) == len(b) and all(x is y or _same(x, y) for x, y in zip(a, b, strict=True))
+        return len(a) == len(b) and (all(map(is_, a, b)) or all(map(_same, a, b)))
     return a.view() == b.view() if isinstance(a, Alias) else type(a) in PLAIN and bool(a == b)

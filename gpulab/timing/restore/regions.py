@@ -68,10 +68,7 @@ def region_of(thing: Any) -> Region | None:
 
 def _region_of(thing: Any) -> Region | None:
     if is_tensor(thing):
-        if not is_plain_tensor(thing):
-            return None
-        alias = thing.detach()  # It keeps this shape and storage, whatever is assigned to the tensor's `data`.
-        return Region(alias, alias.device.index if alias.is_cuda else None, partial(_tensor_bounds, alias))
+        return _tensor_region(thing.detach()) if is_plain_tensor(thing) else None
     if isinstance(thing, np.ndarray):
         writable = thing.flags.writeable and thing.size and not thing.dtype.hasobject
         return Region(thing, None, partial(byte_bounds, thing)) if writable else None
@@ -88,11 +85,14 @@ def _region_of(thing: Any) -> Region | None:
     return Region(thing, arrays.gpu_index(layout.pointer), lambda: layout.span) if layout.size else None
 
 
-def _tensor_bounds(tensor: Any) -> tuple[int, int]:
-    reach = 1 + sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    if (
-        not tensor.numel()
-        or (tensor.storage_offset() + reach) * tensor.element_size() > tensor.untyped_storage().size()
-    ):
-        return 0, 0
-    return tensor.data_ptr(), tensor.data_ptr() + reach * tensor.element_size()
+def _tensor_region(tensor: Any) -> Region:
+    """`tensor` is an alias that keeps its shape and storage, whatever is assigned to the original's `data`."""
+    elements = 1 + sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    nbytes, storage = elements * tensor.element_size() * bool(tensor.numel()), tensor.untyped_storage()
+    offset = tensor.storage_offset() * tensor.element_size()
+
+    def locate() -> tuple[int, int]:
+        low = storage.data_ptr() + offset
+        return (low, low + nbytes) if offset + nbytes <= storage.nbytes() else (0, 0)
+
+    return Region(tensor, tensor.device.index if tensor.is_cuda else None, locate)

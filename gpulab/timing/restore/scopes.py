@@ -42,6 +42,8 @@ def scopes_of(thing: Any) -> Iterator[Scope]:
     elif isinstance(thing, CONTAINERS):
         write = (lambda _, items: thing.__setitem__(slice(None), items)) if isinstance(thing, list) else None
         yield Scope(lambda: {"": Items(islice(thing, MOST_ITEMS))}, write, _same)
+    elif (pandas := sys.modules.get("pandas")) and isinstance(thing, pandas.DataFrame | pandas.Series):
+        yield Scope(lambda: {"": Items(block.values for block in thing._mgr.blocks)}, None, _same)
     elif isinstance(thing, partial):
         yield _fixed({"func": thing.func, "args": thing.args, "keywords": thing.keywords}, _attribute)
     elif is_method(thing):
@@ -98,8 +100,6 @@ def _object_scopes(thing: Any) -> Iterator[Scope]:
     if slots := _slots(kind):
         yield Scope(partial(_slot_places, thing, slots), partial(_set, thing), _attribute)
     yield _fixed({"class": kind}, _same)
-    if kind.__module__.startswith("pandas"):  # Its blocks are held in fields that Python cannot name.
-        yield Scope(lambda: {"": Items(gc.get_referents(thing))}, None, _same)
 
 
 def _has_state(kind: type) -> bool:

@@ -1,10 +1,12 @@
 """`explain` on real programs. With GPULAB_SAVE_TRACES=DIR, what it saw is saved there for test_recorded.py."""
 
 import gzip
+import itertools
 import json
 import os
 import subprocess
 import sys
+import time
 from importlib import import_module
 from pathlib import Path
 
@@ -107,3 +109,37 @@ with context.activate(devices.gpus()[0]):
             neighbour.kill()
     save("pycuda-shared_gpu", diagnosis, alone)
     check_twins("pycuda-shared_gpu", diagnosis, alone)
+
+
+def test_waiting_for_a_loader_is_not_kernel_time(torch):
+    class Slow(torch.utils.data.Dataset):
+        def __len__(self):
+            return 10**6
+
+        def __getitem__(self, index):
+            time.sleep(0.06)
+            return index
+
+    launch, batches = GpuSpin(0.01).launch, iter(torch.utils.data.DataLoader(Slow(), num_workers=2))
+
+    def step():
+        next(batches)
+        launch()
+
+    diagnosis = gpulab.explain(step)
+    assert diagnosis.wall == pytest.approx(0.03, rel=0.15), diagnosis
+    assert diagnosis.parts["kernels"] <= diagnosis.gpu * (1 + 1e-9) < 0.011, diagnosis
+    assert diagnosis.findings[0].cause == "host_bound" and "next(batches)" in diagnosis.findings[0].evidence, diagnosis
+
+
+def test_a_copy_in_every_twentieth_step_is_found(torch):
+    launch, x, steps = GpuSpin(1e-3).launch, torch.ones(2**25, device="cuda"), itertools.count(1)
+    diagnosis = gpulab.explain(lambda: (launch(), next(steps) % 20 or x.cpu())[0])
+    assert diagnosis.findings[0].cause in ("pageable_memory", "transfers") and "recur" in diagnosis.verdict, diagnosis
+    assert diagnosis.copies[0].copies == pytest.approx(0.05) and diagnosis.parts["kernels"] < 1.1e-3, diagnosis
+
+
+def test_every_wait_is_counted(torch):
+    x = torch.ones(1000, device="cuda")
+    diagnosis = gpulab.explain(lambda: x * sum(x[index].item() for index in range(1000)), budget=0.1)
+    assert diagnosis.findings[0].cause == "hidden_syncs" and "1,000 times" in diagnosis.findings[0].evidence, diagnosis
