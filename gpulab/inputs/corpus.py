@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpulab.errors import InputError
@@ -21,6 +22,7 @@ STARTS_LINE = np.uint32(2**31)
 
 _MOST_THREADS = 4  # More would wait for the thread that reads and merges, and each takes memory of its own.
 _LEAST_MERGE = 2**18
+_EMPTY_OR_SPACED = r"^$|[\t-\r\x1c-\x1f\x85\p{Z}]"  # all that str.isspace knows
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,9 +70,21 @@ def read_corpus(source: Source, min_count: int, report: Callable[[int], object] 
     ranks[order] = np.arange(len(order))
     for tokens in tally.blocks:
         _renumber(tokens, ranks)
-    words = tally.words.take(order).to_pylist()
+    words = _savable(tally.words.take(order)).to_pylist()
     pa.default_memory_pool().release_unused()  # Arrow would keep what its threads worked in.
     return Corpus(words, tally.counts[order], tally.blocks)
+
+
+def _savable(words: Any) -> Any:
+    """The word2vec formats end a word at whitespace, so a word that has any would be loaded as other words."""
+    unsavable = words.filter(pc.match_substring_regex(words, _EMPTY_OR_SPACED))
+    if len(unsavable):
+        others = f" and {len(unsavable) - 1:,} more like it" if len(unsavable) > 1 else ""
+        raise InputError(
+            f"The corpus has the word {unsavable[0].as_py()!r}{others}. A word that is empty or holds whitespace "
+            "cannot be saved and loaded as itself. Split lines with line.split(), and join a phrase with '_'."
+        )
+    return words
 
 
 class _Block(NamedTuple):

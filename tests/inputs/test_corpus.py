@@ -1,12 +1,15 @@
 import bz2
 import gzip
 import lzma
+import re
+import sys
 import tracemalloc
 from collections import Counter
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from gensim.models import KeyedVectors
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -145,3 +148,24 @@ def test_a_bad_file_is_named_with_its_cause(saved, content, name, words):
 def test_a_bad_source_is_named(source, words):
     with pytest.raises(InputError, match=words):
         read_corpus(source, 1)
+
+
+SPACES = [character for character in map(chr, range(sys.maxunicode)) if character.isspace()]
+
+
+@pytest.mark.parametrize("word", ["", "end\n", " start", *(f"new{space}york" for space in SPACES)], ids=ascii)
+def test_a_word_that_would_be_loaded_as_others_is_refused_by_name(word):
+    with pytest.raises(InputError, match=re.escape(repr(word))):
+        read_corpus([[word, "is", "a", "city"]] * 5, 5)
+    assert read_corpus([["a", "city"]] * 5 + [[word, "a"]], 5).words == ["a", "city"]
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_every_other_word_is_loaded_as_itself(tmp_path, binary):
+    words = [f"{c}a{c}" for c in map(chr, [*range(0x3100), 0xFEFF, 0x1F600]) if not c.isspace()]
+    read = read_corpus([words], 1)
+    vectors = KeyedVectors(2)
+    vectors.add_vectors(read.words, np.ones((len(words), 2), np.float32))
+    vectors.allocate_vecattrs(["count"], [int])
+    vectors.save_word2vec_format(tmp_path / "vectors", binary=binary)
+    assert sorted(KeyedVectors.load_word2vec_format(tmp_path / "vectors", binary=binary).index_to_key) == words
