@@ -65,6 +65,7 @@ def _bind(product: Product, plan: Plan, chip: Chip, scratch: int) -> Iterator[La
     x, y = Operand.of(product.a), Operand.of(product.b.T)
     if plan.swap:
         x, y = y, x
+    whole = x, y
     x_bytes, y_bytes, low_bytes, partial_bytes = scratch_parts(plan, problem)
     x_mn, y_mn = plan.majors(problem)
     if x_bytes:
@@ -74,7 +75,7 @@ def _bind(product: Product, plan: Plan, chip: Chip, scratch: int) -> Iterator[La
         launch, y = _pack(y, y_mn, scratch + x_bytes, low_bytes, plan, problem)
         yield launch
     partials = scratch + x_bytes + y_bytes + low_bytes if partial_bytes else 0
-    out = Output.of(product.out.T if plan.swap else product.out, product.alpha, product.beta, partials)
+    out = Output.of(product.out.T if plan.swap else product.out, product.alpha, product.beta, partials, *whole)
 
     kernel, threads, shared = plan.kernel(problem), plan.threads(problem), plan.shared_bytes(problem)
     team, together = Team(plan.team_x, plan.team_y), plan.cluster * plan.team

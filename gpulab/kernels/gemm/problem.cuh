@@ -25,6 +25,7 @@ struct Output {
     int xs, ys;
     float alpha, beta;
     int along_y;  // whether y is the index that runs along memory
+    Operand whole_x, whole_y;  // as the caller gave them, not packed or split: for overflow.cuh
 
     __device__ Element* at(int x, int y) const { return data + x * x_stride + y * y_stride; }
 

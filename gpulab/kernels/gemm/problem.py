@@ -96,14 +96,16 @@ class Output(ctypes.Structure):
         ("alpha", ctypes.c_float),
         ("beta", ctypes.c_float),
         ("along_y", ctypes.c_int),
+        ("whole_x", Operand),
+        ("whole_y", Operand),
     )
 
     @classmethod
-    def of(cls, array: DeviceArray, alpha: float, beta: float, partials: int) -> "Output":
+    def of(cls, array: DeviceArray, alpha: float, beta: float, partials: int, *operands: Operand) -> "Output":
         xs, ys = array.shape
         x_stride, y_stride = (stride // array.dtype.itemsize for stride in array.strides)
         along_y = xs == 1 or (ys > 1 and abs(y_stride) <= abs(x_stride))
-        return cls(array.pointer, partials, x_stride, y_stride, xs, ys, alpha, beta, along_y)
+        return cls(array.pointer, partials, x_stride, y_stride, xs, ys, alpha, beta, along_y, *operands)
 
 
 class Team(ctypes.Structure):

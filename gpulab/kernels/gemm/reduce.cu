@@ -1,7 +1,7 @@
 // One thread adds up one output's slices of K. The order is fixed, so the bits are too, which atomics would not give.
 // With no slices (K = 0) this only scales the output by beta.
 #include "dependent_launch.cuh"
-#include "problem.cuh"
+#include "overflow.cuh"
 
 constexpr int THREADS = 128, BATCH = 32;
 
@@ -20,5 +20,7 @@ __global__ void __launch_bounds__(THREADS) reduce(Output out, int slices) {
         for (float value : values) batch += value;
         sum += batch;
     }
+    out.partials = nullptr;  // the sum is whole now
+    recompute_overflows<1>(&sum, out, [&](int) { return int2{x, y}; });
     *out.at(x, y) = Element(out.blend(x, y, sum));
 }

@@ -1,7 +1,7 @@
 // One block computes TILE_X x TILE_Y outputs over one slice of K with plain multiply-adds, so it runs on every GPU
 // from Maxwell on and takes any strides. Each thread keeps up to 8 x 8 sums in registers, which makes one read of
 // shared memory feed many multiply-adds, and fetches the next step's operands while it works on this one's.
-#include "problem.cuh"
+#include "overflow.cuh"
 
 constexpr int SIDE = 16, THREADS = SIDE * SIDE, STEP = TILE_X == 128 && TILE_Y == 128 ? 8 : 16;
 
@@ -89,6 +89,9 @@ __global__ void __launch_bounds__(THREADS, 2) gemm(Operand x, Operand y, Output 
             for (int i = 0; i < X::EACH * Y::EACH; ++i)
                 sums[i / Y::EACH][i % Y::EACH] += step_sums[i / Y::EACH][i % Y::EACH];
     }
+    recompute_overflows<X::EACH * Y::EACH>(&sums[0][0], out, [&](int i) {
+        return int2{x0 + X::owned(x_place, i / Y::EACH), y0 + Y::owned(y_place, i % Y::EACH)};
+    });
 #pragma unroll
     for (int i = 0; i < X::EACH; ++i)
 #pragma unroll

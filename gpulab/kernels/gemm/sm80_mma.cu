@@ -2,6 +2,7 @@
 // Asynchronous copies keep STAGES - 1 steps in flight while one is multiplied. Lines must be 16-byte aligned.
 // float32 takes three TF32 products of split operands, added up outside the tensor cores, which round toward zero.
 #include "lines.cuh"
+#include "overflow.cuh"
 
 constexpr int THREADS = 128, WARP_X = TILE_X / 32, WARP_Y = TILE_Y / 32;  // 16-row fragments per warp
 constexpr int X_BYTES = tile_lines(TILE_X, X_MN_MAJOR) * LINE_BYTES, Y_BYTES = tile_lines(TILE_Y, Y_MN_MAJOR) * LINE_BYTES;
@@ -74,6 +75,9 @@ __global__ void __launch_bounds__(THREADS) gemm(Operand x, Operand y, Output out
                 multiply(sums[i / WARP_Y][i % WARP_Y], xs[i / WARP_Y], ys[i % WARP_Y]);
         }
     }
+    recompute_overflows<WARP_X * WARP_Y * 8>(&sums[0][0][0][0], out, [&](int i) {
+        return fragment_place(x0 + warp_x + i / (WARP_Y * 8) * 16, y0 + warp_y, i % (WARP_Y * 8));
+    });
 #pragma unroll
     for (int i = 0; i < WARP_X; ++i)
 #pragma unroll

@@ -2,6 +2,7 @@
 // lane. Each piece goes straight into its owner's shared memory, where it is added in a fixed order and written out.
 #pragma once
 #include "fragment_writer.cuh"
+#include "overflow.cuh"
 #include "sm90_multiply.cuh"
 
 constexpr int COLUMNS = TILE_Y / 8, PIECES = MATH_WARPS * COLUMNS, PIECE_BYTES = 32 * sizeof(float4);
@@ -33,7 +34,8 @@ public:
         }
     }
 
-    __device__ void receive(const FragmentWriter& write, int y0) const {
+    __device__ void receive(const Output& out, int x, int y0) const {
+        const FragmentWriter write(out, x);
         const bool wraps = rank < first_owner;
         unsigned slot = inbox + (first_slot + wraps) * cluster * PIECE_BYTES;
         mbarrier_wait<true>(barrier, 0);
@@ -46,7 +48,9 @@ public:
                 const float4 v = sender < cluster ? shared_at<float4>(slot + sender * PIECE_BYTES) : float4{};
                 total.x += v.x, total.y += v.y, total.z += v.z, total.w += v.w;
             }
-            write(y0 + 8 * column, total);
+            float sums[] = {total.x, total.y, total.z, total.w};
+            recompute_overflows(sums, out, x, y0 + 8 * column);
+            write(y0 + 8 * column, {sums[0], sums[1], sums[2], sums[3]});
             slot += cluster * PIECE_BYTES;
         }
     }

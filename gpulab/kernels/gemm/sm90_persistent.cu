@@ -4,6 +4,7 @@
 #define X_BY_THREADS 0
 #define Y_BY_THREADS 0
 #define Y_SPLIT_HERE 0
+#include "overflow.cuh"
 #include "sm90_epilogue.cuh"
 
 constexpr int WRITER_THREADS = 96, THREADS = MATH_THREADS + 32 + WRITER_THREADS, HANDOVER = MATH_THREADS + WRITER_THREADS;
@@ -53,6 +54,7 @@ gemm(const __grid_constant__ Maps maps, Output out, int depth, int stages, Team 
         WgmmaTile sums;
         do {
             multiply(sums, ring, steps, warp, team);
+            recompute_overflows(sums, out, walk.x0 + 16 * warp, walk.y0);
             named_sync(DRAINED, HANDOVER);
             stage_tile(ring.end(), sums, out, walk.x0, walk.y0, warp);
             named_sync(STAGED, HANDOVER);

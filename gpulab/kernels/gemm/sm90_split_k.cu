@@ -38,9 +38,10 @@ gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out, int st
         if constexpr (BORROW) claim_registers<232>();
         WgmmaTile sums;
         multiply(sums, ring, steps.count, warp, team);
+        if (cluster == 1) recompute_overflows(sums, out, x0 + 16 * warp, y0);
         if (cluster > 1) {
             exchange.send(sums);
-            exchange.receive(FragmentWriter(out, x0 + 16 * warp), y0);
+            exchange.receive(out, x0 + 16 * warp, y0);
         } else if constexpr (TILE_Y <= 64) {  // too few stores to be worth staging
             const FragmentWriter write(out, x0 + 16 * warp);
 #pragma unroll

@@ -43,6 +43,7 @@ def main(dtype):
             if PATHS[plan.schedule] in chip.paths:
                 print(plan, flush=True)
                 a, b = (random.uniform(-1, 1, (rows, k)).astype(dtype) for rows in (m, n))
+                a[-1, -1], b[-1, 0] = np.inf, np.nan  # so that the last row and column are computed again
                 held = [arrays.to_device(x) for x in (a, b.T, np.full((m, n), np.nan, dtype))]
                 Call(Product(*map(arrays.layout_of, held)), plan, chip, gpu.index)(DEFAULT)
                 np.testing.assert_allclose(held[2].get(), a.astype(float) @ b.T, rtol=1e-3, atol=1e-3)

@@ -65,5 +65,4 @@ def test_inf_and_nan_spread_as_in_numpy(shape, dtype, path):
     with np.errstate(invalid="ignore"):
         want = np.einsum("ik,kj->ij", a.astype(float), b.astype(float))
     got = gpulab.matmul(a, b, np.full((m, n), np.nan, dtype), path=path)
-    np.testing.assert_array_equal(np.isfinite(got), np.isfinite(want))
-    np.testing.assert_array_equal(np.isnan(got[:10]), np.isnan(want[:10]))
+    np.testing.assert_array_equal(np.where(np.isfinite(got), 0, got), np.where(np.isfinite(want), 0, want))
