@@ -2,6 +2,7 @@
 
 import ctypes
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from math import prod
 from typing import Any
@@ -11,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from gpulab.cuda import driver
 from gpulab.cuda.context import free_memory
+from gpulab.cuda.memory import Buffer
 from gpulab.cuda.prototypes import CU
 from gpulab.errors import CudaError, InputError, OutOfMemoryError
 
@@ -32,8 +34,8 @@ class DeviceArray:
     @property
     def contiguous(self) -> bool:
         """Whether the elements follow each other in C order."""
-        dense = _dense_strides(self.shape, self.dtype)
-        return all(n <= 1 or have == want for n, have, want in zip(self.shape, self.strides, dense, strict=True))
+        wanted = dense_strides(self.shape, self.dtype)
+        return all(n <= 1 or have == want for n, have, want in zip(self.shape, self.strides, wanted, strict=True))
 
     @property
     def span(self) -> tuple[int, int]:
@@ -64,11 +66,26 @@ class DeviceArray:
         }
 
 
+class UnknownTypeError(InputError):
+    """An array's elements are of a type that NumPy lacks. The message is that type's name."""
+
+
+def numpy_type(name: str) -> np.dtype[Any]:
+    """One of NumPy's own types of number, whatever other libraries have taught it."""
+    if not isinstance(getattr(np, name, None), type):
+        raise UnknownTypeError(name)
+    return np.dtype(name)
+
+
+def dense(pointer: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+    return DeviceArray(pointer, shape, dense_strides(shape, dtype), dtype)
+
+
 def interface_of(array: Any) -> dict[str, Any] | None:
     """`__cuda_array_interface__`, or None for anything that is not on a GPU."""
     try:
         return getattr(array, "__cuda_array_interface__", None)
-    except (RuntimeError, KeyError, TypeError) as error:
+    except (RuntimeError, KeyError, TypeError, ValueError) as error:
         # PyTorch refuses tensors that need gradients, and says to detach them.
         raise InputError(f"This {type(array).__name__} cannot be shared with a kernel: {error}") from None
 
@@ -81,7 +98,7 @@ def describe(array: Any) -> DeviceArray | None:
     if interface.get("mask") is not None:
         raise InputError("Masked device arrays are not supported. Fill the masked elements first.")
     shape, dtype = tuple(map(int, interface["shape"])), np.dtype(interface["typestr"])
-    strides = tuple(map(int, interface.get("strides") or _dense_strides(shape, dtype)))
+    strides = tuple(map(int, interface.get("strides") or dense_strides(shape, dtype)))
     pointer, readonly = interface["data"]
     return DeviceArray(int(pointer or 0), shape, strides, dtype, bool(readonly))
 
@@ -93,7 +110,7 @@ def layout_of(array: Any) -> DeviceArray:
     return layout
 
 
-def _dense_strides(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, ...]:
+def dense_strides(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, ...]:
     return tuple(dtype.itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
@@ -111,26 +128,66 @@ def gpu_index(pointer: int) -> int:
     return index.value
 
 
+def out_of_memory(nbytes: float) -> OutOfMemoryError:
+    return OutOfMemoryError(
+        f"The GPU is out of memory: {nbytes / 1e9:.3g} GB was asked for and {free_memory() / 1e9:.3g} GB is "
+        "free. Use a smaller size, free other arrays, or look in `nvidia-smi` for another process."
+    )
+
+
+def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> tuple[Buffer, DeviceArray]:
+    """A dense array for a kernel's own use. Only the first of the two keeps the memory alive."""
+    nbytes = prod(shape) * np.dtype(dtype).itemsize
+    try:
+        memory = Buffer(nbytes)
+    except OutOfMemoryError:
+        raise out_of_memory(nbytes) from None
+    return memory, dense(memory.pointer, shape, np.dtype(dtype))
+
+
+def uploaded(array: DeviceArray | NDArray[Any]) -> tuple[Buffer | None, DeviceArray]:
+    """The same for a copy of a NumPy array, ready for any stream. What is on the GPU already stays as it is."""
+    if isinstance(array, DeviceArray):
+        return None, array
+    transposed = _is_transposed(array)
+    rows = array.T if transposed else array
+    memory, layout = allocate(rows.shape, rows.dtype)
+    write(memory.pointer, rows)
+    return memory, layout.T if transposed else layout
+
+
+def write(pointer: int, array: NDArray[Any]) -> None:
+    """Copy a NumPy array to an address in C order, on the default stream, and wait until it has arrived."""
+    if array.size:
+        rows = np.ascontiguousarray(array)
+        driver.call("cuMemcpyHtoDAsync", pointer, rows.ctypes.data, rows.nbytes, 0)
+        driver.call("cuStreamSynchronize", 0)
+
+
+def _is_transposed(array: NDArray[Any]) -> bool:
+    return array.flags.f_contiguous and not array.flags.c_contiguous
+
+
+@cache
+def gpuarray() -> Any:
+    """`pycuda.gpuarray`."""
+    driver.pycuda()
+    return import_module("pycuda.gpuarray")
+
+
 def empty(shape: int | tuple[int, ...], dtype: DTypeLike, order: str = "C") -> Any:
     """A new PyCUDA GPUArray."""
     try:
-        return import_module("pycuda.gpuarray").empty(shape, np.dtype(dtype), order=order)
+        return gpuarray().empty(shape, np.dtype(dtype), order=order)
     except driver.pycuda().MemoryError:
-        wanted = np.dtype(dtype).itemsize * np.prod(shape, dtype=float)
-        raise OutOfMemoryError(
-            f"The GPU is out of memory: {wanted / 1e9:.3g} GB was asked for and {free_memory() / 1e9:.3g} GB is "
-            "free. Use a smaller size, free other arrays, or look in `nvidia-smi` for another process."
-        ) from None
+        raise out_of_memory(np.dtype(dtype).itemsize * np.prod(shape, dtype=float)) from None
 
 
 def to_device(array: NDArray[Any]) -> Any:
     """A GPUArray copy of a NumPy array, ready for any stream. A transposed array stays transposed."""
-    order = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
-    copy = empty(array.shape, array.dtype, order)
-    if array.size:
-        driver.pycuda().memcpy_htod(copy.gpudata, array.T if order == "F" else np.ascontiguousarray(array))
-        # A copy from pageable memory returns before its last piece has arrived.
-        driver.call("cuStreamSynchronize", 0)
+    transposed = _is_transposed(array)
+    copy = empty(array.shape, array.dtype, "F" if transposed else "C")
+    write(int(copy.gpudata or 0), array.T if transposed else array)
     return copy
 
 

@@ -9,8 +9,8 @@ from functools import cache
 from typing import Any
 
 from gpulab.cuda import driver
-from gpulab.cuda.devices import attribute, gpus
-from gpulab.cuda.prototypes import CU, CUmemPoolProps
+from gpulab.cuda.pool import memory_pool
+from gpulab.cuda.prototypes import CU
 from gpulab.cuda.streams import Stream
 
 
@@ -22,7 +22,7 @@ def with_scratch(index: int, size: int, stream: Stream, work: Callable[[int, Str
         if capturing:
             work(_graph_memory((int(number), stream.handle), graph, size), stream)
             return
-    pool = _pool(index)
+    pool = memory_pool(index)
     if pool is None:
         address = driver.call("cuMemAlloc", size)
     else:
@@ -37,18 +37,6 @@ def with_scratch(index: int, size: int, stream: Stream, work: Callable[[int, Str
             driver.release("cuMemFreeAsync", address, stream.handle)
     if _held:
         _release_finished()
-
-
-@cache
-def _pool(index: int) -> Any:
-    """A pool of our own, so that keeping memory between calls changes no other library's allocator."""
-    if not attribute(index, "MEMORY_POOLS_SUPPORTED"):
-        return None
-    properties = CUmemPoolProps(CU["MEM_ALLOCATION_TYPE_PINNED"], location=(CU["MEM_LOCATION_TYPE_DEVICE"], index))
-    pool = driver.call("cuMemPoolCreate", ctypes.byref(properties))
-    kept = ctypes.c_uint64(gpus()[index].memory // 32)
-    driver.call("cuMemPoolSetAttribute", pool, CU["MEMPOOL_ATTR_RELEASE_THRESHOLD"], ctypes.byref(kept))
-    return pool
 
 
 @dataclass

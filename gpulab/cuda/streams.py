@@ -1,7 +1,5 @@
 """Streams of any library."""
 
-import sys
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gpulab.cuda import driver
@@ -54,22 +52,3 @@ def as_stream(stream: Any) -> Stream:
             handle = getattr(stream, name)
             return as_stream(int(getattr(handle, "value", handle) or 0))
     raise InputError(f"stream= takes a PyCUDA, PyTorch, CuPy or Numba stream or a handle, not {type(stream).__name__}.")
-
-
-def stream_of(arrays: Sequence[Any], interfaces: Sequence[dict[str, Any] | None]) -> Stream:
-    """The stream that arrays ask for: their interface's, else PyTorch's current one for tensors, else the default.
-
-    Where they ask for several, the first is made to wait for the others.
-    """
-    handles = [face["stream"] for face in interfaces if face and face.get("stream")]
-    if torch := sys.modules.get("torch"):
-        for array in arrays:
-            if isinstance(array, torch.Tensor) and array.is_cuda:
-                handles.append(torch.cuda.current_stream(array.device).cuda_stream or _LEGACY)
-                break
-    if not handles:
-        return DEFAULT
-    chosen = as_stream(handles[0])
-    for other in set(handles) - {handles[0]}:
-        chosen.wait_for(as_stream(other))
-    return chosen

@@ -9,6 +9,7 @@ from gpulab.cuda.arrays import DeviceArray
 from gpulab.errors import InputError
 from gpulab.inputs.shapes import MAX_SIDE
 
+TAKES = "matmul takes float16 or float32"
 _OVERLAP_EFFORT = 100_000
 
 
@@ -45,15 +46,11 @@ def _check_matrix(name: str, array: Any, dtype: np.dtype[Any]) -> None:
     if len(array.shape) != 2:
         raise InputError(f"{name} has shape {array.shape}, but matmul takes matrices. Reshape it to two dimensions.")
     if array.dtype not in (np.float16, np.float32):
-        raise InputError(f"{name} is {array.dtype}, but matmul takes float16 or float32. Convert it first.")
+        raise InputError(f"{name} is {array.dtype}, but {TAKES}. Convert it first.")
     if array.dtype != dtype:
         raise InputError(f"a is {dtype} but {name} is {array.dtype}. Convert them to one type.")
     if max(array.shape) > MAX_SIDE:
         raise InputError(f"{name} is {array.shape}, but a side can be at most {MAX_SIDE:,}. Multiply it in parts.")
-    if isinstance(array, DeviceArray) and any(n % dtype.itemsize for n in (array.pointer, *array.strides)):
-        raise InputError(
-            f"The elements of {name} are not aligned to their size, {dtype.itemsize} bytes. Copy it first."
-        )
 
 
 def _repeats_elements(out: Any) -> bool:

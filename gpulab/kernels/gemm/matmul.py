@@ -1,18 +1,18 @@
 """`gpulab.matmul`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from gpulab.cuda import arrays, context
+from gpulab.cuda import arrays, context, exchange
 from gpulab.cuda.arrays import DeviceArray
 from gpulab.cuda.devices import Device
-from gpulab.cuda.glance import choose_stream, glance
+from gpulab.cuda.exchange import Operand, identify
+from gpulab.cuda.ordering import Homes, fork, run_ordered
 from gpulab.cuda.placement import device_for
-from gpulab.cuda.streams import DEFAULT, Stream
+from gpulab.cuda.streams import Stream
 from gpulab.errors import InputError
-from gpulab.kernels.gemm.arguments import check_layouts
+from gpulab.kernels.gemm.arguments import TAKES, check_layouts
 from gpulab.kernels.gemm.chip import PATHS, chip_of
 from gpulab.kernels.gemm.cost import best_plan
 from gpulab.kernels.gemm.launches import Call, scale_only
@@ -20,9 +20,10 @@ from gpulab.kernels.gemm.problem import Product
 from gpulab.kernels.gemm.tuning import tuned_plan
 from gpulab.timing.phases import phase
 
-# Calls that have been checked and bound, by everything that went into them.
-_repeats: dict[tuple[Any, ...], Callable[[Stream], None]] = {}
-_MOST_REPEATS = 4096
+# Products that have been checked and planned, by everything that went into them, and their launches by output address.
+_planned: dict[tuple[Any, ...], "_Planned"] = {}
+_calls: dict[tuple["_Planned", int], Callable[[Stream], None]] = {}
+_MOST_REMEMBERED = 4096
 
 
 def matmul(
@@ -40,98 +41,95 @@ def matmul(
     """`alpha * a @ b + beta * out` for float16 or float32 matrices, accumulated in float32.
 
     Operands are NumPy arrays or any library's device arrays, with any strides: pass `a.T` to transpose. The result is
-    `out` if given, a NumPy array if both operands are, and a PyCUDA GPUArray otherwise. On device arrays the call is
+    `out` if given, and otherwise an array of the operands' library. On device arrays other than JAX's the call is
     asynchronous, and with `out` it can be captured in a CUDA graph.
 
-    stream: where to run; by default the arrays' own stream, or PyTorch's current one for tensors.
+    stream: where to run; by default the current stream of the arrays' library, with which any other is ordered.
     device: where NumPy operands go. Device arrays run where they are.
     path: "portable", "mma" or "wgmma" forces one family of kernels.
     tune: time the likeliest kernels once, remember the fastest on disk, and use it.
     """
-    glances = glance(a), glance(b), glance(out)
-    identities, handles = (glances[0][0], glances[1][0], glances[2][0]), (glances[0][1], glances[1][1], glances[2][1])
-    key = None
-    if None not in identities:
-        key = (identities, alpha, beta, device, path, tune, context.current_id())
+    (key_a, home_a), (key_b, home_b) = identify(a), identify(b)
+    key_out, home_out = ((), home_a) if out is None else identify(out)
+    resident = key_a is not None and key_b is not None and key_out is not None
+    key = (key_a, key_b, key_out, alpha, beta, device, path, bool(tune))
+    if resident and _planned:
         try:
-            repeat = _repeats.get(key)
-        except TypeError:  # something unhashable: the checks below will name it, if it is wrong
-            key = repeat = None
-        if repeat is not None:
-            with phase("multiply"):
-                repeat(choose_stream(stream, (a, b, out), handles))
-            return out
+            planned = _planned.get((key, context.current_id()))
+        except TypeError:  # something unhashable, which the checks below will name
+            planned = None
+        if planned is not None:
+            return planned.run(a, out, stream, (home_a, home_b, home_out))
 
-    on_device = [identity is not None for identity in identities]
-    given = [_layout(a), _layout(b), None if out is None else _layout(out, writes=True)]
-    check_layouts(given[0], given[1], given[2], alpha, beta)
+    given = exchange.operand(a, "a", TAKES), exchange.operand(b, "b", TAKES)
+    target = None if out is None else exchange.target(out, TAKES)
+    check_layouts(*given, target, alpha, beta)
     if path != "auto" and path not in PATHS:
         raise InputError(f"Unknown path {path!r}. Use 'auto' or one of {PATHS}.")
-    gpu = device_for(given, device)
-    before = context.current_id() if key else None
+    gpu = device_for([*given, target], device)
     with context.activate(gpu):
-        chosen = choose_stream(stream, (a, b, out), handles)
+        homes = exchange.homes_of(a, b, out)
         with phase("upload"):
-            kept = [arrays.to_device(array) if isinstance(array, np.ndarray) else array for array in given[:2]]
-            target = _target(given, beta)
-        left, right, into = map(arrays.layout_of, (*kept, target))
-        product = Product(left, right, into, float(alpha), float(beta))
+            copies, (left, right) = zip(*map(arrays.uploaded, given), strict=True)
+            spare, into = _destination(given, target, beta)
+        planned = _Planned(Product(left, right, into, float(alpha), float(beta)), gpu, path, tune)
+        if resident:
+            _remember(_planned, (key, context.current_id()), planned)
+        if spare is None:
+            result = planned.run(b if key_a is None else a, out, stream, homes)
+            if any(copies):
+                fork(stream, homes).synchronize()  # the uploaded copy is about to be freed
+            return result
         with phase("multiply"):
-            call = _run(product, gpu, path, tune, chosen)
-        if key and before == context.current_id():
-            if len(_repeats) >= _MOST_REPEATS:
-                _repeats.clear()
-            _repeats[key] = call
-        if on_device[2]:
-            if not all(on_device[:2]):
-                chosen.synchronize()  # the uploaded copy is about to be freed
-            return out
-        if out is None and any(on_device):
-            if not all(on_device[:2]):
-                chosen.synchronize()
-            elif chosen.handle:
-                DEFAULT.wait_for(chosen)  # a GPUArray names no stream, so its readers will use the default one
-            return target
+            planned.call(into.pointer)(chosen := fork(stream, homes))
         with phase("download"):
             chosen.synchronize()
-            result = arrays.to_host(product.out)
-    if out is None:
-        return result
-    out[...] = result
-    return out
+            return exchange.host_result(a, arrays.to_host(into), out)
 
 
-def _layout(array: Any, writes: bool = False) -> Any:
-    layout = arrays.describe(array)
-    if layout is not None:
-        return layout
-    if writes and not isinstance(array, np.ndarray):
-        raise InputError(f"out must be a NumPy array or a device array, not {type(array).__name__}.")
-    if not writes and np.ma.is_masked(array):
-        raise InputError("An operand has masked elements, which a kernel would not skip. Pass its .filled(0).")
-    return np.asarray(array)
+def _destination(given: tuple[Operand, Operand], target: Operand | None, beta: float) -> tuple[object, DeviceArray]:
+    """Where the kernel writes, after the memory for it if the result is for the host. A new one has no address yet."""
+    a, b = given
+    shape = (a.shape[0], b.shape[1])
+    if target is None and (isinstance(a, DeviceArray) or isinstance(b, DeviceArray)):
+        return None, arrays.dense(0, shape, a.dtype)
+    if target is not None and (isinstance(target, DeviceArray) or beta != 0):
+        return arrays.uploaded(target)
+    return arrays.allocate(shape, a.dtype)
 
 
-def _target(given: list[Any], beta: float) -> Any:
-    a, b, out = given
-    if isinstance(out, DeviceArray):
+class _Planned:
+    """A product and its plan, in the context that was current when it was made. It holds addresses, no data."""
+
+    def __init__(self, product: Product, gpu: Device, path: str, tune: bool) -> None:
+        self._product, self._gpu, self._chip, self._plan = product, gpu, chip_of(gpu, gpu.architecture), None
+        self._out, problem = product.out, product.problem
+        path = self._chip.choose_path(path, problem.float32)
+        if product.out.size and problem.depth:
+            self._plan = tuned_plan(product, self._chip, path, gpu) if tune else best_plan(problem, self._chip, path)
+
+    def run(self, like: Any, out: Any, stream: Any, homes: Homes) -> Any:
+        """Multiply into `out`, or else into a new array of the same library as `like`."""
+        with phase("multiply"):
+            address = self._out.pointer
+            if out is None:
+                out, address, home = exchange.empty_like(like, self._out.shape, self._out.dtype)
+                homes = (*homes, home)
+            run_ordered(_calls.get((self, address)) or self.call(address), stream, homes)
         return out
-    return arrays.to_device(out) if beta != 0 else arrays.empty((a.shape[0], b.shape[1]), a.dtype)
+
+    def call(self, address: int) -> Callable[[Stream], None]:
+        """What launches it, with the output at `address`."""
+        assert self._gpu.index is not None
+        product = self._product._replace(out=replace(self._out, pointer=address))
+        if not product.out.size:
+            return lambda stream: None
+        call = Call(product, self._plan, self._chip, self._gpu.index) if self._plan else scale_only(product)
+        _remember(_calls, (self, address), call)
+        return call
 
 
-def _run(product: Product, gpu: Device, path: str, tune: bool, stream: Stream) -> Callable[[Stream], None]:
-    """Launch the product, and return what repeats it."""
-    assert gpu.index is not None
-    chip, problem = chip_of(gpu, gpu.architecture), product.problem
-    path = chip.choose_path(path, problem.float32)
-    call: Callable[[Stream], None]
-    if not product.out.size:
-        return lambda stream: None
-    if not problem.depth:
-        call = scale_only(product)
-    else:
-        call = Call(
-            product, tuned_plan(product, chip, path, gpu) if tune else best_plan(problem, chip, path), chip, gpu.index
-        )
-    call(stream)
-    return call
+def _remember(table: dict[Any, Any], key: Any, value: Any) -> None:
+    if len(table) >= _MOST_REMEMBERED:
+        table.clear()
+    table[key] = value

@@ -38,8 +38,8 @@ def tuned_plan(product: Product, chip: Chip, path: str, device: Device) -> Plan:
     build_together([kernel for plan in finalists for kernel in plan.kernels(problem)], chip.architecture)
     # The trials read the operands, which any stream may still be writing, and must leave the user's output alone.
     context.synchronize()
-    spare = arrays.empty(product.out.shape, product.out.dtype)
-    trial = product._replace(out=arrays.layout_of(spare), beta=0.0)
+    _memory, spare = arrays.allocate(product.out.shape, product.out.dtype)
+    trial = product._replace(out=spare, beta=0.0)
     winner = min(finalists, key=lambda plan: _seconds(trial, plan, chip, device, calls))
     with suppress(OSError):  # With a read-only cache, each process tunes for itself.
         _remember(entry, winner)

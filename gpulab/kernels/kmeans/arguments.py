@@ -8,15 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_array, validate_data
 
-from gpulab.cuda import arrays, context
+from gpulab.cuda import arrays, context, exchange
 from gpulab.cuda.arrays import DeviceArray
+from gpulab.cuda.ordering import fork
 from gpulab.cuda.placement import device_for
-from gpulab.cuda.streams import stream_of
 from gpulab.errors import InputError
+from gpulab.kernels.kmeans.centring import Centring
 from gpulab.kernels.kmeans.dataset import Matrix
 from gpulab.kernels.kmeans.survey import LARGEST
 
 MOST_POINTS, MOST_FEATURES, MOST_CLUSTERS = 2_000_000_000, 2**16, 2**20
+_TAKES = "KMeans takes booleans, integers, float16, float32 or float64"
 
 
 def require_count(value: object, name: str, most: float = math.inf) -> int:
@@ -32,9 +34,13 @@ def require_tolerance(tol: object) -> float:
     return float(tol)
 
 
+def layout_of(X: Any) -> DeviceArray | None:
+    return exchange.device_layout(X, "X", _TAKES)
+
+
 def matrix_of(estimator: Any, X: Any, *, fitting: bool) -> Matrix:
     """`X` as a host array or a device layout. Its features are noted on `estimator`, or checked against it."""
-    layout = arrays.describe(X)
+    layout = layout_of(X)
     if np.ma.is_masked(X):
         raise InputError("X has masked values, which k-means cannot skip. Drop those rows, or fill them in.")
     if layout is not None:
@@ -75,19 +81,26 @@ def weights_of(sample_weight: Any, count: int) -> tuple[NDArray[np.float32] | No
     return (weights / unit).astype(np.float32), unit
 
 
-def centres_of(given: Any, name: str, clusters: int, features: int) -> NDArray[np.float32]:
+def centres_of(given: Any, name: str, clusters: int, features: int) -> NDArray[np.float64]:
     if isinstance(given, str) or callable(given):
         raise InputError(f"{name} is {given!r}. Use 'k-means++', 'random' or an array of centres.")
     centres = _small_array(given, name)
     if centres.shape != (clusters, features):
         raise InputError(f"{name} has shape {centres.shape}. Give n_clusters x n_features, {(clusters, features)}.")
-    if np.abs(centres).max() > 2 * LARGEST:
-        raise InputError(f"{name} has values beyond {LARGEST:.0e}. Scale it and the data down.")
-    return centres.astype(np.float32)
+    return centres
+
+
+def centred(centres: NDArray[np.float64], name: str, centring: Centring) -> NDArray[np.float32]:
+    """The centres as the kernels take them."""
+    with np.errstate(over="ignore"):
+        moved = centring.apply(centres)
+    if np.abs(moved).max() > 2 * LARGEST:
+        raise InputError(f"{name} has values too far from the data for float32 to square. Scale it and the data down.")
+    return moved.astype(np.float32)
 
 
 def _small_array(given: Any, name: str) -> NDArray[np.float64]:
-    layout = arrays.describe(given)
+    layout = exchange.device_layout(given, name, _TAKES)
     try:
         host = given if layout is None else _fetched(given, layout)
         return np.asarray(check_array(host, dtype=np.float64, ensure_2d=False, input_name=name))
@@ -97,7 +110,7 @@ def _small_array(given: Any, name: str) -> NDArray[np.float64]:
 
 def _fetched(array: Any, layout: DeviceArray) -> NDArray[Any]:
     with context.activate(device_for([layout], "auto")):
-        stream_of([array], [arrays.interface_of(array)]).synchronize()
+        fork(None, exchange.homes_of(array)).synchronize()
         return arrays.to_host(layout)
 
 
@@ -106,4 +119,4 @@ def _require_readable(layout: DeviceArray) -> None:
         raise InputError(f"X has shape {layout.shape}. Reshape it to points x features, with at least one of each.")
     size = layout.dtype.itemsize
     if size > 8 or not layout.dtype.isnative or any(offset % size for offset in (layout.pointer, *layout.strides)):
-        raise InputError(f"X holds {layout.dtype.str} values that are too wide, byte-swapped or unaligned. Copy it.")
+        raise InputError(f"X holds {layout.dtype} values that are too wide, byte-swapped or unaligned. Copy it.")

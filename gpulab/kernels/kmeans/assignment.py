@@ -1,10 +1,5 @@
 """Giving each point its nearest centre."""
 
-from typing import Any
-
-import numpy as np
-
-from gpulab.cuda import arrays
 from gpulab.cuda.launch import Launch
 from gpulab.cuda.tensor_map import tile_map
 from gpulab.kernels.kmeans.dataset import THREADS, Dataset
@@ -36,14 +31,12 @@ def assign(data: Dataset) -> None:
         launch(data.stream)
 
 
-def all_distances(data: Dataset) -> Any:
-    """A GPUArray of the distance from each point to each centre."""
+def all_distances(data: Dataset, address: int, unit: float = 1.0) -> None:
+    """Write the distance from each point to each centre, times `unit`, as a dense float32 matrix."""
     problem = data.problem
-    out = arrays.empty((problem.count, problem.clusters), np.float32)
-    arguments = (data.points, data.memory["centres"], problem.clusters, out)
+    arguments = (data.points, data.memory["centres"], problem.clusters, unit, address)
     kernel = data.plan.direct_kernel(problem, "all_distances")
     data.launch(kernel, _direct_blocks(data), *arguments, threads=DIRECT_THREADS)
-    return out
 
 
 def _direct_blocks(data: Dataset) -> int:

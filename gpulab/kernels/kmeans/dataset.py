@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpulab.cuda import context, exchange
 from gpulab.cuda.arrays import DeviceArray
 from gpulab.cuda.devices import Device
 from gpulab.cuda.launch import Kernel, Launch
+from gpulab.cuda.ordering import fork
+from gpulab.cuda.placement import device_for
 from gpulab.cuda.streams import DEFAULT, Stream
+from gpulab.kernels.kmeans.centring import UNCHANGED, Centring
 from gpulab.kernels.kmeans.memory import MOST_SPANS, SAMPLE_ROWS, Arena, regions, survey_slices
 from gpulab.kernels.kmeans.plan import Plan, Problem, choose_plan, paths_of
 from gpulab.kernels.kmeans.structs import Points, Screen
@@ -23,16 +27,34 @@ THREADS = 256
 """Of the kernels in passes.cu, gather.cu and recheck.cu."""
 
 
-def problem_of(matrix: Matrix, clusters: int) -> Problem:
+def problem_of(matrix: Matrix, clusters: int, centring: Centring = UNCHANGED) -> Problem:
     count, features = matrix.shape
-    return Problem(count, features, clusters, matrix.dtype == np.float16)
+    return Problem(count, features, clusters, matrix.dtype == np.float16 and not centring.changes_values)
+
+
+def sample_of(matrix: Matrix, X: Any, device: "str | Device") -> NDArray[np.float64]:
+    """Evenly spaced rows of `matrix`, which was read from `X`, in float64 on the host."""
+    count, features = matrix.shape
+    # An odd step does not keep meeting the same one of several sources whose rows alternate.
+    step = ceil_div(count, SAMPLE_ROWS) | 1
+    if not isinstance(matrix, DeviceArray):
+        with np.errstate(over="ignore"):
+            return matrix[::step].astype(np.float64)
+    problem = Problem(ceil_div(count, step), features, 1)
+    with context.activate(device_for([matrix], device)):
+        memory = Arena({"sample": 8 * problem.count * features}, stream := fork(None, exchange.homes_of(X)))
+        arguments = (matrix.pointer, step * matrix.strides[0], matrix.strides[1], problem.count, features)
+        problem.gather_kernel(matrix.dtype, "widen")(
+            problem.count, THREADS, *arguments, memory["sample"], stream=stream
+        )
+        return memory.read("sample", np.float64, problem.count, features)
 
 
 class Dataset:
     """The points, and room for `clusters` centres. `gpu` must be current for as long as it is used.
 
     `weights` are at most 2. Centres that need not lie among the points must be given as `centres`, so that the
-    screen's scale leaves room for them.
+    screen's scale leaves room for them. `centring` is applied to `matrix` alone: all else is in its coordinates.
     """
 
     def __init__(
@@ -43,13 +65,16 @@ class Dataset:
         *,
         weights: NDArray[np.float32] | None = None,
         centres: NDArray[Any] | None = None,
+        centring: Centring = UNCHANGED,
         stream: Stream = DEFAULT,
         plan: Plan | None = None,
     ) -> None:
-        self.problem, self.gpu, self.stream, self.weights = problem_of(matrix, clusters), gpu, stream, weights
+        self.problem, self.centring = problem_of(matrix, clusters, centring), centring
+        self.gpu, self.stream, self.weights = gpu, stream, weights
         self.plan = plan or choose_plan(self.problem, gpu.architecture)
         dtype = self.problem.dtype
         in_place = isinstance(matrix, DeviceArray) and matrix.dtype == dtype and matrix.strides[1] == dtype.itemsize
+        in_place &= not centring.changes_values
         with phase("allocate"):
             sizes = regions(self.problem, self.plan, copied=not in_place, weighted=weights is not None)
             self.memory = Arena(sizes, stream)
@@ -108,16 +133,30 @@ class Dataset:
     def _blocks(self, problem: Problem) -> int:
         return min(ceil_div(problem.count * problem.features, 8 * THREADS), 8 * self.gpu.sm_count, MOST_SPANS)
 
-    def _gather(self, source: DeviceArray, target: Problem, chosen: int | None, address: int) -> None:
-        arguments = (source.pointer, *source.strides, chosen, target.count, target.features, address)
-        self.launch(target.gather_kernel(source.dtype), self._blocks(target), *arguments)
+    def _gather(
+        self, source: DeviceArray, target: Problem, chosen: int | None, address: int, offset: int | None = None
+    ) -> None:
+        arguments = (
+            source.pointer,
+            *source.strides,
+            chosen,
+            target.count,
+            target.features,
+            offset,
+            self.centring.scale,
+        )
+        self.launch(target.gather_kernel(source.dtype), self._blocks(target), *arguments, address)
 
     def _copy(self, matrix: Matrix, dtype: np.dtype[Any]) -> DeviceArray:
         address = self.memory["data"]
-        if isinstance(matrix, DeviceArray):
-            self._gather(matrix, self.problem, None, address)
+        if not isinstance(matrix, DeviceArray):
+            upload(matrix, dtype, address, self.stream, self.centring)
+        elif self.centring.changes_values:
+            offset = self.centring.offset
+            self.memory.write("offset", np.zeros(self.problem.features) if offset is None else offset, np.float64)
+            self._gather(matrix, self.problem, None, address, self.memory["offset"])
         else:
-            upload(matrix, dtype, address, self.stream)
+            self._gather(matrix, self.problem, None, address)
         return DeviceArray(address, matrix.shape, (matrix.shape[1] * dtype.itemsize, dtype.itemsize), dtype)
 
     def _survey(self) -> Survey:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -10,15 +10,16 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Cluster
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
-from gpulab.cuda import arrays, context, driver
+from gpulab.cuda import arrays, context, driver, exchange
 from gpulab.cuda.arrays import DeviceArray
 from gpulab.cuda.devices import Device
+from gpulab.cuda.ordering import fork
 from gpulab.cuda.placement import device_for
-from gpulab.cuda.streams import stream_of
 from gpulab.errors import InputError
 from gpulab.kernels.kmeans import arguments
 from gpulab.kernels.kmeans.assignment import all_distances, assign
-from gpulab.kernels.kmeans.dataset import Dataset, Matrix
+from gpulab.kernels.kmeans.centring import UNCHANGED, Centring, for_predicting, is_narrow, suited_to
+from gpulab.kernels.kmeans.dataset import Dataset, Matrix, sample_of
 from gpulab.kernels.kmeans.lloyd import Lloyd
 from gpulab.kernels.kmeans.plan import Plan
 from gpulab.kernels.kmeans.seeding import seed_at_random, seed_greedily
@@ -29,7 +30,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     """k-means on a GPU, as a scikit-learn estimator. Each point gets its nearest centre to float32 accuracy.
 
     `X` is anything that scikit-learn takes as a dense matrix, or any library's device array. float16 and float32 are
-    used as they are, and other types are rounded to float32. Every method waits for its result.
+    used as they are. Other types are centred in float64 and then rounded to float32, so a large offset costs no
+    precision. Every method waits for its result, which is an array of the same library as `X`.
 
     Args:
         n_clusters: How many centres to find.
@@ -44,6 +46,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     Attributes:
         cluster_centers_, labels_, inertia_, n_iter_, n_features_in_, feature_names_in_: As in scikit-learn.
     """
+
+    _centring: Centring | None = None
 
     def __init__(
         self,
@@ -73,8 +77,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         starts = arguments.require_count(auto if self.n_init == "auto" else self.n_init, "n_init")
         weights, unit = arguments.weights_of(sample_weight, count)
         random = self._generator()
+        centring = UNCHANGED if is_narrow(matrix.dtype) else suited_to(sample_of(matrix, X, self.device))
+        first = None if given is None else arguments.centred(given, "init", centring)
 
-        with self._placed(X, matrix, clusters, weights=weights, centres=given) as data:
+        with self._placed(X, matrix, clusters, weights=weights, centres=first, centring=centring) as data:
             lloyd, least = Lloyd(data, tol), np.inf
             for _ in range(starts if seed else 1):
                 with phase("initialize"):
@@ -90,49 +96,60 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if best.unfilled:
             message = f"X has only {clusters - best.unfilled} distinct points, fewer than n_clusters={clusters}."
             warnings.warn(f"{message} The other clusters are empty.", ConvergenceWarning, stacklevel=2)
-        self.cluster_centers_, self.labels_ = centres.astype(_result_type(matrix)), labels
-        self.inertia_, self.n_iter_, self._n_features_out = least * unit, best.iterations, clusters
+        self.cluster_centers_, self.labels_ = centring.undo(centres).astype(_result_type(matrix)), labels
+        self.inertia_, self.n_iter_ = centring.undo_squares(least) * unit, best.iterations
+        self._centring, self._n_features_out = None if centring is UNCHANGED else centring, clusters
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """Fit, and return `labels_`: as a PyCUDA GPUArray if `X` is on a GPU."""
-        labels, layout = self.fit(X, sample_weight=sample_weight).labels_, arrays.describe(X)
+        """Fit, and return `labels_` as an array of the same library as `X`."""
+        labels, layout = self.fit(X, sample_weight=sample_weight).labels_, arguments.layout_of(X)
         if layout is None:
-            return labels
+            return exchange.host_result(X, labels)
         with context.activate(device_for([layout], self.device)):
-            return arrays.to_device(labels)
+            result, address, home = exchange.empty_like(X, labels.shape, labels.dtype)
+            fork(None, (home,)).synchronize()
+            arrays.write(address, labels)
+        return result
 
     def predict(self, X: Any) -> Any:
         """The index of each point's nearest centre, as int32. A tie goes to the lower index."""
-        matrix, centres = self._fitted(X)
-        with self._placed(X, matrix, len(centres), centres=centres) as data:
+        matrix = self._checked(X)
+        with self._fitted(X, matrix) as data:
             with phase("assign"):
                 assign(data)
             with phase("download"):
                 if not isinstance(matrix, DeviceArray):
-                    return data.labels()
-                labels = arrays.empty(data.problem.count, np.int32)
-                driver.call("cuMemcpyDtoDAsync", labels.ptr, data.memory["labels"], labels.nbytes, data.stream.handle)
+                    return exchange.host_result(X, data.labels())
+                labels, address = _result_on_gpu(X, data, (data.problem.count,), np.int32)
+                nbytes = 4 * data.problem.count
+                driver.call("cuMemcpyDtoDAsync", address, data.memory["labels"], nbytes, data.stream.handle)
                 return labels
 
     def transform(self, X: Any) -> Any:
-        """The distance from each point to each centre. This alone makes an n x k matrix."""
-        matrix, centres = self._fitted(X)
-        with self._placed(X, matrix, len(centres), centres=centres, plan=Plan("direct")) as data:
+        """The distance from each point to each centre, as float32 on a GPU. This alone makes an n x k matrix."""
+        matrix = self._checked(X)
+        with self._fitted(X, matrix, plan=Plan("direct")) as data:
+            shape, unit = (data.problem.count, data.problem.clusters), 1 / data.centring.scale
             with phase("distances"):
-                distances = all_distances(data)
+                if isinstance(matrix, DeviceArray):
+                    distances, address = _result_on_gpu(X, data, shape, np.float32)
+                    all_distances(data, address, unit)
+                    return distances
+                _memory, layout = arrays.allocate(shape, np.float32)
+                all_distances(data, layout.pointer)
                 data.stream.synchronize()
             with phase("download"):
-                on_gpu = isinstance(matrix, DeviceArray)
-                return distances if on_gpu else distances.get().astype(_result_type(matrix), copy=False)
+                distances = arrays.to_host(layout).astype(_result_type(matrix), copy=False)
+                return exchange.host_result(X, distances if unit == 1 else distances * unit)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of `X` about the fitted centres."""
-        matrix, centres = self._fitted(X)
+        matrix = self._checked(X)
         weights, unit = arguments.weights_of(sample_weight, matrix.shape[0])
-        with self._placed(X, matrix, len(centres), weights=weights, centres=centres) as data, phase("assign"):
+        with self._fitted(X, matrix, weights=weights) as data, phase("assign"):
             assign(data)
-            return -data.inertia() * unit
+            return -data.centring.undo_squares(data.inertia()) * unit
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "cluster_centers_")
@@ -150,16 +167,23 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
                 f"random_state is {self.random_state!r}. Give None, a seed from 0 to 2**32 - 1 or a RandomState."
             ) from None
 
-    def _fitted(self, X: Any) -> tuple[Matrix, Any]:
+    def _checked(self, X: Any) -> Matrix:
         check_is_fitted(self)
-        matrix, centres = arguments.matrix_of(self, X, fitting=False), self.cluster_centers_
-        return matrix, arguments.centres_of(centres, "cluster_centers_", len(centres), matrix.shape[1])
+        return arguments.matrix_of(self, X, fitting=False)
+
+    def _fitted(self, X: Any, matrix: Matrix, **options: Any) -> AbstractContextManager[Dataset]:
+        """`X` on the GPU, with the fitted centres."""
+        name, clusters = "cluster_centers_", len(self.cluster_centers_)
+        centres = arguments.centres_of(self.cluster_centers_, name, clusters, matrix.shape[1])
+        centring = for_predicting(centres, self._centring, matrix.dtype)
+        moved = arguments.centred(centres, name, centring)
+        return self._placed(X, matrix, clusters, centres=moved, centring=centring, **options)
 
     @contextmanager
     def _placed(self, X: Any, matrix: Matrix, clusters: int, **options: Any) -> Iterator[Dataset]:
         gpu = device_for([matrix], self.device)
         with context.activate(gpu):
-            stream = stream_of([X], [arrays.interface_of(X)])
+            stream = fork(None, exchange.homes_of(X))
             yield Dataset(matrix, clusters, gpu, stream=stream, **options)
             stream.synchronize()
 
@@ -167,5 +191,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 _SEEDINGS = {"k-means++": seed_greedily, "random": seed_at_random}
 
 
+def _result_on_gpu(X: Any, data: Dataset, shape: tuple[int, ...], dtype: type[Any]) -> tuple[Any, int]:
+    """A new array of the library of `X`, and its address, for `data.stream` to fill."""
+    result, address, home = exchange.empty_like(X, shape, np.dtype(dtype))
+    fork(data.stream, (home,))
+    return result, address
+
+
 def _result_type(matrix: Matrix) -> type[np.floating[Any]]:
-    return np.float32 if matrix.dtype in (np.float16, np.float32) else np.float64
+    return np.float32 if is_narrow(matrix.dtype) else np.float64

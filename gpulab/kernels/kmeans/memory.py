@@ -35,6 +35,7 @@ def regions(problem: Problem, plan: Plan, *, copied: bool, weighted: bool) -> di
         # In turn: rows for the host, the survey's parts, the seeding's distances, shortlists, and the last distances.
         "spare": max(4 * rows * d, SUMMARY_BYTES * survey_slices(problem) * d, (16 if plan.screens else 4) * n),
         "chosen": 4 * max(rows, (k + 1) * trials),
+        "offset": 8 * d,
         "origin": 4 * d,
         "summary": SUMMARY_BYTES * d,
         "centres": 4 * k * d,
@@ -58,11 +59,11 @@ class Arena:
 
     def __init__(self, sizes: dict[str, int], stream: Stream) -> None:
         *starts, self.nbytes = accumulate((round_up(size, 256) for size in sizes.values()), initial=0)
-        self._block = arrays.empty(self.nbytes, np.uint8)
+        self._block, _ = arrays.allocate((self.nbytes,), np.uint8)
         self._starts, self._sizes, self._stream = dict(zip(sizes, starts, strict=True)), sizes, stream
 
     def __getitem__(self, name: str) -> int:
-        return int(self._block.ptr) + self._starts[name]
+        return self._block.pointer + self._starts[name]
 
     def fill(self, name: str, word: int = 0) -> None:
         driver.call("cuMemsetD32Async", self[name], word, ceil_div(self._sizes[name], 4), self._stream.handle)

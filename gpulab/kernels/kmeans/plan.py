@@ -58,8 +58,8 @@ class Problem:
     def kernel(self, file: str, name: str, **defines: int) -> Kernel:
         return Kernel(Path(__file__).with_name(f"{file}.cu"), name).specialized(FLOAT16=self.float16, **defines)
 
-    def gather_kernel(self, source: np.dtype[Any]) -> Kernel:
-        return self.kernel("gather", "gather", KIND=ord(source.kind), BYTES=source.itemsize)
+    def gather_kernel(self, source: np.dtype[Any], name: str = "gather") -> Kernel:
+        return self.kernel("gather", name, KIND=ord(source.kind), BYTES=source.itemsize)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,9 @@ label_points(Points points, const float* centres, int clusters, int* labels, con
         if (own_point(first, i) < points.count) labels[own_point(first, i)] = label[i];
 }
 
-__global__ void __launch_bounds__(THREADS) all_distances(Points points, const float* centres, int clusters, float* out) {
+// Each distance is multiplied by `unit`.
+__global__ void __launch_bounds__(THREADS)
+all_distances(Points points, const float* centres, int clusters, float unit, float* out) {
     const int first = blockIdx.x * POINTS;
     float sums[EACH][TILE];
     for (int base = 0; base < clusters; base += TILE) {
@@ -36,6 +38,6 @@ __global__ void __launch_bounds__(THREADS) all_distances(Points points, const fl
 #pragma unroll
             for (int j = 0; j < TILE; ++j)
                 if (own_point(first, i) < points.count && base + j < clusters)
-                    out[size_t(own_point(first, i)) * clusters + base + j] = sqrtf(sums[i][j]);
+                    out[size_t(own_point(first, i)) * clusters + base + j] = unit * sqrtf(sums[i][j]);
     }
 }

@@ -15,16 +15,20 @@ _DIGIT_BITS, _FLOAT32_BITS = 30, 24
 
 
 def origin_of(sample: NDArray[Any]) -> NDArray[np.float32]:
-    """A point amid the data, which outliers do not drag away.
+    return middle_and_spread(sample)[0].astype(np.float32)
 
-    It is rounded to about half of each feature's spread. So it is 0 for centred data, and whole numbers or float16
+
+def middle_and_spread(sample: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """A point amid the data, which outliers do not drag away, and each feature's median distance from it.
+
+    The point is rounded to about half of that spread. So it is 0 for centred data, and whole numbers or float16
     values usually lose no bits when it is subtracted.
     """
     with np.errstate(all="ignore"):
         middle = _median(sample)
         spread = _median(np.abs(sample - middle)).astype(np.float64)
         grid = np.ldexp(0.5, np.frexp(spread)[1])
-        return np.asarray(np.where(spread > 0, np.round(middle / grid) * grid, middle), np.float32)
+        return np.where(spread > 0, np.round(middle / grid) * grid, middle), spread
 
 
 def small_values(sample: NDArray[Any]) -> NDArray[np.float32]:

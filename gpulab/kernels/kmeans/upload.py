@@ -17,17 +17,20 @@ from numpy.typing import NDArray
 
 from gpulab.cuda import context, driver
 from gpulab.cuda.streams import Stream
+from gpulab.kernels.kmeans.centring import UNCHANGED, Centring
 
 PIECE_BYTES = 2**22
 MOST_THREADS = 8
 _in_use = threading.Lock()
 
 
-def upload(matrix: NDArray[Any], dtype: np.dtype[Any], address: int, stream: Stream) -> None:
+def upload(
+    matrix: NDArray[Any], dtype: np.dtype[Any], address: int, stream: Stream, centring: Centring = UNCHANGED
+) -> None:
     """Write `matrix` as dense rows of `dtype`, and wait until it has arrived."""
     row_bytes = matrix.shape[1] * dtype.itemsize
     if len(matrix) * row_bytes <= PIECE_BYTES:
-        _send(matrix, np.empty(matrix.shape, dtype), address, stream)
+        _send(matrix, np.empty(matrix.shape, dtype), address, stream, centring)
         return
     rows, current = PIECE_BYTES // row_bytes, driver.call("cuCtxGetCurrent")
     firsts = iter(range(0, len(matrix), rows))  # The threads share it, so a slow one takes fewer pieces.
@@ -36,7 +39,7 @@ def upload(matrix: NDArray[Any], dtype: np.dtype[Any], address: int, stream: Str
         driver.call("cuCtxSetCurrent", current)
         for first in firsts:
             piece = matrix[first : first + rows]
-            _send(piece, np.ndarray(piece.shape, dtype, buffer), address + first * row_bytes, stream)
+            _send(piece, np.ndarray(piece.shape, dtype, buffer), address + first * row_bytes, stream, centring)
 
     threads = min(len(os.sched_getaffinity(0)), MOST_THREADS)
     with _in_use, ThreadPoolExecutor(threads) as pool:
@@ -46,9 +49,9 @@ def upload(matrix: NDArray[Any], dtype: np.dtype[Any], address: int, stream: Str
             deque(firsts, maxlen=0)  # After Ctrl-C or an error, each thread ends with the piece that it has.
 
 
-def _send(piece: NDArray[Any], staged: NDArray[Any], address: int, stream: Stream) -> None:
+def _send(piece: NDArray[Any], staged: NDArray[Any], address: int, stream: Stream, centring: Centring) -> None:
     with np.errstate(over="ignore"):  # The survey refuses the infinities that this gives.
-        np.copyto(staged, piece, casting="unsafe")
+        np.copyto(staged, centring.apply(piece), casting="unsafe")
     driver.call("cuMemcpyHtoDAsync", address, staged.ctypes.data, staged.nbytes, stream.handle)
     stream.synchronize()
 

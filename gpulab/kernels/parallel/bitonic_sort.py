@@ -1,102 +1,89 @@
 """`gpulab.parallel.sort`."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gpulab.cuda import arrays, context
-from gpulab.cuda.arrays import DeviceArray, interface_of
+from gpulab.cuda import arrays, context, exchange
+from gpulab.cuda.arrays import DeviceArray
 from gpulab.cuda.devices import Device
-from gpulab.cuda.glance import choose_stream, glance
+from gpulab.cuda.exchange import identify
+from gpulab.cuda.ordering import Homes, fork, run_ordered
 from gpulab.cuda.placement import device_for
-from gpulab.cuda.streams import DEFAULT, Stream
 from gpulab.errors import InputError
 from gpulab.kernels.parallel.network import MOST_KEYS, Sorter
-from gpulab.kernels.parallel.operands import operand
 from gpulab.kernels.parallel.workspace import recall, workspace
 from gpulab.timing.phases import phase
+
+_TAKES = "sort takes int32, uint32 or float32 keys"
 
 
 def sort(x: Any, out: Any = None, *, stream: Any = None, device: "str | Device" = "auto") -> Any:
     """A vector of int32, uint32 or float32 in ascending order, with NaN last as in NumPy.
 
     `x` is a NumPy array or any library's device array, with any stride and up to 2**31 keys. The result is `out` if
-    given, a NumPy array if `x` is one, and a PyCUDA GPUArray otherwise. `out=x` sorts in place. On device arrays the
-    call is asynchronous, and with `out` it can be captured in a CUDA graph.
+    given, and otherwise an array of the same library as `x`. `out=x` sorts in place. On device arrays other than
+    JAX's the call is asynchronous, and with `out` it can be captured in a CUDA graph.
 
-    stream: where to run; by default the arrays' own stream, or PyTorch's current one for tensors.
+    stream: where to run; by default the current stream of the arrays' library, with which any other is ordered.
     device: where a NumPy array goes. A device array is sorted where it is.
     """
-    identity, handle = glance(x)
-    out_identity, out_handle = (None, handle) if out is None else glance(out)
-    resident = identity is not None and (out is None or out_identity is not None)
+    identity, home = identify(x)
+    out_identity, out_home = ((), home) if out is None else identify(out)
+    resident = identity is not None and out_identity is not None
     key = ("sort", identity, out_identity, device)
     repeat = recall(key) if resident else None
     if repeat is not None:
         sorter, into = repeat
-        return _sort_resident(sorter, into, out, choose_stream(stream, (x, out), (handle, out_handle)))
+        return _sort_resident(sorter, into, x, out, stream, (home, out_home))
 
-    keys, target = operand(x, "x"), None if out is None else _writable(out)
+    keys, target = exchange.operand(x, "x", _TAKES), None if out is None else exchange.target(out, _TAKES)
     _check(keys, target)
     gpu = device_for([keys, target], device)
     with context.activate(gpu):
-        chosen = choose_stream(stream, (x, out), (handle, out_handle))
-        if resident and isinstance(keys, DeviceArray):
-            return _sort_resident(*workspace().remember(key, lambda: (Sorter(keys, gpu), target)), out, chosen)
+        homes = exchange.homes_of(x, out)
+        if isinstance(keys, DeviceArray) and not isinstance(target, np.ndarray):
+            sorter, into = workspace().remember(key, lambda: (Sorter(keys, gpu), target))
+            return _sort_resident(sorter, into, x, out, stream, homes)
         with phase("upload"):
-            kept = arrays.to_device(keys) if isinstance(keys, np.ndarray) else keys
-        source = arrays.layout_of(kept)
-        if not isinstance(target, DeviceArray):
-            spare = arrays.empty(keys.shape, keys.dtype) if kept is keys else kept
-            target = arrays.layout_of(spare)
+            copy, source = arrays.uploaded(keys)
+        if isinstance(target, DeviceArray):
+            into = target
+        else:
+            _spare, into = (copy, source) if copy else arrays.allocate(keys.shape, keys.dtype)
         with phase("sort"):
-            workspace().remember(("sort", source), lambda: Sorter(source, gpu)).into(target, chosen)
+            sorter = workspace().remember(("sort", source), lambda: Sorter(source, gpu))
+            sorter.into(into.pointer, into.strides[0], chosen := fork(stream, homes))
             chosen.synchronize()  # the uploaded copy is about to be freed
-        if out_identity is not None:
+        if into is target:
             return out
         with phase("download"):
-            result = arrays.to_host(target)
-    if out is None:
-        return result
-    out[...] = result
-    return out
+            return exchange.host_result(x, arrays.to_host(into), out)
 
 
-def _sort_resident(sorter: Sorter, target: DeviceArray | None, out: Any, stream: Stream) -> Any:
+def _sort_resident(sorter: Sorter, target: DeviceArray | None, x: Any, out: Any, stream: Any, homes: Homes) -> Any:
     with phase("sort"):
-        if target is not None:
-            sorter.into(target, stream)
-            return out
-        result = sorter.into_new(stream)
-        if stream.handle:
-            DEFAULT.wait_for(stream)  # a GPUArray names no stream, so its readers will use the default one
-        return result
-
-
-def _writable(out: Any) -> Any:
-    if isinstance(out, np.ndarray):
-        target, readonly = out, not out.flags.writeable
-    elif interface_of(out) is not None:
-        layout = arrays.layout_of(operand(out, "out"))
-        target, readonly = layout, layout.readonly  # type: ignore[assignment]
-    else:
-        raise InputError(f"out must be a NumPy array or a device array, not {type(out).__name__}.")
-    if readonly or (target.size > 1 and target.strides == (0,)):
-        raise InputError("out is read-only or a broadcast. Pass an array that can hold every key.")
-    return target
+        if target is None:
+            out, address, home = exchange.empty_like(x, sorter.source.shape, sorter.source.dtype)
+            run_ordered(partial(sorter.into, address, 4), stream, (*homes, home))
+        else:
+            run_ordered(partial(sorter.into, target.pointer, target.strides[0]), stream, homes)
+    return out
 
 
 def _check(keys: Any, target: Any) -> None:
     if keys.dtype.kind not in "iuf" or keys.dtype.itemsize != 4:
-        raise InputError(
-            f"sort takes int32, uint32 or float32 keys, but x holds {keys.dtype}. Convert it first, if its values fit."
-        )
+        raise InputError(f"x holds {keys.dtype}, but {_TAKES}. Convert it first, if its values fit.")
     if len(keys.shape) != 1:
         raise InputError(f"sort takes a vector, but x has shape {keys.shape}. Flatten it, or sort one row at a time.")
     if keys.size > MOST_KEYS:
         raise InputError(f"sort takes at most 2**31 keys, but x has {keys.size:,}. Sort it in parts and merge them.")
     if target is None:
         return
+    readonly = target.readonly if isinstance(target, DeviceArray) else not target.flags.writeable
+    if readonly or (target.size > 1 and target.strides == (0,)):
+        raise InputError("out is read-only or a broadcast. Pass an array that can hold every key.")
     if (target.shape, target.dtype) != (keys.shape, keys.dtype):
         raise InputError(f"out is {target.dtype} of shape {target.shape}. Make it {keys.dtype} of shape {keys.shape}.")
     if isinstance(keys, DeviceArray) and isinstance(target, DeviceArray):

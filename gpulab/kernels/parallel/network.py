@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from gpulab.cuda import arrays, context, driver
+from gpulab.cuda import context, driver
 from gpulab.cuda.arrays import DeviceArray
 from gpulab.cuda.devices import Device
 from gpulab.cuda.launch import Kernel, Launch
 from gpulab.cuda.scratch import with_scratch
 from gpulab.cuda.streams import Stream
-from gpulab.kernels.parallel.recycling import LARGEST_BYTES
 from gpulab.kernels.parallel.workspace import PROGRESS_WORDS, workspace
 from gpulab.kernels.rounding import ceil_div
 
@@ -21,7 +20,7 @@ TILE_BITS = 12
 _KEY_BITS = 4
 _LONG_STEPS = 8
 _BLOCKS_PER_SM = 4
-_MOST_LAUNCHES = 16
+_MOST_LAUNCHES = 64
 
 
 class Keys(ctypes.Structure):
@@ -48,27 +47,10 @@ class Sorter:
     """Sorts one checked device vector, in the context that was current when it was made."""
 
     def __init__(self, source: DeviceArray, gpu: Device) -> None:
-        self._source, self._gpu, self._count, self._space = source, gpu, source.size, workspace()
+        self.source, self._gpu, self._count, self._space = source, gpu, source.size, workspace()
         self._launches: dict[tuple[int, int, int], Launch] = {}
 
-    def into(self, out: DeviceArray, stream: Stream) -> None:
-        self._run(out.pointer, out.strides[0], stream)
-
-    def into_new(self, stream: Stream) -> Any:
-        nbytes = 4 * self._count
-        if stream.handle or not 0 < nbytes <= LARGEST_BYTES:
-            with context.activate(self._gpu):
-                result = arrays.empty(self._count, self._source.dtype)
-            self.into(arrays.layout_of(result), stream)
-            return result
-        loan = self._space.shelf.borrow(nbytes)
-        if loan is None:
-            with context.activate(self._gpu):
-                loan = self._space.shelf.allocate(nbytes)
-        self._run(loan.pointer, 4, stream)
-        return loan.as_array(self._count, self._source.dtype)  # after the launch, so that the GPU need not wait for it
-
-    def _run(self, out: int, stride: int, stream: Stream) -> None:
+    def into(self, out: int, stride: int, stream: Stream) -> None:
         if not self._count:
             return
         if not stream.handle:
@@ -88,7 +70,7 @@ class Sorter:
         if launch is None:
             if len(self._launches) >= _MOST_LAUNCHES:
                 self._launches.clear()
-            source, tiles = self._source, ceil_div(self._count, 2**TILE_BITS)
+            source, tiles = self.source, ceil_div(self._count, 2**TILE_BITS)
             # Where SMs are idle, spare blocks already wait with the next pass's tickets when a pass ends.
             sms = self._gpu.sm_count
             blocks = 2 * tiles if 2 * tiles <= sms else min(tiles, sms * _BLOCKS_PER_SM)

@@ -8,19 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from gpulab.cuda import arrays, context
+from gpulab.cuda import arrays, context, exchange
 from gpulab.cuda.arrays import DeviceArray
 from gpulab.cuda.devices import Device
-from gpulab.cuda.glance import choose_stream, glance
+from gpulab.cuda.exchange import identify
 from gpulab.cuda.launch import Kernel
+from gpulab.cuda.ordering import run_ordered
 from gpulab.cuda.placement import device_for
 from gpulab.cuda.streams import Stream
 from gpulab.errors import InputError
-from gpulab.kernels.parallel.operands import operand
 from gpulab.kernels.parallel.workspace import MOST_BLOCKS, recall, workspace
 from gpulab.kernels.rounding import ceil_div
 from gpulab.timing.phases import phase
 
+_TAKES = "sum takes booleans, integers, float16, float32 or float64"
 _THREADS = 1024
 _LOADS = 4
 _BLOCKS_PER_SM = 16
@@ -42,32 +43,28 @@ def sum(x: Any, *, stream: Any = None, device: "str | Device" = "auto") -> int |
     order that is the same on every call. `x` is a NumPy array or any library's device array, with any shape and
     strides. The call waits for the result.
 
-    stream: where to run; by default the array's own stream, or PyTorch's current one for a tensor.
+    stream: where to run; by default the current stream of the array's library, with which any other is ordered.
     device: where a NumPy array goes. A device array is summed where it is.
     """
-    identity, handle = glance(x)
+    identity, home = identify(x)
     key = ("sum", identity, device)
     add: Callable[[Stream], int | float] | None = recall(key) if identity else None
     if add is not None:
         with phase("sum"):
-            return add(choose_stream(stream, (x,), (handle,)))
+            return run_ordered(add, stream, (home,))
 
-    given = operand(x, "x")
+    given = exchange.operand(x, "x", _TAKES)
     if given.dtype.kind not in "biuf" or given.dtype.itemsize > 8:
-        raise InputError(
-            f"sum takes booleans, integers and floats of up to 64 bits, but x holds {given.dtype}. Convert it first."
-        )
+        raise InputError(f"x holds {given.dtype}, but {_TAKES}. Convert it first.")
     gpu = device_for([given], device)
     if not given.size:
         return 0.0 if given.dtype.kind == "f" else 0
     with context.activate(gpu):
-        chosen = choose_stream(stream, (x,), (handle,))
         with phase("upload"):
-            kept = arrays.to_device(given.ravel("K")) if isinstance(given, np.ndarray) else given
-        layout = arrays.layout_of(kept)
+            _copy, layout = arrays.uploaded(given.ravel("K") if isinstance(given, np.ndarray) else given)
         with phase("sum"):
             add = workspace().remember(key if identity else ("sum", layout), lambda: _bind(layout, gpu))
-            return add(chosen)
+            return run_ordered(add, stream, exchange.homes_of(x))
 
 
 def sum_kernel(dtype: np.dtype[Any], dense: bool) -> Kernel:

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpulab.cuda import arrays, context
+from gpulab.cuda.arrays import DeviceArray
 from gpulab.cuda.pinned import mapped
 from gpulab.cuda.streams import DEFAULT, Stream
 from gpulab.kernels.parallel.jump_tables import packed_tables
-from gpulab.kernels.parallel.recycling import Shelf
 
 T = TypeVar("T")
 
@@ -31,17 +31,17 @@ class Workspace:
     """One thread's memory in one context. Reductions wait for their result, so they never share it."""
 
     def __init__(self) -> None:
-        self._partials = arrays.empty((MOST_BLOCKS, 2), np.uint64)
-        self._counters = arrays.to_device(np.zeros(PROGRESS_WORDS + 1, np.uint32))
+        self._partials, partials = arrays.allocate((MOST_BLOCKS, 2), np.uint64)
+        self._counters, counters = arrays.uploaded(np.zeros(PROGRESS_WORDS + 1, np.uint32))
         self._result, result = mapped(16, np.uint8)
-        self.progress = int(self._counters.ptr)
-        self.reduction = Reduction(self._partials.ptr, self.progress + 4 * PROGRESS_WORDS, result.pointer)
-        self.shelf = Shelf()
+        self.progress = counters.pointer
+        self.reduction = Reduction(partials.pointer, self.progress + 4 * PROGRESS_WORDS, result.pointer)
         self.remembered: dict[Hashable, Any] = {}
 
     @cached_property
-    def jump_tables(self) -> Any:
-        return arrays.to_device(packed_tables())
+    def jump_tables(self) -> DeviceArray:
+        self._tables, tables = arrays.uploaded(packed_tables())
+        return tables
 
     def reduce(self, launch: Callable[[Stream], None], stream: Stream = DEFAULT) -> bytes:
         """Run a kernel that was given `self.reduction`, and wait for its result."""
@@ -61,7 +61,7 @@ class Workspace:
 
 class _Workspaces(dict[int | None, Workspace]):
     def __del__(self) -> None:
-        # Bound launches refer back to their workspace. PyCUDA can free it only now, on the thread that is ending.
+        # Bound launches refer back to their workspace. Without this, it would wait for the garbage collector.
         for each in self.values():
             each.remembered.clear()
 

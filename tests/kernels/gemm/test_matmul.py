@@ -134,7 +134,8 @@ def test_same_bits_on_every_run_and_beside_another_stream(gpu, dtype, shape):
 
     def repeat(side):
         for out in 3 * outs[side]:
-            gpulab.matmul(*jobs[side], out, stream=streams[side].pycuda)
+            # Bare layouts have no stream of their own through which the two sides would take turns.
+            gpulab.matmul(*map(arrays.layout_of, (*jobs[side], out)), stream=streams[side].pycuda)
 
     threads = [threading.Thread(target=repeat, args=(side,)) for side in (0, 1)]
     for step in (threading.Thread.start, threading.Thread.join):

@@ -78,8 +78,6 @@ def test_memory_is_not_reused_while_a_view_of_a_result_lives(gpu, random_bits):
     others = [parallel.sort(source) for _ in range(20)]
     assert len({result.ptr for result in others}) == 20
     assert_array_equal(view.get(), np.sort(first)[10:])
-    freed = others.pop().ptr
-    assert parallel.sort(source).ptr == freed
 
 
 def test_sorts_on_several_streams_and_threads_at_once(gpu, random_bits):
@@ -112,8 +110,7 @@ def test_a_tensor_is_sorted_on_pytorchs_stream(torch):
         torch.cuda._sleep(50_000_000)  # on any other stream, the sort would overtake the copy
         source.copy_(keys)
         result = parallel.sort(source)
-    assert_sorted(result.get(), keys.cpu().numpy())
-    assert torch.equal(torch.as_tensor(parallel.sort(keys), device="cuda"), keys.sort().values)
+        assert_sorted(result.cpu().numpy(), keys.cpu().numpy())
 
 
 def test_the_most_keys_that_fit(gpu, torch):

@@ -1,7 +1,5 @@
 """Bad input is refused before a GPU is needed, and every kernel compiles."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -13,7 +11,6 @@ from gpulab.cuda.arrays import DeviceArray
 from gpulab.errors import InputError
 from gpulab.kernels.parallel import collatz
 from gpulab.kernels.parallel.network import passes, sort_kernel
-from gpulab.kernels.parallel.recycling import LARGEST_BYTES, Loan, Shelf
 from gpulab.kernels.parallel.tree_sum import merged_axes, sum_kernel
 
 KEYS = np.arange(8, dtype=np.int32)
@@ -78,14 +75,3 @@ def test_every_kernel_builds(architecture, build_for):
     images = build_for(architecture, [*sums, sort_kernel(np.dtype("float32")), collatz.KERNEL])
     for name, image in zip([b"sum_strided"] * 3 + [b"bitonic_sort", b"longest_chain"], images, strict=True):
         assert name in image
-
-
-def test_the_shelf_lends_blocks_of_the_right_size_and_stays_small():
-    shelf = Shelf()
-    for number, nbytes in enumerate([*(LARGEST_BYTES // n for n in range(1, 20)), LARGEST_BYTES, 4]):
-        Loan(SimpleNamespace(gpudata=number, nbytes=nbytes), shelf._spare)
-        assert sum(block.nbytes for block in shelf._spare) < 100e6
-    assert shelf.borrow(8) is None
-    loan = shelf.borrow(4)
-    assert loan.pointer == number
-    assert shelf.borrow(4) is None

@@ -1,0 +1,90 @@
+"""How a kernel takes arrays of any library, and gives its result back as one of the same."""
+
+import re
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpulab.cuda import arrays
+from gpulab.cuda.array_libraries import Allocated, Identity, Shape, library_of
+from gpulab.cuda.arrays import DeviceArray, UnknownTypeError
+from gpulab.cuda.ordering import Homes
+from gpulab.errors import InputError
+
+Operand = DeviceArray | NDArray[Any]
+
+
+def identify(array: Any) -> Identity:
+    """A key under which to remember a launch on this array, or None if it is on the host, and its home stream."""
+    return library_of(array).identify(array)
+
+
+def homes_of(*given: Any) -> Homes:
+    """Call with the arrays' GPU current, since a library has a current stream on each."""
+    return tuple(identify(array)[1] for array in given)
+
+
+def device_layout(array: Any, name: str, takes: str) -> DeviceArray | None:
+    """None for a host array. A type that NumPy lacks is refused by its own name, with what the kernel `takes`."""
+    library = library_of(array)
+    try:
+        library.require_numpy_type(array)
+        return library.layout(array)
+    except UnknownTypeError as error:
+        raise InputError(f"{name} holds {error}, but {takes}. Convert it first.") from None
+
+
+def operand(array: Any, name: str, takes: str) -> Operand:
+    """The layout of a device array, or anything else as a NumPy array in this machine's byte order."""
+    layout = device_layout(array, name, takes)
+    if layout is None:
+        return _on_host(array, name)
+    size = layout.dtype.itemsize
+    if not layout.dtype.isnative or any(offset % size for offset in (layout.pointer, *layout.strides)):
+        raise InputError(f"{name} is byte-swapped, or not aligned to its {size}-byte elements. Pass a copy of it.")
+    return layout
+
+
+def target(out: Any, takes: str) -> Operand:
+    """The same for `out`, which must be written where it is."""
+    if device_layout(out, "out", takes) is not None:
+        return operand(out, "out", takes)
+    if not isinstance(out, np.ndarray):
+        raise InputError(f"out must be a NumPy array or a device array, not {type(out).__name__}.")
+    return out
+
+
+def _on_host(array: Any, name: str) -> NDArray[Any]:
+    if np.ma.is_masked(array):
+        raise InputError(
+            f"{name} has masked elements, which a kernel would not skip. Drop them, or pass its .filled(0)."
+        )
+    try:
+        host = np.asarray(array)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"{name} cannot be read as an array ({error}). Pass a NumPy or device array.") from None
+    return host if host.dtype.isnative else host.astype(host.dtype.newbyteorder("="))
+
+
+def empty_like(like: Any, shape: Shape, dtype: np.dtype[Any]) -> Allocated:
+    """A new dense array from the library of the device array `like`, with its address and its home stream.
+
+    Call it before forking, since the library may have queued work on that memory.
+    """
+    try:
+        return library_of(like).empty(like, shape, dtype)
+    except Exception as error:
+        # Each library has an exception of its own for this.
+        if isinstance(error, MemoryError) or "outofmemory" in re.sub(r"[ _]", "", repr(error).lower()):
+            raise arrays.out_of_memory(prod(shape) * dtype.itemsize) from error
+        raise
+
+
+def host_result(like: Any, values: NDArray[Any], out: Any = None) -> Any:
+    """`values` in `out`, or else as an array of the same library as the host array `like`."""
+    if out is None:
+        return library_of(like).from_host(like, values)
+    out[...] = values
+    return out

@@ -1,0 +1,85 @@
+"""Centring and scaling data before it is rounded to float32, so that the bits go to what differs between points.
+
+k-means finds the same clusters after a shift and a uniform scale. Nothing here needs a GPU.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpulab.kernels.kmeans.survey import middle_and_spread
+
+_FAR = 8
+"""A feature is shifted if it lies this many spreads from zero."""
+_ORDINARY_BITS = 20
+"""Data is scaled if its spread is beyond 2 to this power, either way."""
+
+
+@dataclass(frozen=True, eq=False)
+class Centring:
+    """The kernels see `(x - offset) * scale`, worked out in float64. The scale is a power of two."""
+
+    offset: NDArray[np.float64] | None = None
+    exponent: int = 0
+
+    @property
+    def scale(self) -> float:
+        return 2.0**self.exponent
+
+    @property
+    def changes_values(self) -> bool:
+        return self.offset is not None or self.exponent != 0
+
+    def apply(self, values: NDArray[Any]) -> NDArray[Any]:
+        shifted = values if self.offset is None else values - self.offset
+        return np.multiply(shifted, np.float64(self.scale)) if self.exponent else shifted
+
+    def undo(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        unscaled = values.astype(np.float64) / self.scale
+        return unscaled if self.offset is None else unscaled + self.offset
+
+    def undo_squares(self, inertia: float) -> float:
+        return inertia / self.scale / self.scale
+
+    def keeps(self, centres: NDArray[np.float64]) -> bool:
+        """Whether rounding loses nothing of these centres, as is true of those that were found under this centring."""
+        with np.errstate(all="ignore"):
+            return np.array_equal(self.undo(self.apply(centres).astype(np.float32)), centres)
+
+
+UNCHANGED = Centring()
+
+
+def is_narrow(dtype: np.dtype[Any]) -> bool:
+    """Whether the kernels read this type as it is."""
+    return dtype in (np.float16, np.float32)
+
+
+def suited_to(rows: NDArray[np.float64]) -> Centring:
+    """For data of which these rows are typical."""
+    middle, spread = middle_and_spread(rows)
+    far = np.isfinite(middle) & (np.abs(middle) / _FAR > spread)
+    offset = np.where(far, middle, 0) if far.any() else None
+    with np.errstate(all="ignore"):
+        bits = math.frexp(_usual_reach(Centring(offset).apply(rows)))[1]
+    return Centring(offset, 0 if abs(bits) <= _ORDINARY_BITS else min(max(-bits, -1000), 1000))
+
+
+def for_predicting(centres: NDArray[np.float64], fitted: Centring | None, dtype: np.dtype[Any]) -> Centring:
+    """It depends on the model alone, so a point's result does not depend on the rest of its batch.
+
+    The fit's own gives the fit's labels again, bit for bit. It will not do for centres that were set afterwards.
+    """
+    if is_narrow(dtype) and UNCHANGED.keeps(centres):
+        return UNCHANGED
+    return fitted if fitted and fitted.keeps(centres) else suited_to(centres)
+
+
+def _usual_reach(rows: NDArray[np.float64]) -> float:
+    """How far out nine in ten rows stay. Scaling down to fit a wild value would round all the others to zero."""
+    reaches = np.abs(rows).max(axis=1)
+    reaches = np.sort(reaches[np.isfinite(reaches) & (reaches > 0)])
+    return float(reaches[9 * (len(reaches) - 1) // 10]) if len(reaches) else 0.0
