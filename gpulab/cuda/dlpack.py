@@ -21,7 +21,7 @@ import numpy as np
 
 from gpulab.cuda.arrays import DeviceArray, dense_strides, numpy_type
 
-REFUSALS = (BufferError, RuntimeError, TypeError, ValueError)
+REFUSALS = (AttributeError, BufferError, RuntimeError, TypeError, ValueError)
 """What producers raise for an array that they cannot export."""
 _CUDA, _CUDA_MANAGED = 2, 13
 _READ_ONLY = 1
