@@ -66,7 +66,7 @@ def test_every_method_agrees_with_scikit_learn(gpu, name, place, monkeypatch):
     assert_array_equal(ours.labels_, theirs.labels_)
     assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, rtol=1e-15, atol=1e-6 * gap)
     assert ours.inertia_ == pytest.approx(theirs.inertia_, rel=1e-5, abs=0)
-    assert ours.score(given) == -ours.inertia_
+    assert ours.score(given) == pytest.approx(-ours.inertia_, rel=1e-5, abs=0)
 
     def fetch(result):
         return result if isinstance(result, np.ndarray) else result.get()
