@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from gpulab.cuda import arrays, dlpack
 from gpulab.cuda.arrays import DeviceArray, UnknownTypeError, numpy_type
 from gpulab.cuda.ordering import HIDDEN
-from gpulab.cuda.pool import pooled
+from gpulab.cuda.pool import allocation
 from gpulab.errors import InputError
 
 Shape = tuple[int, ...]
@@ -59,8 +59,8 @@ class Library:
         if not (nbytes := prod(shape) * dtype.itemsize):
             return gpuarray(shape, dtype), 0, 0
         # PyCUDA's default allocator is the driver's, but it leaks whatever another thread lets go of.
-        owner = pooled(nbytes)
-        return gpuarray(shape, dtype, gpudata=owner.pointer, base=owner), owner.pointer, 0
+        memory = allocation(nbytes)
+        return gpuarray(shape, dtype, gpudata=memory), int(memory), 0
 
     def from_host(self, like: Any, values: NDArray[Any]) -> Any:
         """The result for `like`, a host array."""

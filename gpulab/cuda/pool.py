@@ -1,16 +1,16 @@
-"""The driver's stream-ordered memory pool, which allocates and frees in microseconds."""
+"""The driver's stream-ordered memory pool, which allocates and frees in microseconds, and GPUArrays' memory from it."""
 
 import ctypes
 import weakref
 from collections import defaultdict, deque
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from operator import itemgetter
-from typing import Any
+from typing import Any, NoReturn
 
 from gpulab.cuda import context, driver
 from gpulab.cuda.devices import attribute, gpus
-from gpulab.cuda.memory import Buffer
 from gpulab.cuda.prototypes import CU, CUmemPoolProps
 from gpulab.errors import CudaError
 
@@ -32,24 +32,43 @@ def memory_pool(index: int) -> Any:
     return pool
 
 
-def pooled(nbytes: int) -> "Buffer | _Pooled":
-    """Memory of the current context, ready on its default stream, which any stream may use and any thread let go of."""
+class Allocation(int):
+    """An address that owns its memory, and stands in for PyCUDA's DeviceAllocation. Any thread may let go of it."""
+
+    owner: "_Owner"
+    free: Callable[[], object]
+
+    @property
+    def gpudata(self) -> int:
+        """How PyCUDA's launches recognize an address."""
+        return int(self)
+
+
+class _Owner:
+    """What a finalizer can watch, which an int is not."""
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("Device memory cannot be pickled. Use the array's .get() or .copy().")
+
+
+def allocation(nbytes: int) -> Allocation:
+    """Memory of the current context, which is ready on its default stream and which any stream may use."""
     pool = memory_pool(context.current_index()) if nbytes <= _LARGEST_POOLED else None
-    return Buffer(nbytes) if pool is None else _Pooled(pool, nbytes)
+    pointer = driver.call("cuMemAllocFromPoolAsync", nbytes, pool, 0) if pool else driver.call("cuMemAlloc", nbytes)
+    made = Allocation(pointer)
+    made.owner = _Owner()
+    finalizer: Any = weakref.finalize(made.owner, _free, context.current_handle(), pointer, nbytes, bool(pool))
+    made.free, finalizer.atexit = finalizer, False
+    return made
 
 
-class _Pooled:
-    def __init__(self, pool: int, nbytes: int) -> None:
-        self.pointer: int = driver.call("cuMemAllocFromPoolAsync", nbytes, pool, 0)
-        weakref.finalize(self, _release, context.current_handle(), self.pointer, nbytes).atexit = False  # type: ignore[misc]
-
-
-def _release(handle: int, pointer: int, nbytes: int) -> None:
-    """Like cuMemFree, this waits for every stream before memory is reused. It does so once for many blocks."""
+def _free(handle: int, pointer: int, nbytes: int, pooled: bool) -> None:
+    """cuMemFree waits for every stream. So does this before pooled memory is reused, but once for many blocks."""
     pending = _pending[handle]
-    pending.append((pointer, nbytes))
-    if len(pending) < _MOST_PENDING and sum(map(itemgetter(1), pending.copy())) < _MOST_PENDING_BYTES:
-        return
+    if pooled:
+        pending.append((pointer, nbytes))
+        if len(pending) < _MOST_PENDING and sum(map(itemgetter(1), pending.copy())) < _MOST_PENDING_BYTES:
+            return
     blocks = []
     with suppress(IndexError):  # Another thread may be taking some.
         while True:
@@ -58,3 +77,5 @@ def _release(handle: int, pointer: int, nbytes: int) -> None:
         context.synchronize()
         for address, _ in blocks:
             driver.call("cuMemFreeAsync", address, 0)
+        if not pooled:
+            driver.call("cuMemFree", pointer)

@@ -283,6 +283,16 @@ def test_results_made_in_another_thread_are_freed(library, kernel):
     assert len(set(addresses)) < 45
 
 
+def test_a_gpuarrays_memory_can_be_passed_to_a_pycuda_kernel_and_freed():
+    source = "__global__ void negate(float* x) { x[blockIdx.x] *= -1; }"
+    negate = pytest.importorskip("pycuda.compiler").SourceModule(source).get_function("negate")
+    result = parallel.sort(arrays.to_device(SQUARE.ravel()))
+    for argument in (result, result.gpudata):
+        negate(argument, block=(1, 1, 1), grid=(result.size, 1))
+    assert_right((result + result.copy()) / np.float32(2), "sort")
+    result.gpudata.free()
+
+
 def test_large_gpuarrays_are_freed_by_a_thread_that_never_used_the_gpu():
     tall, wide = arrays.to_device(np.ones((4096, 8), "f")), arrays.to_device(np.ones((8, 4096), "f"))
     results = [gpulab.matmul(tall, wide)]
