@@ -9,6 +9,7 @@ dependencies:
   - cuda-nvcc
   # nvcc finds this compiler even when the environment is not activated.
   - gxx
+  - cuda-nvrtc
   - libcublas
   - cuda-cupti
   # Its headers, against which a test checks gpulab's reading of the records.
@@ -16,6 +17,7 @@ dependencies:
   - pycuda
   - numpy
   - numba
+  - llvmlite
   - scipy
   - pandas
   - pyarrow
@@ -43,8 +45,5 @@ dependencies:
   - hatchling
   - pip
   - pip:
-      # conda-forge has no build of cuda-bindings that fits the packages above.
-      - cuda-bindings==12.8.0
-      - cuda-pathfinder>=1.4.1
       # It drives the system's Chromium in the tests of the reports.
       - playwright

@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from gpulab.cuda import compiler, nvrtc
 from gpulab.cuda.context import activate
 from gpulab.cuda.devices import gpu_required, gpus
 from gpulab.cuda.nvcc import find as find_nvcc
@@ -47,9 +48,16 @@ def nvcc():
 
 @pytest.fixture
 def build_for(nvcc):
-    """Compiles kernels for an architecture and returns their images, or skips where this nvcc does not know it."""
+    """Compiles kernels for an architecture and returns their images, or skips where this nvcc does not know it.
+
+    One kernel of each file also goes through NVRTC, as it does for a user who has no nvcc.
+    """
 
     def build(architecture, kernels):
+        kernels = list(kernels)
+        for kernel in {each.source: each for each in kernels}.values():
+            if architecture == "sm_90a" and nvrtc.library() and "studies" not in kernel.source.parts:
+                assert nvrtc.compile_file(kernel.source, architecture, compiler.options(dict(kernel.defines)))
         try:
             with ThreadPoolExecutor(4) as pool:
                 return list(pool.map(lambda kernel: kernel.build(architecture), kernels))

@@ -38,7 +38,7 @@ def forbidden_imports(source, path):
         top, part, *_ = [*name.split("."), "__init__"]
         if top == "gpulab" and part not in (home, "__version__") and RANK.get(part, len(LAYERS)) >= RANK[home]:
             yield name
-        if home != "cuda" and (top == "pycuda" or (top, part) == ("cuda", "bindings")):
+        if home != "cuda" and top == "pycuda":
             yield name
 
 
@@ -57,7 +57,6 @@ def test_every_module_imports_from_lower_layers_only():
         "from gpulab import measure",
         "import gpulab",
         "import pycuda.driver",
-        "from cuda.bindings import driver",
     ],
 )
 def test_the_check_notices_a_wrong_import(source):

@@ -1,1 +1,1 @@
-"""Devices, contexts, compilation, launches and arrays: the only importer of PyCUDA and cuda.bindings."""
+"""Devices, contexts, compilation, launches and arrays: the only package that loads PyCUDA or the driver."""

@@ -70,6 +70,11 @@ def discard(source: Path, architecture: str, defines: Mapping[str, int]) -> bool
     return True
 
 
+def options(defines: Mapping[str, int]) -> list[str]:
+    """Those that both compilers take."""
+    return [*_FLAGS, f"-I{INCLUDE}", *(f"-D{name}={int(value)}" for name, value in defines.items())]
+
+
 def _compilers() -> Iterator[Callable[[Path, str, Sequence[str]], bytes]]:
     if nvcc.find():
         yield nvcc.compile_file
@@ -79,11 +84,10 @@ def _compilers() -> Iterator[Callable[[Path, str, Sequence[str]], bytes]]:
 
 def _compile(source: Path, architecture: str, defines: Mapping[str, int]) -> bytes:
     """By the first compiler that can. An nvcc on PATH may be too old for the card, or lack its g++."""
-    options = [*_FLAGS, f"-I{INCLUDE}", *(f"-D{name}={int(value)}" for name, value in defines.items())]
     failures = []
     for compile_file in _compilers():
         try:
-            return compile_file(source, architecture, options)
+            return compile_file(source, architecture, options(defines))
         except CompileError as error:
             failures.append(error)
     if failures:

@@ -36,7 +36,13 @@ def compile_file(source: Path, architecture: str, options: Sequence[str]) -> byt
     assert nvrtc is not None
     home = libraries.folder_of(nvrtc)
     headers = [source.parent, _STANDARD_HEADERS, *(found for place in _CUDA_HEADERS for found in home.glob(place))]
-    words = [f"-arch={architecture}", "-default-device", *options, *(f"-I{folder}" for folder in headers)]
+    words = [
+        f"-arch={architecture}",
+        "-default-device",
+        "-device-int128",
+        *options,
+        *(f"-I{folder}" for folder in headers),
+    ]
 
     def output(kind: str) -> bytes:
         size = c_size_t()

@@ -5,12 +5,11 @@ import weakref
 from collections.abc import Callable
 from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from functools import cache, partial
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from gpulab.cuda import arrays, context
+from gpulab.cuda import arrays, context, libraries
 from gpulab.cuda.arrays import DeviceArray
 from gpulab.cuda.streams import Stream
 from gpulab.errors import CudaError
@@ -30,10 +29,7 @@ class _Heuristic(ctypes.Structure):
 
 @cache
 def _library() -> ctypes.CDLL | None:
-    try:
-        return ctypes.CDLL(import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cublasLt").abs_path)
-    except (ImportError, RuntimeError, OSError):
-        return None
+    return libraries.load("cublasLt")
 
 
 def version() -> str | None:

@@ -81,3 +81,14 @@ if not os.fork():
 print("status", os.wait()[1])
 """)
     assert printed.count("spawn") == 2 and printed.endswith("status 0\n")
+
+
+def test_the_kernels_take_pytorchs_tensors_with_neither_pycuda_nor_nvcc(torch, tmp_path):
+    checks = """
+import torch
+a = torch.rand(512, 512, device="cuda")
+torch.testing.assert_close(gpulab.matmul(a, a), a @ a, rtol=1e-4, atol=0)
+assert torch.equal(gpulab.parallel.sort(a[0]), a[0].sort().values)
+assert abs(gpulab.parallel.sum(a) - a.double().sum().item()) < 1e-6
+"""
+    run(WHEELS_ALONE + checks, GPULAB_CACHE=str(tmp_path))

@@ -30,5 +30,5 @@ def time_numpy(case: Case) -> list[Timing]:
     rows = np.linspace(0, m - 1, min(m, SAMPLED_ROWS), dtype=int)
     error = worst_row_error(multiply()[rows], a[rows].astype(float) @ b.astype(float))
     require_accurate("NumPy", case, error)
-    timing = measure(multiply, device="cpu", name="NumPy", workload=case.workload("numpy"), budget=0.3)
+    timing = measure(multiply, device="cpu", name="NumPy", restore=False, workload=case.workload("numpy"), budget=0.3)
     return [replace(timing, flops=case.flops, nbytes=case.nbytes, metrics={"error": error})]

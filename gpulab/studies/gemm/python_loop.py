@@ -49,7 +49,7 @@ def time_loops(case: Case, device: Device) -> list[Timing]:
         loop, launches = partial(_repeat, call), {"launches": float(chosen_plan(case, device).launches)}
         for part, clock in (("host", "cpu"), ("loop", device)):
             options: dict[str, Any] = {"setup": context.synchronize, "calls": _CALLS, "budget": 0.1, "method": "events"}
-            timing = measure(loop, device=clock, name=name, workload=case.workload(part), **options)
+            timing = measure(loop, device=clock, name=name, restore=False, workload=case.workload(part), **options)
             timings.append(replace(timing, device=str(device), metrics=launches if "gpulab" in name else {}))
     return timings
 

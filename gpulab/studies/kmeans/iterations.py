@@ -95,7 +95,9 @@ def time_scaling(shape: Shape, gpu: Device) -> list[Timing]:
     for size in (shape.shrunk(10), shape):
         some = points[: size.points]
         checks.require_nearest(some, estimator.fit(some).cluster_centers_, estimator.labels_, OURS)
-        timing = measure(partial(estimator.fit, some), device=gpu, name=OURS, workload=size.labels(SCALING))
+        timing = measure(
+            partial(estimator.fit, some), device=gpu, name=OURS, restore=False, workload=size.labels(SCALING)
+        )
         free, data = context.free_memory(), Dataset(some, size.clusters, gpu)
         timings.append(replace(timing, metrics={"bytes": free - context.free_memory(), "data_bytes": some.nbytes}))
         del data

@@ -29,11 +29,12 @@ def measure_limits(gpu: Device) -> dict[str, float]:
     pinned, _ = mapped(_COPIED_KEYS, np.int32)
     pinned[:] = pageable
     works = {"pageable": partial(target.set, pageable), "pinned": partial(target.set, pinned)}
-    rates = {name: pageable.nbytes / measure(work, device=gpu, budget=0.1).wall for name, work in works.items()}
+    timed = partial(measure, device=gpu, budget=0.1, restore=False)
+    rates = {name: pageable.nbytes / timed(work).wall for name, work in works.items()}
     return rates | {
         "cpu memory": ceiling("cpu", "memory") or np.nan,
         "gpu memory": ceiling(gpu, "memory") or np.nan,
-        "call": measure(partial(gpu_sum, target[:1]), device=gpu, budget=0.1).wall,
+        "call": timed(partial(gpu_sum, target[:1])).wall,
         "lanes": gpu.sm_count * _LANES.get(gpu.capability, 128),
     }
 
