@@ -1,18 +1,20 @@
 """How fast is this on the GPU really, why, and how fast could it be?"""
 
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpulab import errors as errors
     from gpulab import parallel as parallel
     from gpulab.cuda.devices import devices as devices
+    from gpulab.explain.explain import explain as explain
     from gpulab.kernels.gemm.matmul import matmul as matmul
     from gpulab.kernels.kmeans.estimator import KMeans as KMeans
     from gpulab.kernels.word2vec.train import train_word2vec as train_word2vec
     from gpulab.results.compare.compare import compare as compare
     from gpulab.results.recording import record as record
-    from gpulab.timing.explain.explain import explain as explain
     from gpulab.timing.measure import measure as measure
     from gpulab.timing.phases import phases as phases
     from gpulab.timing.race import race as race
@@ -26,7 +28,7 @@ _HOMES = {
     "measure": "gpulab.timing.measure",
     "race": "gpulab.timing.race",
     "sweep": "gpulab.timing.sweep",
-    "explain": "gpulab.timing.explain.explain",
+    "explain": "gpulab.explain.explain",
     "phases": "gpulab.timing.phases",
     "record": "gpulab.results.recording",
     "compare": "gpulab.results.compare.compare",
@@ -50,9 +52,19 @@ def __getattr__(name: str) -> Any:
     return globals()[name]
 
 
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: object) -> None:
+        """Importing the package `gpulab.explain` must not hide the function of that name."""
+        if not (name in _HOMES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package
+
+
 def load_ipython_extension(shell: Any) -> None:
     """`%load_ext gpulab` adds the `%gpulab` and `%%gpulab` magics."""
-    import_module("gpulab.timing.explain.magics").register(shell)
+    import_module("gpulab.explain.magics").register(shell)
 
 
 def __dir__() -> list[str]:

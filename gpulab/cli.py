@@ -190,8 +190,8 @@ def explain(
     as_json: Annotated[bool, typer.Option("--json", help="Print the diagnosis as JSON.")] = False,
 ) -> None:
     """Say why a Python function is slow, and how to fix it."""
+    from gpulab.explain.explain import explain
     from gpulab.inputs.functions import FunctionLoader, output_to_stderr, users_traceback
-    from gpulab.timing.explain.explain import explain
 
     load = FunctionLoader()
     try:

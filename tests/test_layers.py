@@ -14,8 +14,9 @@ PACKAGE = Path(gpulab.__file__).parent
 LAYERS = [
     {"errors", "paths", "resources"},
     {"cuda", "inputs"},
+    {"trace"},
     {"timing"},
-    {"kernels", "peers", "results"},
+    {"explain", "kernels", "peers", "results"},
     {"studies", "batch", "parallel"},
     {"cli"},
     {"__init__", "__main__"},
@@ -67,3 +68,8 @@ def test_importing_gpulab_loads_no_heavy_library():
     code = "import sys, gpulab; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=PACKAGE.parent).split()
     assert not {"numpy", "scipy", "pandas", "matplotlib", "pycuda"} & set(loaded)
+
+
+def test_explain_is_the_function_whatever_was_imported_first():
+    code = "from gpulab.explain.fixes import fix; import gpulab; from gpulab import explain; print(explain.__name__)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True, cwd=PACKAGE.parent) == "explain\n"

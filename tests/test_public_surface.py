@@ -13,10 +13,10 @@ import gpulab
 from gpulab.batch.notebooks import find_notebooks
 from gpulab.batch.parameters import read_parameters
 from gpulab.cli import app
+from gpulab.explain.finding import Finding
+from gpulab.explain.versus_cpu import VersusCpu
 from gpulab.resources import data_path
 from gpulab.results.table import Table
-from gpulab.timing.explain.finding import Finding
-from gpulab.timing.explain.versus_cpu import VersusCpu
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 HELPERS = {

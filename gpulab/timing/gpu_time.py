@@ -10,9 +10,9 @@ from gpulab.timing.events import EventClock, Stopwatch
 from gpulab.timing.options import Options
 from gpulab.timing.sampling import Budget, sample_rounds
 from gpulab.timing.statistics import median
-from gpulab.timing.traces.names import short_name
-from gpulab.timing.traces.trace import Trace
-from gpulab.timing.traces.tracer import Tracer, tracing
+from gpulab.timing.tracing import CallTracer, tracing
+from gpulab.trace.names import short_name
+from gpulab.trace.trace import Trace
 
 BUSY = "GPU time is the time in which a kernel or a copy ran, on any stream. It leaves out the gaps between them."
 NO_WORK = "No kernel or copy ran on the GPU."
@@ -52,7 +52,7 @@ def sample_gpu(
 
 
 class _TraceClock:
-    def __init__(self, contender: Contender, tracer: Tracer) -> None:
+    def __init__(self, contender: Contender, tracer: CallTracer) -> None:
         self._contender, self._tracer = contender, tracer
         self._last = Trace(0, 0)
 

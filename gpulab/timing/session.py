@@ -14,7 +14,7 @@ from gpulab.timing.contender import Contender, waiting_on
 from gpulab.timing.lock import exclusively
 from gpulab.timing.options import Options, Work
 from gpulab.timing.restore.checkpoint import Checkpoint
-from gpulab.timing.traces.tracer import tracing
+from gpulab.timing.tracing import tracing
 
 
 class Session:

@@ -59,7 +59,7 @@ def test_a_timing_follows_the_work_and_leaves_the_users_current_gpu(run):
 from contextlib import nullcontext
 from gpulab.cuda.activity import Op
 from gpulab.timing import passes, session
-from gpulab.timing.traces.trace import Trace
+from gpulab.trace.trace import Trace
 ran = Trace(1, 1, (Op("kernel", "a", 0, 1, device=0), Op("kernel", "b", 0, 9, device=2)))
 session.tracing = lambda calls: nullcontext(types.SimpleNamespace(trace=lambda contender: ran))
 passes.sample_gpu = lambda *args, **options: {}

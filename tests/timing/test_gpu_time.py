@@ -11,7 +11,7 @@ from gpulab.errors import InputError, TracingError
 from gpulab.timing import gpu_time
 from gpulab.timing.contender import Contender
 from gpulab.timing.sampling import Budget
-from gpulab.timing.traces.trace import Trace
+from gpulab.trace.trace import Trace
 
 TWO_KERNELS = Trace(9, 1, (Op("kernel", "void ns::b<1>(int)", 1, 3), Op("kernel", "a", 5, 8)))
 

@@ -14,6 +14,8 @@ from scipy.special import log_expit
 from gpulab.cuda.devices import Device, cpu, resolve
 from gpulab.cuda.launch import build_together
 from gpulab.errors import InputError
+from gpulab.explain.diagnosis import Diagnosis
+from gpulab.explain.observation import Observation
 from gpulab.inputs.corpus import read_corpus
 from gpulab.kernels.word2vec.layout import Shape, Tuning
 from gpulab.kernels.word2vec.sampler import DRAW, SUBSAMPLE
@@ -29,8 +31,6 @@ from gpulab.studies.jobs import Job, Outcomes, is_full, require_run
 from gpulab.studies.word2vec import benchmark, examples, figures, ladder, reference, tables, tutorial, verdict
 from gpulab.studies.word2vec.benchmark import CBOW, GENSIM, OURS, SHIPPED, SKIP_GRAM, TENFOLD, WIDE, Case
 from gpulab.timing.contender import waiting_on
-from gpulab.timing.explain.diagnosis import Diagnosis
-from gpulab.timing.explain.observation import Observation
 from gpulab.timing.timing import Timing
 
 _SEEDS = (1, 2, 3)

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from gpulab.cuda import arrays
 from gpulab.cuda.devices import Device
 from gpulab.cuda.launch import Kernel
+from gpulab.explain.diagnosis import Diagnosis
+from gpulab.explain.explain import explain
 from gpulab.kernels.rounding import ceil_div
 from gpulab.peers import minibatch
 from gpulab.studies.word2vec.examples import Examples
-from gpulab.timing.explain.diagnosis import Diagnosis
-from gpulab.timing.explain.explain import explain
 from gpulab.timing.measure import measure
 from gpulab.timing.race import race
 from gpulab.timing.timing import Label, Timing

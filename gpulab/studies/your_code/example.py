@@ -8,10 +8,10 @@ import pandas as pd
 
 from gpulab.cuda import context
 from gpulab.cuda.devices import Device
+from gpulab.explain.diagnosis import Diagnosis
+from gpulab.explain.observation import Observation
 from gpulab.studies.gpu_side import caption, stand_in
 from gpulab.studies.your_code import heat, walk
-from gpulab.timing.explain.diagnosis import Diagnosis
-from gpulab.timing.explain.observation import Observation
 from gpulab.timing.measure import measure
 from gpulab.timing.race_result import Race
 from gpulab.timing.sweep import Sweep

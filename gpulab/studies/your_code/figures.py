@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from gpulab.explain.diagnosis import Diagnosis
+from gpulab.explain.split import UNTRACED
+from gpulab.explain.timeline import COLOURS
 from gpulab.results import style
-from gpulab.timing.explain.diagnosis import Diagnosis
-from gpulab.timing.explain.split import UNTRACED
-from gpulab.timing.explain.timeline import COLOURS
 from gpulab.timing.timing import Timing
 from gpulab.timing.units import format_seconds
 

@@ -11,6 +11,8 @@ from matplotlib.figure import Figure
 from gpulab.cuda import context
 from gpulab.cuda.devices import resolve
 from gpulab.errors import InputError
+from gpulab.explain.diagnosis import Diagnosis
+from gpulab.explain.explain import explain
 from gpulab.inputs.functions import FunctionLoader
 from gpulab.results.recording import record
 from gpulab.results.records import Record
@@ -19,8 +21,6 @@ from gpulab.studies.gpu_side import caption, joint_verdict
 from gpulab.studies.jobs import is_full, require_run
 from gpulab.studies.your_code import figures, heat
 from gpulab.studies.your_code.example import Example
-from gpulab.timing.explain.diagnosis import Diagnosis
-from gpulab.timing.explain.explain import explain
 from gpulab.timing.units import format_seconds
 
 

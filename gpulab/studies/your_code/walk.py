@@ -5,9 +5,9 @@ from functools import partial
 from typing import NamedTuple
 
 from gpulab.cuda.devices import Device
+from gpulab.explain.diagnosis import Diagnosis
+from gpulab.explain.explain import explain
 from gpulab.studies.your_code import heat
-from gpulab.timing.explain.diagnosis import Diagnosis
-from gpulab.timing.explain.explain import explain
 from gpulab.timing.options import Work
 from gpulab.timing.outputs import Referee
 from gpulab.timing.sweep import Sweep, sweep

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpulab.timing.origins import is_library, is_library_module
 from gpulab.timing.restore.regions import is_array
 from gpulab.timing.restore.scopes import CONTAINERS, Alias, Items, Scope, code_of, is_method, scopes_of
+from gpulab.trace.origins import is_library, is_library_module
 
 MOST_OBJECTS = 50_000
 _MOST_PER_CONTAINER = 10_000

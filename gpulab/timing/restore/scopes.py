@@ -10,8 +10,8 @@ from itertools import islice
 from types import CodeType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from gpulab.timing.origins import is_core
 from gpulab.timing.restore.regions import is_array, is_plain_tensor, is_tensor
+from gpulab.trace.origins import is_core
 
 MISSING: Any = type("Missing", (), {})()
 """What a place holds before it is made, and after it is deleted."""

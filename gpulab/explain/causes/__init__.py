@@ -1,0 +1,54 @@
+"""The rules. Each is a pure function of an observation, and is named after the cause that it looks for."""
+
+from gpulab.explain.causes import copies, host, kernels, machine, syncs
+from gpulab.explain.finding import Finding, Suspicion
+from gpulab.explain.fixes import fix
+from gpulab.explain.observation import Observation
+from gpulab.explain.split import Split
+
+LEAST_SHARE = 0.1
+LEAST_SECONDS = 50e-6
+
+_OF_TRACES = (
+    host.recompiles,
+    host.allocations,
+    host.tiny_launches,
+    host.host_bound,
+    syncs.hidden_syncs,
+    copies.transfers,
+    copies.pageable_memory,
+    kernels.serial_kernel,
+    kernels.low_bandwidth,
+    kernels.precision,
+    kernels.unaligned,
+)
+
+
+def find_causes(seen: Observation, split: Split | None) -> list[Finding]:
+    """What slows every call, costliest first, and then `first_call`, which is paid only once."""
+    suspected: dict[str, Suspicion | None] = {
+        rule.__name__: rule(seen) for rule in (machine.throttled, machine.shared_gpu)
+    }
+    if split:
+        suspected |= {rule.__name__: rule(seen, split) for rule in _OF_TRACES}
+    found = {cause: each for cause, each in suspected.items() if each and each.seconds >= _least(cause, seen.wall)}
+    # These two describe the whole call, and leave nothing else worth fixing, unless the host is at fault.
+    if split and (idle := host.no_gpu_work(seen, split)):
+        found = {"no_gpu_work": idle}
+    elif (small := host.too_small(seen, split)) and not found.keys() & {"recompiles", "allocations", "host_bound"}:
+        found = {"too_small": small}
+    ranked = sorted(found.items(), key=lambda item: -item[1].seconds)
+    if first := host.first_call(seen):
+        ranked.append(("first_call", first))
+    return [
+        Finding(
+            cause, seconds if cause == "first_call" else min(seconds, seen.wall), why, fix(cause, seen.library, ways)
+        )
+        for cause, (seconds, why, ways) in ranked
+    ]
+
+
+def _least(cause: str, wall: float) -> float:
+    """The smallest saving that is worth a finding. Even good code leaves the GPU idle a little between launches."""
+    launching = min(wall / 4, 1e-3) if cause in ("tiny_launches", "host_bound") else 0
+    return max(LEAST_SHARE * wall, LEAST_SECONDS, launching)

@@ -1,0 +1,126 @@
+"""Causes on the host's side, which leave the GPU idle."""
+
+from itertools import pairwise
+
+from gpulab.cuda.activity import Op
+from gpulab.explain.finding import Suspicion, at_lines
+from gpulab.explain.observation import Observation
+from gpulab.explain.split import ALLOCATION, COMPILATION, IDLE, KERNELS, Split
+from gpulab.timing.units import format_seconds, format_share
+from gpulab.trace import calls
+from gpulab.trace.spans import Span, union, without
+
+TINY_KERNEL = 10e-6
+"""About what one launch from Python costs."""
+
+_MANY = 10
+_SILENCE = 200e-6  # No library needs this long between two launches, so the host is doing something else.
+_SMALL_CALL = 500e-6
+_SLOW_START = 10e-3
+
+
+def first_call(seen: Observation) -> Suspicion | None:
+    extra = seen.first_call - seen.wall
+    if extra < max(seen.wall, _SLOW_START):
+        return None
+    return Suspicion(
+        extra,
+        f"The first call took {format_seconds(seen.first_call)}, and later ones take {format_seconds(seen.wall)}. "
+        "It pays once for compiling, loading and filling caches.",
+    )
+
+
+def no_gpu_work(seen: Observation, split: Split) -> Suspicion | None:
+    if split.trace.ops:
+        return None
+    return Suspicion(seen.wall, "The trace works, and shows no kernel and no copy: the whole call runs on the CPU.")
+
+
+def too_small(seen: Observation, split: Split | None) -> Suspicion | None:
+    if not split or seen.wall > _SMALL_CALL or (seen.cpu and seen.cpu.seconds > seen.wall):
+        return None
+    ops = split.trace.ops
+    if len(split.trace.kernels) >= _MANY or not all(map(_is_tiny, ops)) or split.seconds[KERNELS] > seen.wall / 2:
+        return None
+    return Suspicion(
+        seen.wall - (seen.cpu.seconds if seen.cpu else split.seconds[KERNELS]),
+        f"Kernels run for {format_seconds(split.seconds[KERNELS])} of {format_seconds(seen.wall)}. The rest is the "
+        "fixed cost of reaching the GPU and hearing back.",
+    )
+
+
+def recompiles(seen: Observation, split: Split) -> Suspicion | None:
+    loads = [call for call in split.with_role(calls.LOAD) if "Load" in call.name]
+    if not loads:
+        return None
+    return Suspicion(
+        split.seconds[COMPILATION],
+        f"Even after several calls, it builds or loads GPU code: {split.count(len(loads), 'module')}."
+        f"{at_lines((call.line, 1) for call in loads)}",
+    )
+
+
+def allocations(seen: Observation, split: Split) -> Suspicion | None:
+    made = split.with_role(calls.ALLOCATE)
+    return Suspicion(
+        split.seconds[ALLOCATION],
+        f"The GPU sat idle through {split.count(len(made), 'call')} that allocate or free "
+        f"memory ({', '.join(sorted({call.name for call in made}))})."
+        + at_lines((call.line, call.seconds) for call in made),
+    )
+
+
+def tiny_launches(seen: Observation, split: Split) -> Suspicion | None:
+    runs = _tiny_pairs(split)
+    if len(runs) < _MANY - 1:
+        return None
+    tiny = sorted({op for pair in runs for op in pair}, key=lambda op: op.seconds)
+    gaps = without(union((first.end, second.start) for first, second in runs), _silences(split))
+    return Suspicion(
+        split.cost(gaps, IDLE) + split.cost(union(tiny), KERNELS) / 2,
+        f"{split.count(len(tiny), 'launch', 'launches')} typically keep the GPU busy for "
+        f"{format_seconds(tiny[len(tiny) // 2].seconds)} each, which is less than it takes to make one."
+        + at_lines((split.line_of(op), 1) for op in tiny),
+    )
+
+
+def host_bound(seen: Observation, split: Split) -> Suspicion | None:
+    seconds = split.cost(union([*_silences(split), *_late_launches(split)]), IDLE)
+    return Suspicion(
+        seconds,
+        f"For {format_share(seconds / seen.wall)} of the call the GPU had nothing to do, because the host was busy "
+        f"outside CUDA.{at_lines(split.trace.host_lines.items())}",
+    )
+
+
+def _is_tiny(op: Op) -> bool:
+    return op.seconds <= TINY_KERNEL or (op.is_transfer and not op.is_bulk)
+
+
+def _silences(split: Split) -> list[Span]:
+    """Long stretches of the call without any use of CUDA."""
+    quiet = without([(0.0, split.trace.returned)], union(split.calls))
+    return [(start, end) for start, end in quiet if end - start > _SILENCE]
+
+
+def _back_to_back(split: Split) -> list[tuple[Op, Op]]:
+    """Neighbouring pieces of work, from separate calls that have no wait between them."""
+    waits, waits_before = 0, {}
+    for call in split.calls:
+        waits += split.is_wait(call)
+        waits_before[call.id] = waits - split.is_wait(call), waits
+    return [
+        (first, second)
+        for first, second in pairwise(op for op in split.trace.ops if op.call in waits_before)
+        if first.call != second.call and waits_before[first.call][0] == waits_before[second.call][1]
+    ]
+
+
+def _tiny_pairs(split: Split) -> list[tuple[Op, Op]]:
+    return [pair for pair in _back_to_back(split) if all(map(_is_tiny, pair))]
+
+
+def _late_launches(split: Split) -> list[Span]:
+    """Gaps in which the next sizeable kernel had not been launched yet."""
+    pairs = [pair for pair in _back_to_back(split) if not all(map(_is_tiny, pair))]
+    return [(first.end, split.callers[second.call].end) for first, second in pairs] if len(pairs) >= _MANY - 1 else []

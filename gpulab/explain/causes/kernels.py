@@ -1,0 +1,130 @@
+"""Causes inside kernels, judged from their launch shapes, their names and the declared work."""
+
+import re
+from collections import defaultdict
+from functools import lru_cache
+
+from gpulab.cuda.activity import Op
+from gpulab.explain.causes.host import TINY_KERNEL
+from gpulab.explain.finding import Suspicion, at_lines
+from gpulab.explain.fixes import FLOAT32, SIXTEEN_BITS, TF32
+from gpulab.explain.observation import Observation
+from gpulab.explain.split import KERNELS, Split
+from gpulab.timing.ceilings import ARITHMETIC
+from gpulab.timing.units import format_count, format_rate, format_seconds, format_share
+from gpulab.trace.names import short_name
+from gpulab.trace.spans import length, union, without
+
+_WARP = 32
+_NARROW = 0.25  # Of the GPU's SMs, or of a warp's lanes.
+_GOOD_BANDWIDTH = 0.5  # Of the ceiling, which is for pure reading.
+_FIRST_TENSOR_CORES, _FIRST_TF32 = 70, 80  # On a GeForce, TF32 runs at the speed of float32.
+_WITHOUT_TENSOR_CORES = r"GTX|\bMX ?\d|\bT\d{3,4}\b"  # The small Turing chips.
+
+# The share of a kernel's time that a fix saves. Speed-ups run from 2x up, so each is within 2x of any of them.
+_SAVED_BY_FLOAT32, _SAVED_BY_TENSOR_CORES, _SAVED_BY_PADDING = 0.5, 0.75, 0.6
+
+_PRODUCT = r"gemm|nvjet|xmma|cutlass|cudnn|convolve|flash|fmha"
+_DOUBLE = r"<double|lambda\(double|double( const)?\*|float64|complex128|f64|(?<![a-z])[dz]gemm|_d\d+gemm"
+_PLAIN_PRODUCT = r"(?<![a-z])sgemm|_ffma|_simt_|_scudnn"
+_UNALIGNED = r"tensorop\w*_align[12]\b"
+
+
+def serial_kernel(seen: Observation, split: Split) -> Suspicion | None:
+    narrow = _narrow(seen, split)
+    if not narrow:
+        return None
+    others = union(set(split.trace.kernels) - set(narrow))
+    alone = without(union(narrow), others)
+    # Narrow kernels on several streams fill the GPU together.
+    used = sum(op.seconds * _share_used(op, seen) for op in narrow) / length(union(narrow))
+    worst = max(narrow, key=lambda op: op.seconds)
+    return Suspicion(
+        split.cost(alone, KERNELS) * (1 - used) if used < _NARROW else 0,
+        f"`{short_name(worst.name)}` runs for {format_seconds(worst.seconds)} as {format_count(worst.blocks, 'block')} "
+        f"of {format_count(worst.threads, 'thread')}. This GPU has {seen.sm_count} multiprocessors, and each needs "
+        "hundreds of threads." + _lines(narrow, split),
+    )
+
+
+def low_bandwidth(seen: Observation, split: Split) -> Suspicion | None:
+    if not seen.nbytes or "memory" not in seen.ceilings or not split.seconds[KERNELS]:
+        return None
+    floor, rate = seen.nbytes / seen.ceilings["memory"], seen.nbytes / split.seconds[KERNELS]
+    if seen.flops:  # Of unknown precision, so any unit that is fast enough may be the limit.
+        limits = [seen.flops / seen.ceilings[kind] for kind in ARITHMETIC if kind in seen.ceilings]
+        floor = max([floor, *(limit for limit in limits if limit <= 1.1 * split.seconds[KERNELS])])
+    # Kernels that are tiny, narrow or full of arithmetic are slow for reasons of their own.
+    narrow = set(_narrow(seen, split))
+    movers = [op for op in _sizeable(split) if op not in narrow and not _named(op.name, _PRODUCT)]
+    seconds = split.cost(union(movers), KERNELS)
+    if floor >= _GOOD_BANDWIDTH * seconds:
+        return None
+    return Suspicion(
+        seconds - floor,
+        f"The kernels move the declared bytes at {format_rate(rate, 'B')}, which is "
+        f"{format_share(rate / seen.ceilings['memory'])} of this GPU's {format_rate(seen.ceilings['memory'], 'B')}. "
+        f"The longest is `{_longest(movers)}`." + _lines(movers, split),
+    )
+
+
+def precision(seen: Observation, split: Split) -> Suspicion | None:
+    doubles = [op for op in _sizeable(split) if _named(op.name, _DOUBLE)]
+    plain = [op for op in _sizeable(split) if _named(op.name, _PLAIN_PRODUCT) and not _named(op.name, _DOUBLE)]
+    found, ways = [], list[str]()
+    if doubles:
+        found.append(_by_name(doubles, _SAVED_BY_FLOAT32, "work in float64", split))
+        ways.append(FLOAT32)
+    if plain and (faster := faster_products(seen.model, seen.capability)):
+        found.append(_by_name(plain, _SAVED_BY_TENSOR_CORES, "multiply matrices without the tensor cores", split))
+        ways += faster
+    evidence = " ".join(each.evidence for each in found)
+    return Suspicion(sum(each.seconds for each in found), evidence, tuple(ways)) if found else None
+
+
+def faster_products(model: str, capability: int) -> tuple[str, ...]:
+    """The types in which a card multiplies matrices faster than in float32."""
+    if capability < _FIRST_TENSOR_CORES or (capability == 75 and re.search(_WITHOUT_TENSOR_CORES, model)):
+        return ()
+    return (SIXTEEN_BITS, TF32) if capability >= _FIRST_TF32 and "GeForce" not in model else (SIXTEEN_BITS,)
+
+
+def unaligned(seen: Observation, split: Split) -> Suspicion | None:
+    ops = [op for op in _sizeable(split) if _named(op.name, _UNALIGNED) and not _named(op.name, _DOUBLE)]
+    what = "multiply matrices whose rows do not start on 16-byte boundaries"
+    return _by_name(ops, _SAVED_BY_PADDING, what, split) if ops else None
+
+
+def _by_name(ops: list[Op], saved: float, what: str, split: Split) -> Suspicion:
+    seconds = split.cost(union(ops), KERNELS)
+    evidence = f"Kernels that {what} take {format_seconds(seconds)}, led by `{_longest(ops)}`."
+    return Suspicion(seconds * saved, evidence + _lines(ops, split))
+
+
+def _sizeable(split: Split) -> list[Op]:
+    return [op for op in split.trace.kernels if op.seconds > TINY_KERNEL]
+
+
+def _narrow(seen: Observation, split: Split) -> list[Op]:
+    # A short kernel with few blocks is simply a small job, such as the last step of a reduction.
+    return [op for op in split.trace.kernels if op.seconds > 3 * TINY_KERNEL and _share_used(op, seen) < _NARROW]
+
+
+def _share_used(op: Op, seen: Observation) -> float:
+    return min(op.blocks / seen.sm_count, 1) * min(op.threads / _WARP, 1)
+
+
+@lru_cache(maxsize=4096)
+def _named(name: str, pattern: str) -> bool:
+    return re.search(pattern, name) is not None
+
+
+def _longest(ops: list[Op]) -> str:
+    totals: dict[str, float] = defaultdict(float)
+    for op in ops:
+        totals[op.name] += op.seconds
+    return short_name(max(totals, key=totals.__getitem__))
+
+
+def _lines(ops: list[Op], split: Split) -> str:
+    return at_lines((split.line_of(op), op.seconds) for op in ops)

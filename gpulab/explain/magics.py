@@ -1,0 +1,73 @@
+"""`%gpulab` and `%%gpulab`: `explain` for a line or a cell."""
+
+import ast
+import re
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import no_var_expand
+
+from gpulab.errors import InputError
+from gpulab.explain.diagnosis import Diagnosis
+from gpulab.explain.explain import explain
+
+_OPTION = re.compile(r"""\s*--(?P<name>[\w-]+)(?:[=\s]+(?:(["'])(?P<quoted>.*?)\2|(?P<bare>\S+)))?""")
+_CODE, _WORDS = ("cpu", "setup"), ("device", "cache", "name")
+_EXPRESSIONS = ("nbytes", "flops", "budget", "tolerance", "restore")
+
+
+class Snippet:
+    """Source text as a callable. It runs in the notebook's namespace and returns its last expression."""
+
+    __globals__: dict[str, Any] = {}  # noqa: RUF012 (marks the class as a kind of function)
+
+    def __init__(self, shell: Any, source: str) -> None:
+        source = shell.transform_cell(source)
+        file = shell.compile.cache(source)  # So that tracebacks and findings can quote its lines.
+        tree = ast.parse(source, file)
+        self.__globals__ = shell.user_ns
+        self.__code__ = compile(tree, file, "exec")  # Tells `explain` which names it uses.
+        last = tree.body[-1] if tree.body else None
+        if isinstance(last, ast.Expr):
+            tree.body.pop()
+        value = last.value if isinstance(last, ast.Expr) else ast.Constant(None, lineno=1, col_offset=0)
+        self._body, self._value = compile(tree, file, "exec"), compile(ast.Expression(value), file, "eval")
+
+    def __call__(self) -> object:
+        exec(self._body, self.__globals__)
+        return eval(self._value, self.__globals__)
+
+
+def register(shell: Any) -> None:
+    def gpulab(line: str, cell: str | None = None) -> Diagnosis:
+        """Say why a statement or a cell is slow. It is run many times, and the arrays that it changes are put back.
+
+        %gpulab [OPTIONS] STATEMENT, or %%gpulab [OPTIONS] above a cell. The options are those of `gpulab.explain`:
+        --cpu CODE, --setup CODE, --nbytes, --flops, --budget, --tolerance, --restore, --device, --cache and --name.
+        Quote a value that has spaces.
+        """
+        options, rest = _parse(shell, line)
+        if cell is not None and rest:
+            raise UsageError(f"%%gpulab takes only options on its first line. Move {rest!r} into the cell.")
+        if not (source := rest if cell is None else cell).strip():
+            raise UsageError("There is no code to explain. Write `%gpulab f(x)`, or `%%gpulab` above a cell.")
+        options.setdefault("name", "The line" if cell is None else "The cell")
+        try:
+            return explain(Snippet(shell, source), **options)
+        except InputError as error:
+            raise UsageError(str(error)) from None
+
+    shell.register_magic_function(no_var_expand(gpulab), "line_cell")
+
+
+def _parse(shell: Any, line: str) -> tuple[dict[str, Any], str]:
+    """The leading options of a line, and the rest of it."""
+    options: dict[str, Any] = {}
+    while found := _OPTION.match(line):
+        name, text, line = found["name"], found["quoted"] or found["bare"], line[found.end() :]
+        if name not in (known := (*_CODE, *_EXPRESSIONS, *_WORDS)):
+            raise UsageError(f"There is no option --{name}. Use {', '.join(f'--{each}' for each in known)}.")
+        if not text:
+            raise UsageError(f"--{name} needs a value.")
+        options[name] = Snippet(shell, text) if name in _CODE else shell.ev(text) if name in _EXPRESSIONS else text
+    return options, line.strip()

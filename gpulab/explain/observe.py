@@ -1,0 +1,107 @@
+"""Running a callable to see what it does: timed first, then traced."""
+
+from contextlib import suppress
+from dataclasses import replace
+from time import perf_counter, sleep
+
+from gpulab.cuda import nvml
+from gpulab.cuda.devices import Device
+from gpulab.errors import CompileError, OutOfMemoryError, TracingError
+from gpulab.explain.library import library_of
+from gpulab.explain.observation import Observation
+from gpulab.explain.typical import typical_trace
+from gpulab.timing.ceilings import ARITHMETIC, ceiling
+from gpulab.timing.ceilings.transfers import link_rates
+from gpulab.timing.estimates import per_call
+from gpulab.timing.gpu_time import GpuSamples, kernel_names, sample_gpu
+from gpulab.timing.options import Options, Work
+from gpulab.timing.passes import DEFAULT_BUDGET
+from gpulab.timing.sampling import Budget
+from gpulab.timing.session import Session
+from gpulab.timing.timing import Samples, Timing, describe_stalls, describe_unrestored
+from gpulab.timing.tracing import tracing
+from gpulab.trace.trace import Trace
+
+_NVML_PERIOD = 1.1  # Utilization is an average over the last period, which lasts up to a second.
+_QUIET = 0.1
+
+
+def observe(work: Work, timing: Timing, session: Session, *, versus_cpu: bool) -> tuple[Observation, Timing]:
+    """Add a trace, the ceilings and the GPU's state to the wall `timing` of `work`, which comes back with GPU time."""
+    options = session.options
+    device, budget = options.device, (options.budget or DEFAULT_BUDGET) / 2
+    seen = Observation(
+        name=timing.contender,
+        device=str(device),
+        wall=timing.seconds,
+        mean=timing.mean,
+        first_call=timing.first_call or timing.wall,
+        returned=timing.wall,
+        sm_count=device.sm_count,
+        model=device.name,
+        restored=options.restore,
+        capability=10 * device.capability[0] + device.capability[1],
+        nbytes=timing.nbytes,
+        flops=timing.flops,
+        clocks=timing.clocks,
+        warnings=(*describe_stalls(timing.counted), *describe_unrestored(timing.unrestored)),
+    )
+    if not device.is_gpu:
+        return replace(seen, notes=("The device is the CPU, so nothing was traced.", *timing.notes)), timing
+    contender, trace = session.contender(seen.name, work), None
+    contender.quickest = min(timing.counted)
+    try:
+        with tracing(calls=True, sustain="throttled" in timing.clocks and not timing.uneven) as tracer:
+            trace, busy = typical_trace(tracer, contender, work, timing.counted, budget)
+        gpu = GpuSamples(busy, "trace", [] if session.follows else _stray_work(trace, device), kernel_names(trace))
+    except TracingError as error:
+        contender.wall()  # The events need to know how long the call keeps the host.
+        gpu = sample_gpu([contender], replace(options, asked=device, method="events"), Budget(budget))[seen.name]
+        gpu.notes.insert(0, f"There is no trace, so this is what timers alone show. {error}")
+    timing = replace(
+        timing,
+        samples=Samples(timing.samples.wall, tuple(gpu.seconds)),
+        method=gpu.method,
+        kernels=gpu.kernels,
+        notes=(*gpu.notes, *timing.notes),
+    )
+    others = nvml.other_processes(device)
+    seen = replace(
+        seen,
+        returned=contender.quickest_return,
+        gpu=trace.busy * trace.repeats if trace else per_call(gpu.seconds),
+        trace=trace,
+        library=library_of(work, trace),
+        ceilings=_ceilings(options, copies=versus_cpu or bool(trace and any(op.is_transfer for op in trace.ops))),
+        other_processes=others,
+        others_load=_idle_load(device) if others else 0.0,
+        notes=timing.notes,
+    )
+    return seen, timing
+
+
+def _stray_work(trace: Trace, device: Device) -> list[str]:
+    return [
+        f"Work ran on cuda:{index}, which was not waited for, so these times may miss some of it. Pass device=."
+        for index in sorted({op.device for op in trace.ops} - {device.index})
+    ]
+
+
+def _ceilings(options: Options, *, copies: bool) -> dict[str, float]:
+    """Only those that a rule will use, since each takes time to measure."""
+    rates: dict[str, float] = {}
+    with suppress(OutOfMemoryError):
+        if copies:
+            rates |= link_rates(options.device)
+    kinds = ["memory", *(ARITHMETIC if options.flops else ())] if options.nbytes else []
+    with suppress(CompileError, OutOfMemoryError):  # The timing has a note on it.
+        rates |= {kind: rate for kind in kinds if (rate := ceiling(options.device, kind))}
+    return rates
+
+
+def _idle_load(device: Device) -> float:
+    """The GPU's utilization once this process's own work has left NVML's average."""
+    deadline = perf_counter() + _NVML_PERIOD
+    while (load := nvml.utilization(device) or 0.0) > _QUIET and perf_counter() < deadline:
+        sleep(0.05)
+    return load if load > _QUIET else 0.0

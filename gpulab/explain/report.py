@@ -1,0 +1,98 @@
+"""A diagnosis laid out for a terminal and for Jupyter."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+from html import escape
+from typing import NamedTuple
+
+from gpulab.explain import timeline
+from gpulab.explain.finding import Finding
+from gpulab.explain.split import Split
+from gpulab.explain.totals import CopyTotal, KernelTotal
+from gpulab.timing.display import Summary
+from gpulab.timing.units import format_bytes, format_rate, format_seconds, format_share
+
+_TOP_KERNELS = 5
+_COLUMNS = 100
+
+
+class Report(NamedTuple):
+    verdict: str
+    findings: list[Finding]
+    wall: float
+    parts: dict[str, float]
+    split: Split | None
+    kernels: list[KernelTotal]
+    copies: list[CopyTotal]
+    notes: list[str]
+
+
+def as_text(report: Report) -> str:
+    blocks = [_wrapped(report.verdict)]
+    for number, each in enumerate(report.findings, 1):
+        lines = [_wrapped(each.evidence, "   "), _wrapped(f"Fix: {each.fix}", "   ")]
+        blocks.append("\n".join([f"{number}. {each.cause}: {_saving(each)}", *lines]))
+    blocks += [table.text() for table in _tables(report)]
+    if report.split:
+        blocks.append(f"Timeline\n{timeline.as_text(report.split)}")
+    notes = (textwrap.fill(note, _COLUMNS, initial_indent="  - ", subsequent_indent="    ") for note in report.notes)
+    return "\n\n".join([*blocks, "\n".join(["Notes", *notes])])
+
+
+def as_html(report: Report) -> str:
+    findings = "".join(
+        f"<li><p><b><code>{each.cause}</code>: {_saving(each)}.</b> {_marked(each.evidence)}<br>"
+        f"<b>Fix:</b> {_marked(each.fix)}</p></li>"
+        for each in report.findings
+    )
+    picture = timeline.as_svg(report.split) if report.split else ""
+    tables = "".join(table.html() for table in _tables(report))
+    notes = "".join(f"<li>{_marked(note)}</li>" for note in report.notes)
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(report.verdict)}</b></p><ol>{findings}</ol>'
+        f'{picture}{tables}<ul style="font-size:90%">{notes}</ul></div>'
+    )
+
+
+def _saving(finding: Finding) -> str:
+    if finding.cause == "no_gpu_work":
+        return f"up to {format_seconds(finding.seconds)} per call"
+    return f"about {format_seconds(finding.seconds)} {'once' if finding.cause == 'first_call' else 'per call'}"
+
+
+def _tables(report: Report) -> list[Summary]:
+    shares = {part: seconds / report.wall for part, seconds in report.parts.items() if seconds}
+    parts = [(part, format_seconds(report.parts[part]), format_share(share)) for part, share in shares.items()]
+    kernels = [(each.name, _count(each.launches), format_seconds(each.seconds)) for each in report.kernels]
+    tables = [
+        Summary("Where the wall time goes", parts, bars=list(shares.values())),
+        Summary("Top kernels", kernels[:_TOP_KERNELS], ["kernel", "launches", "time"]),
+        Summary(
+            "Copies", list(map(_copy_row, report.copies)), ["direction", "memory", "copies", "size", "time", "rate"]
+        ),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def _copy_row(total: CopyTotal) -> Sequence[str]:
+    rate = format_rate(total.rate, "B")
+    if total.ceiling:
+        rate += f" ({format_share(total.rate / total.ceiling)} of {format_rate(total.ceiling, 'B')})"
+    size, time = format_bytes(total.nbytes), format_seconds(total.seconds)
+    return total.direction, total.memory, _count(total.copies), size, time, rate
+
+
+def _count(number: float) -> str:
+    return f"{number:,.0f}" if number >= 100 or number == int(number) else f"{number:.3g}"
+
+
+def _wrapped(text: str, indent: str = "") -> str:
+    # A piece of code stays on one line, where it can be copied or searched for.
+    unbroken = re.sub(r"`[^`]+`", lambda code: code[0].replace(" ", "\0"), text)
+    wrapper = textwrap.TextWrapper(_COLUMNS, indent, indent, break_long_words=False, break_on_hyphens=False)
+    return wrapper.fill(unbroken).replace("\0", " ")
+
+
+def _marked(text: str) -> str:
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))

@@ -1,0 +1,67 @@
+"""A trace as a picture: one lane for each part, darker where more of the time is its own."""
+
+from html import escape
+from itertools import groupby
+
+from gpulab.explain.split import ALLOCATION, COMPILATION, COPIES, IDLE, KERNELS, UNTRACED, Split
+from gpulab.timing.units import format_seconds
+from gpulab.trace.spans import Span, union
+
+_WAITING = "host waits"
+COLOURS = {
+    KERNELS: "#0072B2",
+    COPIES: "#D55E00",
+    ALLOCATION: "#E69F00",
+    COMPILATION: "#CC79A7",
+    IDLE: "#999999",
+    UNTRACED: "#DDDDDD",
+    _WAITING: "#009E73",
+}
+_SHADES = " ░▒▓█"
+_LEFT, _WIDTH, _LANE = 90, 600, 20
+
+
+def as_text(split: Split, columns: int = 64) -> str:
+    rows = [
+        f"  {name:<12}|{''.join(_SHADES[level] for level in _levels(spans, split, columns, len(_SHADES) - 1))}|"
+        for name, spans in _lanes(split).items()
+    ]
+    return "\n".join([*rows, f"  {'':<12}0{format_seconds(split.trace.seconds) + ', traced':>{columns + 1}}"])
+
+
+def as_svg(split: Split) -> str:
+    lanes, shapes = _lanes(split), []
+    for row, (name, spans) in enumerate(lanes.items()):
+        x, top = _LEFT, row * _LANE
+        shapes.append(f'<text x="{_LEFT - 6}" y="{top + 13}" text-anchor="end">{escape(name)}</text>')
+        for level, run in groupby(_levels(spans, split, _WIDTH, 5)):
+            width = len(list(run))
+            paint = f'fill="{COLOURS[name]}" fill-opacity="{max(level / 5, 0.06):.2f}"'
+            shapes.append(f'<rect x="{x}" y="{top + 1}" width="{width}" height="{_LANE - 4}" {paint}/>')
+            x += width
+    bottom = len(lanes) * _LANE + 12
+    for share, anchor in ((0, "start"), (0.5, "middle"), (1, "end")):
+        label = format_seconds(share * split.trace.seconds) + ", traced" * (share == 1)
+        shapes.append(f'<text x="{_LEFT + share * _WIDTH}" y="{bottom}" text-anchor="{anchor}">{label}</text>')
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" role="img" aria-label="Timeline: {", ".join(lanes)}" '
+        f'viewBox="0 0 {_LEFT + _WIDTH} {bottom + 4}" width="{_LEFT + _WIDTH}" style="max-width:100%" '
+        f'font-family="sans-serif" font-size="12" fill="currentColor" shape-rendering="crispEdges">'
+        f"{''.join(shapes)}</svg>"
+    )
+
+
+def _lanes(split: Split) -> dict[str, list[Span]]:
+    lanes = dict(split.spans)
+    lanes[COPIES] = union([*lanes[COPIES], *(op for op in split.trace.ops if op.kind == "copy")])  # Overlap shows.
+    lanes[_WAITING] = union(call for call in split.calls if split.is_wait(call))
+    return {name: spans for name, spans in lanes.items() if spans or name == KERNELS}
+
+
+def _levels(spans: list[Span], split: Split, columns: int, darkest: int) -> list[int]:
+    """How much of each column the spans cover. Anything at all gets at least 1."""
+    covered, scale = [0.0] * columns, columns / split.trace.seconds
+    for start, end in spans:
+        for column in range(max(int(start * scale), 0), min(int(end * scale) + 1, columns)):
+            covered[column] += min(end * scale, column + 1) - max(start * scale, column)
+    return [max(round(share * darkest), 1) if share > 0 else 0 for share in covered]

@@ -1,0 +1,95 @@
+"""`explain` and the magics, as far as they go without a GPU."""
+
+import re
+import sys
+import time
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+import pytest
+from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
+
+import gpulab
+from gpulab.errors import InputError
+from gpulab.explain.fixes import CAUSES
+from gpulab.explain.library import library_of
+
+explain = partial(gpulab.explain, device="cpu", budget=0.01)
+QUICK = "--device cpu --budget 0.01"
+
+
+def test_on_the_cpu_it_gives_what_timers_can():
+    delays = [0.1]
+    diagnosis = explain(lambda: time.sleep(delays.pop() if delays else 0.001))
+    assert [each.cause for each in diagnosis.findings] == ["first_call"]
+    assert diagnosis.parts == {} and "nothing was traced" in diagnosis.notes[0]
+
+
+def test_the_cpu_version_must_agree():
+    x = np.arange(10.0)
+    assert "The results agree." in explain(lambda: x + x, cpu=lambda: 2 * x).verdict
+    with pytest.raises(InputError, match="disagree"):
+        explain(lambda: x + x, cpu=lambda: 3 * x)
+    assert "not compared" in explain(lambda: x + x, cpu=lambda: 3 * x, check=False).verdict
+    assert "not compared" in explain(lambda: None, cpu=lambda: x).verdict
+
+
+@pytest.mark.parametrize("options", [{"fn": 3}, {"fn": int, "cpu": 3}, {"fn": int, "nbytes": -1}])
+def test_bad_arguments_are_refused(options):
+    with pytest.raises(InputError):
+        explain(**options)
+
+
+def test_the_library_is_found_through_closures_methods_and_partials(monkeypatch):
+    for name in ("torch", "jax", "cupy", "numba"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    cupy, array = ModuleType("cupy"), type("GPUArray", (), {"__module__": "pycuda.gpuarray"})()
+    holder = type("Holder", (), {"run": lambda self: None})()
+    holder.data = [array]
+    works = [lambda: cupy, holder.run, partial(print, array), int]
+    assert [library_of(work, None) for work in works] == ["cupy", "pycuda", "pycuda", ""]
+
+
+@pytest.fixture
+def shell(tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    shell = InteractiveShell.instance()
+    shell.run_line_magic("load_ext", "gpulab")
+    yield shell
+    InteractiveShell.clear_instance()
+
+
+def test_the_line_magic_returns_a_diagnosis(shell):
+    shell.run_cell(f"x = 4\nd = %gpulab {QUICK} --cpu 'x * 2' len({{x}}) * 8").raise_error()
+    assert "The results agree." in shell.user_ns["d"].verdict
+
+
+def test_the_cell_magic_runs_in_the_notebooks_namespace(shell):
+    diagnosis = shell.run_cell_magic("gpulab", f'{QUICK} --setup "n = 1" --nbytes=2**10', "n += 1\nm = n * 3")
+    assert shell.user_ns["m"] == 6 and diagnosis.observation.nbytes == 1024
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [("", "no code"), ("--gpu 1 f()", "no option --gpu"), ("--cpu", "needs a value"), ("--device tpu 1", "Unknown")],
+)
+def test_a_wrong_use_of_the_magic_is_explained(shell, line, words):
+    with pytest.raises(UsageError, match=words):
+        shell.run_line_magic("gpulab", line)
+
+
+def test_an_exception_in_a_cell_is_the_users_own(shell):
+    with pytest.raises(ZeroDivisionError) as caught:
+        shell.run_cell_magic("gpulab", QUICK, "x = 1\nx / 0")
+    assert caught.traceback[-1].lineno + 1 == 2
+
+
+def test_the_manuals_example_runs_and_every_cause_is_documented():
+    docs, names = Path(__file__).parents[2] / "docs", {}
+    exec(re.search(r"```python\n(.*?)```", (docs / "explain.md").read_text(), re.DOTALL)[1], names)
+    assert "The results agree." in names["d"].verdict
+    assert set(re.findall(r"^\| `(\w+)` \|", (docs / "causes.md").read_text(), re.MULTILINE)) == set(CAUSES)
