@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from gpulab import errors as errors
     from gpulab import parallel as parallel
     from gpulab.cuda.devices import devices as devices
+    from gpulab.cuda.kernel import Kernel as Kernel
     from gpulab.explain.explain import explain as explain
     from gpulab.kernels.gemm.matmul import matmul as matmul
     from gpulab.kernels.kmeans.estimator import KMeans as KMeans
@@ -25,6 +26,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that `import gpulab` pays for neither SciPy nor CUDA.
 _HOMES = {
     "devices": "gpulab.cuda.devices",
+    "Kernel": "gpulab.cuda.kernel",
     "measure": "gpulab.timing.measure",
     "race": "gpulab.timing.race",
     "sweep": "gpulab.timing.sweep",
@@ -63,8 +65,9 @@ sys.modules[__name__].__class__ = _Package
 
 
 def load_ipython_extension(shell: Any) -> None:
-    """`%load_ext gpulab` adds the `%gpulab` and `%%gpulab` magics."""
-    import_module("gpulab.explain.magics").register(shell)
+    """`%load_ext gpulab` adds the `%gpulab`, `%%gpulab` and `%%kernel` magics."""
+    for module in ("gpulab.explain.magics", "gpulab.cuda.magics"):
+        import_module(module).register(shell)
 
 
 def __dir__() -> list[str]:

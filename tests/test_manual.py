@@ -88,3 +88,14 @@ def test_the_kmeans_example_runs(gpu):
     names = {}
     exec(blocks("kmeans.md", "python")[0], names)
     assert len(set(names["fitted"].labels_)) == 100
+
+
+def test_the_example_of_repeating_runs(capsys):
+    exec(*blocks("repeating.md", "python"), names := {})
+    assert capsys.readouterr().out.endswith("()\n") and (np.diff(names["keys"]) >= 0).all()
+
+
+@pytest.mark.gpu
+def test_the_kernel_example_runs():
+    exec(*blocks("own-kernel.md", "python"), names := {})
+    assert (names["y"] == 2).all()

@@ -18,7 +18,7 @@ _FLAGS = ("-std=c++17",)
 def cache_folder() -> Path:
     """GPULAB_CACHE, else `gpulab` in the user's cache folder."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpulab"
-    return user_path(os.environ.get("GPULAB_CACHE") or default)
+    return user_path(os.environ.get("GPULAB_CACHE") or default).absolute()
 
 
 def cache_entry(source: Path, architecture: str, defines: Mapping[str, int]) -> Path:
@@ -46,22 +46,32 @@ def build(source: Path, architecture: str, defines: Mapping[str, int]) -> bytes:
     if source.suffix == ".ptx":
         return source.read_bytes()
     entry = cache_entry(source, architecture, defines)
+    return store(entry, lambda: _compile(source, architecture, defines)).read_bytes()
+
+
+def store(name: Path, make: Callable[[], bytes]) -> Path:
+    """The path of a file in the cache, which is made first if it is missing."""
+    entry = cache_folder() / name
     try:
         if not entry.exists():
             entry.parent.mkdir(parents=True, exist_ok=True)
             # Processes that race here each rename a whole file into place, so a reader never sees half of one.
             with tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
                 draft = Path(scratch) / entry.name
-                draft.write_bytes(_compile(source, architecture, defines))
+                draft.write_bytes(make())
                 draft.replace(entry)
-        return entry.read_bytes()
     except OSError as error:
         raise CompileError(f"The compile cache cannot be used ({error}). Point GPULAB_CACHE elsewhere.") from None
+    return entry
+
+
+def available() -> bool:
+    return any(_compilers())
 
 
 def discard(source: Path, architecture: str, defines: Mapping[str, int]) -> bool:
     """Remove a build from the cache, unless it could not be made again. Says whether it did."""
-    if not any(_compilers()):
+    if not available():
         return False
     try:
         cache_entry(source, architecture, defines).unlink(missing_ok=True)

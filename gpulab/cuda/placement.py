@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from gpulab.cuda.arrays import DeviceArray, gpu_index
-from gpulab.cuda.devices import Device, gpus, resolve
+from gpulab.cuda.devices import Device, default_gpu, gpus, resolve
 from gpulab.errors import InputError
 
 
@@ -15,4 +15,4 @@ def device_for(arrays: Iterable[object], device: "str | Device") -> Device:
     homes = sorted({gpu_index(array.pointer) for array in arrays if isinstance(array, DeviceArray) and array.size})
     if len(homes) > 1:
         raise InputError(f"The arrays are on different GPUs (cuda:{homes[0]} and cuda:{homes[1]}). Move them to one.")
-    return gpus()[homes[0]] if homes else named or gpus()[0]
+    return gpus()[homes[0]] if homes else named or default_gpu()

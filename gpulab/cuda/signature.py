@@ -13,7 +13,9 @@ from gpulab.cuda.activity import demangle
 from gpulab.cuda.arrays import DeviceArray, describe
 from gpulab.errors import InputError
 
+_PROBE = "gpulab_types"
 _NUMBERS = {
+    "char": "int8",
     "bool": "bool",
     "signed char": "int8",
     "unsigned char": "uint8",
@@ -57,16 +59,20 @@ class Signature:
         return encoded
 
 
+def type_probe(name: str) -> str:
+    """Source that puts a kernel's types into the image, also where `extern "C"` keeps them out of its own name."""
+    return f'#line 1 "gpulab, looking for the kernel"\n__global__ void {_PROBE}(decltype({name})*) {{}}\n'
+
+
 def read_signature(image: bytes, name: str) -> Signature:
     """The signature of the kernel `name` in a cubin or PTX image."""
-    match = re.search(rb"_Z%d%s\w+" % (len(name), re.escape(name.encode())), image)
-    if match is None:
-        raise InputError(
-            f'No kernel is called {name!r}. Declare it at file scope and without extern "C", which hides its types.'
-        )
-    symbol = match[0].decode()
-    listed = demangle(match[0]).partition("(")[2].removesuffix(")").replace(" const", "")
-    return Signature(name, symbol, tuple(listed.split(", ")) if listed else ())
+    for symbol in (name, _PROBE):
+        if match := re.search(rb"_Z%d%s\w+" % (len(symbol), re.escape(symbol.encode())), image):
+            text = demangle(match[0]).removeprefix(f"{_PROBE}(void (*)").removesuffix(")" * (symbol == _PROBE))
+            listed = text.partition("(")[2].removesuffix(")").replace(" const", "")
+            types = re.split(r", (?![^<]*>)", listed) if listed else ()
+            return Signature(name, match[0].decode() if symbol == name else name, tuple(types))
+    raise InputError(f"No kernel is called {name!r}. Declare it at file scope.")
 
 
 def _encode(kind: str, value: Any) -> bytes:

@@ -14,12 +14,13 @@ from gpulab.explain.split import Split
 from gpulab.explain.totals import copy_totals, kernel_totals
 from gpulab.explain.versus_cpu import versus_cpu
 from gpulab.paths import user_path
+from gpulab.timing.display import Result
 from gpulab.timing.timing import Timing
 from gpulab.timing.units import format_seconds, format_share
 from gpulab.trace.perfetto import trace_events
 
 
-class Diagnosis:
+class Diagnosis(Result):
     """Where a callable's time goes, and why. All times are seconds per call."""
 
     def __init__(self, observation: Observation, timings: Mapping[str, Timing] | None = None) -> None:

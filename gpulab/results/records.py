@@ -16,6 +16,7 @@ import numpy as np
 from gpulab.errors import InputError
 from gpulab.resources import data_path
 from gpulab.results.files import write_atomically
+from gpulab.timing.display import Result
 from gpulab.timing.timing import Samples, Timing
 
 FORMAT = 1
@@ -41,7 +42,7 @@ def now() -> str:
 
 
 @dataclass(frozen=True, repr=False)
-class Record:
+class Record(Result):
     """One study's results on one device."""
 
     study: str = ""

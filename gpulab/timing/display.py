@@ -3,7 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,21 @@ class Summary:
         )
 
 
-class Displayed:
+class Result:
+    """Every result has a table and a picture. gpulab.results makes them, and loads pandas and Matplotlib only then."""
+
+    @property
+    def frame(self) -> "pd.DataFrame":
+        """The figures as a tidy table. Times are seconds."""
+        return import_module("gpulab.results.frames").frame(self)
+
+    def plot(self) -> "Figure":
+        """A Matplotlib figure, which shows where it is a cell's last expression."""
+        figure: Figure = import_module("gpulab.results.plots").plot(self)
+        return figure
+
+
+class Displayed(Result):
     """Shows a result's `_summary` at the Python prompt, under `print`, in IPython and in Jupyter."""
 
     def _summary(self) -> Summary:

@@ -19,7 +19,7 @@ def by_means(a: Sequence[float], b: Sequence[float]) -> bool:
     if stalls.recur(a) or stalls.recur(b):
         return True
     typical = statistics.ratio(a, b)
-    if (typical < 1) == (stalls.mean(a) < stalls.mean(b)) or len(stalls.stalls(a if typical < 1 else b)) < 2:
+    if (typical < 1) == (stalls.mean(a) < stalls.mean(b)) or not stalls.recurring(a if typical < 1 else b):
         return False
     low, high = stalls.ratio_interval(a, b)
     return not low <= typical <= high

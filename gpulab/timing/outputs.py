@@ -9,6 +9,8 @@ from gpulab.errors import InputError
 from gpulab.timing.closeness import differing
 from gpulab.timing.snapshots import Opaque, Values, snapshot
 
+REFERENCE = "the reference"
+
 
 class Referee:
     """Holds each result against the first one that is not None."""
@@ -17,6 +19,15 @@ class Referee:
         self._tolerance = tolerance
         self._reference: tuple[str, Any] | None = None
         self._notes: dict[str, list[str]] = {}
+
+    def expect(self, result: object) -> None:
+        """Hold all results against this one."""
+        if (copy := snapshot(result)) is None or isinstance(copy, Opaque):
+            raise InputError(
+                f"The reference is a {type(result).__name__}, which cannot be compared. Give an array or a number, or "
+                "a function that returns one."
+            )
+        self._reference = REFERENCE, copy
 
     def check(self, name: str, result: object) -> None:
         if result is None:

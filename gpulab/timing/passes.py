@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+from gpulab.errors import InputError
 from gpulab.timing.conditions import read_state, shares_of_ceilings
 from gpulab.timing.drift import drifts, settled
 from gpulab.timing.gpu_time import GpuSamples, sample_gpu
@@ -51,19 +52,27 @@ def time_contenders(
     if options.by == "gpu":
         state, state_notes = read_state(device)
 
+    # In a race against the GPU, one that leaves it alone is the CPU's.
+    idle = [name for name, each in gpu.items() if not any(each.seconds)]
+    hosted = idle if len(idle) < len(works) else []
+    if hosted and options.by == "gpu":
+        raise InputError(f"{hosted[0]!r} does no work on the GPU, so it would win by='gpu'. Race them by='wall'.")
+    on_host = replace(options, asked="cpu", by="wall")
+
     def timing(name: str) -> Timing:
-        on_gpu = gpu.get(name, GpuSamples([], "wall", []))
+        own = on_host if name in hosted else options
+        on_gpu = gpu[name] if name in gpu and name not in hosted else GpuSamples([], "wall", [])
         samples = Samples(*(tuple(each / options.calls for each in taken) for taken in (wall[name], on_gpu.seconds)))
         notes = [*on_gpu.notes, *session.notes(name)]
         if median(wall[name]) < _TOO_SHORT and not device.is_gpu:
             notes.append("The timer's own cost matters at this scale. Repeat the work in a loop, and pass calls=.")
         if options.by == "wall" and name in drifting:
             notes.append("The time was still drifting when sampling ended. A larger budget= would let it settle.")
-        return Timing(
+        made = Timing(
             contender=name,
             samples=samples,
             workload=dict(options.workload),
-            device=str(device),
+            device=str(own.device),
             by=options.by,
             first_call=first_calls[name] / options.calls,
             method=on_gpu.method,
@@ -75,8 +84,9 @@ def time_contenders(
             kernels=on_gpu.kernels,
             unrestored=session.unrestored(name),
         )
+        return _judged(made, own)
 
-    return {name: _judged(timing(name), options) for name in works}
+    return {name: timing(name) for name in works}
 
 
 def _budgets(options: Options, count: int) -> tuple[Budget, Budget]:

@@ -7,7 +7,7 @@ from gpulab.cuda.devices import Device
 from gpulab.errors import InputError
 from gpulab.timing.checker import Checker
 from gpulab.timing.options import Options, Work, plain_labels, require_callable, require_positive
-from gpulab.timing.outputs import Referee
+from gpulab.timing.outputs import REFERENCE, Referee
 from gpulab.timing.passes import time_contenders
 from gpulab.timing.race_result import Race
 from gpulab.timing.session import Session
@@ -17,6 +17,7 @@ from gpulab.timing.timing import ClockName, Label
 def race(
     contenders: Mapping[str, Work],
     *,
+    reference: object = None,
     device: str | Device = "auto",
     setup: Work | None = None,
     restore: bool = True,
@@ -35,6 +36,7 @@ def race(
 
     The options are those of `measure`, and:
         budget: Seconds of sampling for the whole race. The default is 0.5 per contender, and at least five rounds.
+        reference: The right result, a function that gives it, or a contender's name. By default, the first's.
         check: False skips the comparison of results. Otherwise a difference raises InputError.
         tolerance: The relative error allowed between results. The default follows their precision and their spread.
     """
@@ -46,6 +48,16 @@ def race(
         require_positive(tolerance, "tolerance", "relative error")
     options = Options(device, setup, cache, flops, nbytes, budget, by, calls, plain_labels(workload), method, restore)
     referee = Referee(tolerance)
+    if reference is not None and not check:
+        raise InputError("reference is given, and check=False would ignore it. Leave one of them out.")
     with Session(options) as session:
-        timings = time_contenders(contenders, session, Checker(contenders, session, referee) if check else None)
-    return Race({name: replace(each, notes=(*each.notes, *referee.notes(name))) for name, each in timings.items()})
+        running = dict(contenders)
+        if isinstance(reference, str) and reference in running:
+            running = {reference: running[reference]} | running
+        elif reference is not None:
+            referee.expect(session.first_call(REFERENCE, reference)[1] if callable(reference) else reference)
+            session.forget(REFERENCE)
+        timings = time_contenders(running, session, Checker(contenders, session, referee) if check else None)
+    return Race(
+        {name: replace(timings[name], notes=(*timings[name].notes, *referee.notes(name))) for name in contenders}
+    )

@@ -73,6 +73,8 @@ class Race(Displayed):
     def _row(self, name: str, leader: str) -> dict[str, str]:
         timing = self.timings[name]
         row = {"contender": name, "time": format_seconds(timing.seconds)}
+        if len({each.device for each in self.timings.values()}) > 1:
+            row["device"] = timing.device
         row["99% interval"] = format_interval(timing.interval)
         if any(each.uneven for each in self.timings.values()):
             row["median"] = format_seconds(median(timing.counted))
@@ -85,7 +87,7 @@ class Race(Displayed):
         return row | describe_rates(timing)
 
     def _notes(self) -> list[str]:
-        first = next(iter(self.timings.values()))
+        first = max(self.timings.values(), key=lambda timing: timing.device != "cpu")
         rounds = len(first.counted)
         notes = [f"{rounds:,} round{'s' * (rounds != 1)} {describe_setting(first)}."]
         if rounds < SEQUENTIAL_FROM and self.winner is None:

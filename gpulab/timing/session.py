@@ -53,6 +53,11 @@ class Session:
             self._checkpoints[name] = checkpoint
         return outcome
 
+    def forget(self, name: str) -> None:
+        """Undo a first call for good."""
+        if checkpoint := self._checkpoints.pop(name, None):
+            checkpoint.undo()
+
     def contender(self, name: str, work: Work, *, on_cpu: bool = False, last: Sequence[Work] = ()) -> Contender:
         """For the calls after the first. The steps in `last` run just before each."""
         steps: list[Work] = [each.restore for each in reversed(self._checkpoints.values()) if each.has_changes]

@@ -1,10 +1,12 @@
 """The time per call over a run, for code whose slow calls recur and so hide from the median.
 
-A stall is a stretch of consecutive slow calls. One stall may be an accident of the machine; two are part of the cost.
+A stall is a stretch of consecutive slow calls. One stall may be an accident of the machine, and so may a few brief ones
+at odd moments. Others are part of the cost.
 """
 
 import math
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +16,9 @@ from gpulab.timing.statistics import SHORTEST, Interval, student_reach
 
 _SLOW = 1.5  # Times as long as a quick call.
 _MATTERS = 0.05  # Of the time per call.
-_STRAY = 2.0  # Times as costly as any other stall.
+_LEAST_LOSS = 1.5e-6  # Seconds per call. Interrupts and cold caches cost any code this much.
+_ALIKE = 2.0  # Stalls whose costs are within this factor are of one kind.
+_LONG, _OFTEN = 5e-3, 1 / 50  # Seconds, and a share of the calls. The machine's own hiccups are neither.
 _ENOUGH_CYCLES = 3
 
 
@@ -37,18 +41,31 @@ def stalls(values: Sequence[float] | NDArray[np.float64]) -> list[Stall]:
     return sorted(found, key=lambda stall: -stall.excess)
 
 
+def recurring(values: Sequence[float]) -> list[Stall]:
+    """The costliest kind of stall that is no accident, after any stray ones that cost more."""
+    found, second = stalls(values), 1
+    while second < len(found):
+        kind = [stall for stall in found if stall.excess >= found[second].excess / _ALIKE]
+        gaps = np.diff(sorted(stall.stop for stall in kind))
+        periodic = len(gaps) > 2 and np.mean(np.abs(gaps - np.median(gaps)) <= 1) > 2 / 3
+        if periodic or found[second].excess > _LONG or len(kind) >= _OFTEN * len(values):
+            return kind
+        second = len(kind)
+    return []
+
+
 def recur(values: Sequence[float]) -> bool:
     """Whether there are stalls enough for the median to misstate the time per call."""
-    if len(stalls(values)) < 2:
+    if not recurring(values):
         return False
     true, ordered = mean(values), sorted(values)
     # Where every other call is slow, the median of an even count lies between the two kinds.
     middles = ordered[(len(values) - 1) // 2], ordered[len(values) // 2]
-    return any(abs(true - middle) > _MATTERS * true for middle in middles)
+    return any(abs(true - middle) > max(_MATTERS * true, _LEAST_LOSS) for middle in middles)
 
 
 def mean(values: Sequence[float]) -> float:
-    """The mean, with a stray stall counted as no costlier than the next."""
+    """The mean, with stray stalls counted as no costlier than those that recur."""
     return max(float(_without_stray(values).mean()), SHORTEST)
 
 
@@ -89,17 +106,19 @@ def well_sampled(values: Sequence[float]) -> bool:
 
 def cycle_ends(values: Sequence[float]) -> list[int]:
     """Where each of the large stalls ended, in order."""
-    found = stalls(values)
-    return sorted(stall.stop for stall in found if stall.excess >= found[min(len(found) - 1, 1)].excess / 2)
+    return sorted(stall.stop for stall in recurring(values))
 
 
 def _over_cycles(values: Sequence[float]) -> Interval:
-    ends = cycle_ends(values)
-    cuts = np.array(ends if len(ends) > 2 else range(len(values) + 1))
-    seconds, calls = np.diff(np.cumsum(np.append(0, _without_stray(values)))[cuts]), np.diff(cuts)
-    centre = max(seconds.sum() / calls.sum(), SHORTEST)
-    reach = _reach((seconds / centre - calls) / calls.mean())
-    return centre * math.exp(-reach), centre * math.exp(reach)
+    """With few cycles, taking each call for an observation can say more."""
+    totals, intervals = np.cumsum(np.append(0, _without_stray(values))), []
+    for cuts in (cycle_ends(values), range(len(totals))):
+        if len(cuts) > 2:
+            seconds, calls = np.diff(totals[cuts]), np.diff(cuts)
+            centre = max(seconds.sum() / calls.sum(), SHORTEST)
+            reach = _reach((seconds / centre - calls) / calls.mean())
+            intervals.append((centre * math.exp(-reach), centre * math.exp(reach)))
+    return min(intervals, key=lambda each: each[1] / each[0], default=(SHORTEST, math.inf))
 
 
 def _reach(deviations: NDArray[np.float64]) -> float:
@@ -109,8 +128,9 @@ def _reach(deviations: NDArray[np.float64]) -> float:
 
 def _without_stray(values: Sequence[float]) -> NDArray[np.float64]:
     times = np.array(values, float)
-    first, second, *_ = (*stalls(times), Stall(0, 0, 0), Stall(0, 0, 0))
-    if first.excess > _STRAY * second.excess:
-        during = times[first.start : first.stop]
-        during[:] = during.mean() - (first.excess - second.excess) / len(during)
+    kind = recurring(values)
+    usual = max((stall.excess for stall in kind[1:] if stall.excess <= _ALIKE * kind[-1].excess), default=0.0)
+    for stall in takewhile(lambda stall: stall.excess > _ALIKE * usual, stalls(times)):
+        during = times[stall.start : stall.stop]
+        during[:] = during.mean() - (stall.excess - usual) / len(during)
     return times

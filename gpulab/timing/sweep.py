@@ -36,13 +36,7 @@ class Sweep(Displayed):
     @property
     def table(self) -> "pd.DataFrame":
         """A row per size and contender: `seconds`, its interval from `low` to `high`, and whether it `won`."""
-        import pandas as pd  # Late, because it is slow to import.
-
-        rows = [
-            (size, name, timing.seconds, *timing.interval, self.races[size].winner == name)
-            for (size, name), timing in self.timings.items()
-        ]
-        return pd.DataFrame(rows, columns=["size", "contender", "seconds", "low", "high", "won"])
+        return self.frame[["size", "contender", "seconds", "low", "high", "won"]]
 
     @property
     def break_even(self) -> float | None:
@@ -94,6 +88,7 @@ def sweep(
     make: Callable[[Any], Mapping[str, Work]],
     sizes: Iterable[float],
     *,
+    reference: str | Callable[[Any], object] | None = None,
     device: str | Device = "auto",
     setup: Work | None = None,
     restore: bool = True,
@@ -109,7 +104,8 @@ def sweep(
 ) -> Sweep:
     """Race the contenders that `make(size)` returns, at each size.
 
-    The options are those of `race`. `budget` is per size, and `flops` and `nbytes` may be functions of the size.
+    The options are those of `race`. `budget` is per size, and `flops`, `nbytes` and `reference` may be functions of
+    the size. `reference(size)` is called after `make(size)`.
     """
     require_callable(make, "make")
     given = list(sizes) if isinstance(sizes, Iterable) else []
@@ -123,6 +119,7 @@ def sweep(
             try:
                 races[size] = race(
                     make(size),
+                    reference=reference(size) if callable(reference) else reference,
                     device=device,
                     setup=setup,
                     restore=restore,

@@ -10,7 +10,6 @@ from types import ModuleType
 import numpy as np
 import pytest
 from IPython.core.error import UsageError
-from IPython.core.interactiveshell import InteractiveShell
 
 import gpulab
 from gpulab.errors import InputError
@@ -51,16 +50,6 @@ def test_the_library_is_found_through_closures_methods_and_partials(monkeypatch)
     holder.data = [array]
     works = [lambda: cupy, holder.run, partial(print, array), int]
     assert [library_of(work, None) for work in works] == ["cupy", "pycuda", "pycuda", ""]
-
-
-@pytest.fixture
-def shell(tmp_path, monkeypatch):
-    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
-    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
-    shell = InteractiveShell.instance()
-    shell.run_line_magic("load_ext", "gpulab")
-    yield shell
-    InteractiveShell.clear_instance()
 
 
 def test_the_line_magic_returns_a_diagnosis(shell):

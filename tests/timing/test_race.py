@@ -60,3 +60,26 @@ def test_bad_contenders_are_refused(contenders):
 def test_an_unknown_name_lists_the_contenders(clock):
     with pytest.raises(InputError, match="Use one of 'a', 'b'"):
         race({"a": clock.work(1), "b": clock.work(2)}).speedup("a", "c")
+
+
+@pytest.mark.parametrize("reference", [6.0, lambda: 6.0, "right"])
+def test_a_reference_decides_who_is_wrong(reference):
+    with pytest.raises(InputError, match="and 'first' disagree"):
+        race({"first": lambda: 5.0, "same": lambda: 5.0, "right": lambda: 6.0}, reference=reference)
+    result = race({"also": lambda: 6, "right": lambda: 6.0}, reference=reference, budget=0.01)
+    assert list(result.timings) == ["also", "right"]
+
+
+def test_a_reference_is_called_once_and_leaves_the_data_alone():
+    x, calls = np.ones(3), []
+    doubled = {"a": lambda: 2 * x, "b": lambda: x + x}
+    race(doubled, reference=lambda: (calls.append(1), np.add(x, x, out=x))[1], budget=0.01)
+    assert calls == [1] and x.tolist() == [1] * 3
+    with pytest.raises(InputError, match="at size 2"):
+        gpulab.sweep(lambda n: doubled, [1, 2], reference=lambda n: 2 * n * x, device="cpu", budget=0.01)
+
+
+@pytest.mark.parametrize("options", [{"reference": print}, {"reference": object()}, {"reference": 0, "check": False}])
+def test_a_reference_that_would_check_nothing_is_refused(options):
+    with pytest.raises(InputError, match="reference"):
+        race({"a": int, "b": int}, **options)

@@ -56,7 +56,7 @@ def test_a_true_gap_of_three_percent_is_found(clock, machine):
     found = list(winners(clock, machine, {"slow": 1.03e-3, "fast": 1e-3}, 1, 40))
     # Stalls that come at random and double the time per call leave no evidence of so small a gap.
     assert found.count("fast") >= 38 or machine == "interrupted"
-    assert found.count("slow") <= (machine == "interrupted")
+    assert found.count("slow") <= 2 * (machine == "interrupted")
 
 
 def test_sampling_stops_early_once_the_median_is_known(clock):

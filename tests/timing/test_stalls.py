@@ -86,3 +86,10 @@ def test_a_call_that_waited_for_a_core_is_taken_again(clock, monkeypatch):
         return MS + delay
 
     assert measure(calls(clock, cost), restore=False).mean == pytest.approx(MS, rel=0.01)
+
+
+def test_a_few_brief_hiccups_at_odd_moments_are_the_machines(clock):
+    timing = measure(calls(clock, lambda n: 1.5 * MS if n in (90, 420, 1300) else 0.01 * MS))
+    assert not timing.uneven and timing.seconds == pytest.approx(0.01 * MS, rel=0.01)
+    periodic = measure(calls(clock, lambda n: 1.01 * MS if n % 200 == 90 else 0.01 * MS))
+    assert periodic.uneven and periodic.seconds == pytest.approx(0.015 * MS, rel=0.05)

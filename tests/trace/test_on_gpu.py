@@ -76,3 +76,12 @@ for _ in range(2):
 """
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+def test_a_contender_that_leaves_the_gpu_alone_is_the_cpus():
+    contenders = {"host": lambda: time.sleep(3 * MS), "device": GpuSpin(MS).launch}
+    result = gpulab.race(contenders, budget=0.1)
+    assert [(each.device, each.gpu is None) for each in result.timings.values()] == [("cpu", True), ("cuda:0", False)]
+    assert result.winner == "device"
+    with pytest.raises(gpulab.GpulabError, match="no work on the GPU"):
+        gpulab.race(contenders, by="gpu", budget=0.02)

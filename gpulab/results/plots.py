@@ -1,0 +1,138 @@
+"""Each kind of result as a Matplotlib figure."""
+
+from collections.abc import Sequence
+from functools import singledispatch
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from gpulab.explain.diagnosis import Diagnosis
+from gpulab.explain.timeline import COLOURS
+from gpulab.results import style
+from gpulab.results.compare.comparison import Comparison
+from gpulab.results.frames import frame
+from gpulab.results.records import Record
+from gpulab.timing.phases import Phases
+from gpulab.timing.race_result import Race
+from gpulab.timing.sweep import Sweep
+from gpulab.timing.timing import Timing
+from gpulab.timing.units import format_ratio, format_seconds
+
+_MOST_ROWS, _LONGEST_LABEL = 40, 48
+
+
+def plot(result: object) -> Figure:
+    """The house style holds while it is drawn, and the user's settings are as they were afterwards."""
+    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}):
+        return _draw(result)
+
+
+@singledispatch
+def _draw(result: object) -> Figure:
+    raise NotImplementedError(type(result).__name__)
+
+
+@_draw.register
+def _(timing: Timing) -> Figure:
+    fig, ax = style.figure()
+    for clock, samples in frame(timing).groupby("clock", sort=False):
+        ax.plot(samples["sample"], samples["seconds"], ".", label=clock)
+    ax.axhline(timing.seconds, color=style.colour("python"), linewidth=1, label="mean" if timing.uneven else "median")
+    ax.set(xlabel="sample", ylabel="time", ylim=(0, 1.1 * ax.get_ylim()[1]))
+    ax.yaxis.set_major_formatter(EngFormatter("s"))
+    ax.legend()
+    return style.captioned(fig, "Each sample, in the order taken", timing.verdict)
+
+
+@_draw.register
+def _(race: Race) -> Figure:
+    return _timings([(name, race.timings[name]) for name in race.ranking], race.verdict)
+
+
+@_draw.register
+def _(record: Record) -> Figure:
+    rows = [(", ".join([each.contender, *map(str, each.workload.values())]), each) for each in record.timings]
+    return _timings(rows, f"Run on {record.machine}")
+
+
+@_draw.register
+def _(sweep: Sweep) -> Figure:
+    fig, ax = style.figure()
+    lines = []
+    for name, own in frame(sweep).groupby("contender", sort=False):
+        lines += ax.loglog(own["size"], own["seconds"], marker="o", color=style.colour(name), label=name)
+        style.mark_intervals(ax, lines[-1], zip(own["low"], own["high"], strict=True))
+    ax.set(xlabel="size", ylabel="time")
+    style.plain_log(ax.xaxis, (1,) if max(sweep.races) > 30 * min(sweep.races) else (1, 2, 5))
+    style.seconds_log(ax.yaxis)
+    ax.legend(handles=lines)
+    return style.captioned(fig, "Time by size, with 99% intervals", sweep.verdict)
+
+
+@_draw.register
+def _(phases: Phases) -> Figure:
+    fig, ax = _rows(len(phases.seconds))
+    _bars(ax, list(phases.seconds), list(phases.seconds.values()))
+    return style.captioned(fig, "Time in each phase", f"{format_seconds(phases.wall)} in all")
+
+
+@_draw.register
+def _(diagnosis: Diagnosis) -> Figure:
+    parts = {name: seconds for name, seconds in diagnosis.parts.items() if seconds}
+    savings = {
+        f"saved by fixing {each.cause}": each.seconds for each in diagnosis.findings if each.cause != "first_call"
+    }
+    rows = {"the whole call": diagnosis.wall} | parts | savings
+    fig, ax = _rows(len(rows))
+    colours = [style.colour("python"), *(COLOURS[name] for name in parts), *[style.colour("numpy")] * len(savings)]
+    _bars(ax, list(rows), list(rows.values()), color=colours)
+    return style.captioned(fig, "Where the time of a call goes", diagnosis.verdict)
+
+
+@_draw.register
+def _(comparison: Comparison) -> Figure:
+    effects = frame(comparison).head(_MOST_ROWS)
+    fig, ax = _rows(len(effects))
+    reach = style.whiskers(effects["speedup"], effects[["low", "high"]].to_numpy(float))
+    ax.errorbar(effects["speedup"], range(len(effects)), xerr=reach, fmt="o")
+    ax.axvline(1, color=style.colour("python"), linewidth=1)
+    _name_rows(ax, [f"{row.subject} {row.before} → {row.after}".strip() for row in effects.itertuples()])
+    ax.set(xlabel="speed after, over speed before", xscale="log")
+    ax.xaxis.set_major_formatter(lambda value, _: format_ratio(value))
+    ax.xaxis.set_minor_formatter(
+        lambda value, _: format_ratio(value) if ax.get_xlim()[1] < 8 * ax.get_xlim()[0] else ""
+    )
+    return style.captioned(fig, _subject("Each change's effect", len(comparison.effects)), comparison.verdict)
+
+
+def _timings(rows: Sequence[tuple[str, Timing]], verdict: str) -> Figure:
+    names, timings = [name for name, _ in rows[:_MOST_ROWS]], [each for _, each in rows[:_MOST_ROWS]]
+    fig, ax = _rows(len(names))
+    seconds, colours = [each.seconds for each in timings], [style.colour(each.contender) for each in timings]
+    _bars(ax, names, seconds, color=colours, xerr=style.whiskers(seconds, [each.interval for each in timings]))
+    return style.captioned(fig, _subject("Time per call", len(rows)), verdict)
+
+
+def _subject(what: str, rows: int) -> str:
+    return f"{what}, with 99% intervals" + f" (the first {_MOST_ROWS} of {rows:,})" * (rows > _MOST_ROWS)
+
+
+def _rows(count: int) -> tuple[Figure, Any]:
+    return style.figure(size=(6.8, 1.8 + 0.3 * count))
+
+
+def _bars(ax: Any, names: Sequence[str], seconds: Sequence[float], **options: Any) -> None:
+    if names:
+        ax.bar_label(ax.barh(range(len(names)), seconds, **options), list(map(format_seconds, seconds)), padding=3)
+    _name_rows(ax, names)
+    ax.margins(x=0.15)
+    ax.xaxis.set_major_formatter(EngFormatter("s"))
+
+
+def _name_rows(ax: Any, names: Sequence[str]) -> None:
+    short = [name if len(name) <= _LONGEST_LABEL else f"{name[: _LONGEST_LABEL - 1]}…" for name in names]
+    ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
+    ax.set_yticks(range(len(names)), short, parse_math=False)
+    ax.grid(axis="y", visible=False)
