@@ -18,6 +18,7 @@ _LARGEST_POOLED = 2**25
 _MOST_PENDING, _MOST_PENDING_BYTES = 16, 2**26
 
 _pending: defaultdict[int, deque[tuple[int, int]]] = defaultdict(deque)
+_spare: defaultdict[int, defaultdict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
 
 
 @cache
@@ -53,11 +54,16 @@ class _Owner:
 
 def allocation(nbytes: int) -> Allocation:
     """Memory of the current context, which is ready on its default stream and which any stream may use."""
-    pool = memory_pool(context.current_index()) if nbytes <= _LARGEST_POOLED else None
-    pointer = driver.call("cuMemAllocFromPoolAsync", nbytes, pool, 0) if pool else driver.call("cuMemAlloc", nbytes)
+    handle = context.current_handle()
+    try:
+        pointer, pooled = _spare[handle][nbytes].pop(), True
+    except IndexError:
+        pool = memory_pool(context.current_index()) if nbytes <= _LARGEST_POOLED else None
+        pointer = driver.call("cuMemAllocFromPoolAsync", nbytes, pool, 0) if pool else driver.call("cuMemAlloc", nbytes)
+        pooled = bool(pool)
     made = Allocation(pointer)
     made.owner = _Owner()
-    finalizer: Any = weakref.finalize(made.owner, _free, context.current_handle(), pointer, nbytes, bool(pool))
+    finalizer: Any = weakref.finalize(made.owner, _free, handle, pointer, nbytes, pooled)
     made.free, finalizer.atexit = finalizer, False
     return made
 
@@ -75,7 +81,14 @@ def _free(handle: int, pointer: int, nbytes: int, pooled: bool) -> None:
             blocks.append(pending.popleft())
     with suppress(CudaError), context.using(handle):
         context.synchronize()
-        for address, _ in blocks:
-            driver.call("cuMemFreeAsync", address, 0)
+        # They serve the next results of their size. What is left of the last lot goes back to the pool.
+        spare: defaultdict[int, list[int]] = defaultdict(list)
+        for address, size in blocks:
+            spare[size].append(address)
+        unused, _spare[handle] = _spare[handle], spare
+        for addresses in list(unused.values()):
+            with suppress(IndexError):
+                while True:
+                    driver.call("cuMemFreeAsync", addresses.pop(), 0)
         if not pooled:
             driver.call("cuMemFree", pointer)

@@ -19,21 +19,25 @@ class Precision(NamedTuple):
     """Of the values' standard deviation, for the errors' own."""
     resolution: float
     """Of an element's size. An error this small is rounding, however little the values vary."""
+    last_bits: float
+    """Of an element's size: a few steps of its type."""
 
 
-EXACT = Precision(0, 0, 0)
+EXACT = Precision(0, 0, 0, 0)
 # Each leaves room for another order of summation. float32's admits TF32, and float16's admits sums in float16.
 PRECISIONS = {
-    "float64": Precision(1e-7, 0.05, 1e-10),
-    "float32": Precision(3e-3, 0.05, 2e-5),
-    "float16": Precision(5e-2, 0.35, 2**-10),
-    "bfloat16": Precision(5e-2, 0.35, 2**-7),
-    "float8": Precision(0.25, 0.5, 2**-3),
+    "float64": Precision(1e-7, 0.05, 1e-10, 2**-48),
+    "float": Precision(3e-6, 0.05, 1e-10, 2**-48),  # Python's, which may have been worked out from float32's.
+    "float32": Precision(3e-3, 0.05, 2e-5, 2**-19),
+    "float16": Precision(5e-2, 0.35, 2**-10, 2**-8),
+    "bfloat16": Precision(5e-2, 0.35, 2**-7, 2**-5),
+    "float8": Precision(0.25, 0.5, 2**-3, 2**-2),
 }
 
 _FEWEST = 16  # Elements. Fewer say too little of how the values vary.
 _WORST = 4  # The largest of many honest errors, over their standard deviation.
 _BIAS = 0.5  # Standard deviations. Rounding toward zero moves every element the same way.
+_LONG_SUM, _MOST_SCATTER = 10, 0.35
 _SAMPLED = 100_003
 
 
@@ -50,11 +54,20 @@ def differing(a: NDArray[Any], b: NDArray[Any], allowed: Precision | float) -> N
         if not isinstance(allowed, Precision):
             wrong = error > allowed * (np.abs(x) + _typical(x))
         else:
-            wrong = error > allowed.relative * (np.abs(x) + _typical(x) * (x.size > 1))
+            wrong = error > allowed.relative * (np.abs(x) + _typical(x) if x.size > 1 else np.abs(x) / 3)
+            if x.size > 1 and not wrong.any():
+                wrong = _rearranged(x, y, allowed)
             if x.size >= _FEWEST and not wrong.any():
                 wrong = _beyond_variation(x, y, allowed)
     unequal[finite] = wrong
     return unequal
+
+
+def _rearranged(x: NDArray[Any], y: NDArray[Any], precision: Precision) -> NDArray[np.bool_]:
+    """The same values in another order are no accident of rounding, unless they differ in their last bits alone."""
+    moved = np.asarray(np.abs(x - y) > precision.last_bits * np.abs(x))
+    same = moved.any() and (x.min(), x.max()) == (y.min(), y.max()) and np.array_equal(np.sort(x), np.sort(y))
+    return moved & bool(same)
 
 
 def _beyond_variation(x: NDArray[Any], y: NDArray[Any], precision: Precision) -> NDArray[np.bool_]:
@@ -64,18 +77,14 @@ def _beyond_variation(x: NDArray[Any], y: NDArray[Any], precision: Precision) ->
     deviation = np.minimum(np.abs(x - centre), np.abs(y - centre)) / unit
     bias, spread = error.mean(), min(((each - centre) / unit).std() for each in (x, y))
     scatter, rounding = np.abs(error - bias), precision.resolution * np.sqrt(np.mean(size**2))
-    if error.std() > precision.scatter * spread:
-        if error.std() > rounding:
-            return np.asarray(scatter > rounding)
-        # The same values in another order are no accident of rounding, unless they are only a few different ones.
-        if len(np.unique(x[:_SAMPLED])) >= _FEWEST and np.array_equal(np.sort(x), np.sort(y)):
-            return np.asarray(x != y)
+    # A long sum's errors are a few times its resolution, and are honest while the values vary well beyond them.
+    usual = max(precision.scatter * spread, min(_LONG_SUM * rounding, _MOST_SCATTER * spread))
+    if error.std() > max(usual, rounding):
+        return np.asarray(scatter > max(usual, rounding))
     if abs(bias) > max(_BIAS * spread, rounding):
         return np.asarray(np.abs(error) > rounding)
-    return np.asarray(
-        scatter
-        > _WORST * np.maximum(precision.scatter * (deviation + _typical(deviation)), precision.resolution * size)
-    )
+    own = np.maximum(precision.scatter * (deviation + _typical(deviation)), precision.resolution * size)
+    return np.asarray(scatter > _WORST * np.maximum(own, usual))
 
 
 def _typical(values: NDArray[Any]) -> float:

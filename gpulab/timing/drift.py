@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gpulab.timing.stalls import stalls
+from gpulab.timing.stalls import cycle_ends, stalls
 
 _FEWEST = 9
 _MATTERS = 0.005
@@ -28,6 +28,14 @@ def settled(samples: Mapping[str, Sequence[float]]) -> dict[str, list[float]]:
     rounds = min(map(len, samples.values()))
     # The second and third calls can still compile, tune or capture.
     slow_start = max((each.stop for values in samples.values() for each in stalls(values) if not each.start), default=0)
+    slow_start = max([slow_start, *map(_lead_in, samples.values())])
     starts = [start for start in (0, rounds // 4) if not any(drifts(values[start:]) for values in samples.values())]
     start = min(max(min(starts, default=rounds), slow_start * (rounds >= _FEWEST)), rounds // 2)
     return {name: list(values[start:]) for name, values in samples.items()}
+
+
+def _lead_in(values: Sequence[float]) -> int:
+    """The calls before stalls began to recur, in which a loader's queue ran empty."""
+    ends = cycle_ends(values)
+    longest = int(np.diff(ends).max()) if len(ends) > 3 else len(values)
+    return ends[0] - longest if ends and ends[0] > 2 * longest else 0

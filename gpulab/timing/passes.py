@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from gpulab.errors import InputError
+from gpulab.timing import stalls
 from gpulab.timing.conditions import read_state, shares_of_ceilings
 from gpulab.timing.drift import drifts, settled
 from gpulab.timing.gpu_time import GpuSamples, sample_gpu
@@ -12,6 +13,7 @@ from gpulab.timing.sampling import Budget, sample_rounds
 from gpulab.timing.session import Session
 from gpulab.timing.statistics import half_width, median
 from gpulab.timing.timing import Samples, Timing
+from gpulab.timing.units import format_seconds
 
 DEFAULT_BUDGET = 0.5
 """Seconds of sampling per contender."""
@@ -19,7 +21,9 @@ DEFAULT_BUDGET = 0.5
 _PATIENCE = 10  # Times the default budget, for stalls that recur and for drift.
 _SIDE_SHARE = 0.15  # Of the budget, for the clock that does not count.
 _UNTIL_THROTTLED = 0.2  # Seconds of load, after which NVML shows whether the GPU can keep its clock.
+_WHILE_THROTTLED = 2.0  # Seconds. At its power limit, a GPU's clock swings by a tenth about once a second.
 _NOISY = 0.05
+_WORTH_A_NOTE = 0.1  # Seconds
 _TOO_SHORT = 5e-6
 
 
@@ -43,12 +47,21 @@ def time_contenders(
     options = replace(session.options, asked="cpu", flops=None, nbytes=None) if on_cpu else session.options
     device, contenders = options.device, [session.contender(name, work, on_cpu=on_cpu) for name, work in works.items()]
     for_wall, for_gpu = _budgets(options, len(works))
-    wall = sample_rounds({each.name: each.wall for each in contenders}, **for_wall._asdict())
+    walls = {each.name: each.wall for each in contenders}
+    wall = sample_rounds(walls, **for_wall._asdict())
     drifting, wall = {name for name in works if drifts(wall[name], steadily=True)}, settled(wall)
     state, state_notes = read_state(device)
+    # Filling the pauses between traces would fall in step with stalls that recur.
+    throttled = "throttled" in state and not any(map(stalls.recur, wall.values()))
+    if throttled and not options.budget and options.by == "gpu":
+        for_gpu = for_gpu._replace(budget=max(for_gpu.budget, _WHILE_THROTTLED), early=False)
+    elif throttled and not options.budget:
+        for_gpu = Budget(max(for_gpu.budget, _WHILE_THROTTLED / 4))
+        if sum(map(sum, wall.values())) < _WHILE_THROTTLED:
+            wall, drifting = sample_rounds(walls, budget=_WHILE_THROTTLED, least=for_wall.least, early=False), set()
     gpu = {}
     if device.is_gpu and not wall_only:
-        gpu = sample_gpu(contenders, options, for_gpu, sustain="throttled" in state)
+        gpu = sample_gpu(contenders, options, for_gpu, sustain=throttled)
     if options.by == "gpu":
         state, state_notes = read_state(device)
 
@@ -103,6 +116,8 @@ def _budgets(options: Options, count: int) -> tuple[Budget, Budget]:
 
 def _judged(timing: Timing, options: Options) -> Timing:
     shares, notes = shares_of_ceilings(timing.seconds, options)
+    if (stray := stalls.unexplained(timing.counted)) and stray.excess > _WORTH_A_NOTE:
+        notes.append(f"One stall of {format_seconds(stray.excess)} is left out. A larger budget= shows if it recurs.")
     if half_width(timing.interval) > _NOISY:
         notes.append("The interval is wide. A larger budget= or a quieter machine would narrow it.")
     return replace(timing, metrics=shares, notes=(*timing.notes, *notes))

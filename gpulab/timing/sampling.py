@@ -17,8 +17,10 @@ MOST_ROUNDS = 2000
 
 _LOOSEST = 0.03  # A lopsided race needs its ratio no more exactly than this.
 _SETTLING = 0.2  # Seconds per contender. A rested GPU holds a clock that it cannot sustain for over half of this.
-_LONGEST_PERIOD = 25  # A stall that comes once in this many calls is waited for.
+_FEWEST = 40  # Calls. Enough to empty a loader's queue, and to meet a stall that comes once in so many.
+_LONGEST_WAIT = 200  # Calls, for a stall to come again.
 _DRIFT_PATIENCE = 4  # Budgets. Some times never stop drifting.
+_STALL_PATIENCE = 4  # Times the patience, once a stall has been seen.
 _Name = TypeVar("_Name")
 
 
@@ -28,6 +30,7 @@ class Budget(NamedTuple):
     budget: float
     least: int = 1
     patience: float = 0
+    early: bool = True
 
 
 def sample_rounds(
@@ -35,25 +38,29 @@ def sample_rounds(
     *,
     budget: float,
     patience: float = 0,
+    early: bool = True,
     least: int = 2,
     most: int = MOST_ROUNDS,
     rng: random.Random | None = None,
 ) -> dict[str, list[float]]:
     """Run every sampler once per round, until the answer is precise or another round would overrun `budget` seconds.
 
-    While stalls or drift could still change the answer, it goes on for up to `patience` seconds in all.
+    While stalls or drift could still change the answer, it goes on for up to `patience` seconds in all, and for
+    longer once a stall has been seen. Without `early`, precision does not end it.
     There are always between `least` and `most` rounds. Set them equal, for a fixed count.
     """
     samples: dict[str, list[float]] = {name: [] for name in samplers}
     orders = round_orders(list(samplers), rng or random.Random())
-    started, next_look = perf_counter(), max(least, _LONGEST_PERIOD)
+    started, next_look = perf_counter(), max(least, _FEWEST)
     for rounds in range(1, most + 1):
         for name in next(orders):
             samples[name].append(samplers[name]())
         spent = perf_counter() - started
         after_next = spent + spent / rounds
         if rounds >= least and after_next > max(budget, patience):
-            break
+            if after_next > _STALL_PATIENCE * patience or all(map(_stalls_are_known, settled(samples).values())):
+                break
+            continue
         if rounds < next_look or spent < min(budget / 2, _SETTLING * len(samplers)):
             continue
         if after_next > budget:
@@ -62,7 +69,7 @@ def sample_rounds(
             if known and not (drifting and after_next < _DRIFT_PATIENCE * budget):
                 break
             next_look = rounds + 1 + rounds // 50
-        elif not any(map(drifts, samples.values())) and is_precise(settled(samples)):
+        elif early and not any(map(drifts, samples.values())) and is_precise(settled(samples)):
             break
         else:  # Looking sorts every sample, so look less often as they pile up, but once as the budget ends.
             next_look = int(rounds * min(9 / 8, budget / max(spent, SHORTEST)))
@@ -80,8 +87,11 @@ def is_precise(samples: Mapping[str, Sequence[float]]) -> bool:
 
 
 def _stalls_are_known(values: Sequence[float]) -> bool:
-    if (stray := stalls.unexplained(values)) and len(values) < stray + _LONGEST_PERIOD:
-        return False
+    if stray := stalls.unexplained(values):
+        # The costlier it is, the rarer it can be and still matter.
+        wait = min(max(_FEWEST, 4 * stray.excess / max(per_call(values), SHORTEST)), _LONGEST_WAIT)
+        if len(values) < stray.stop + wait:
+            return False
     return not stalls.recur(values) or stalls.well_sampled(values)
 
 

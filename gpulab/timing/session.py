@@ -98,8 +98,10 @@ class Session:
         """The user's code keeps its own current GPU, which is where its "cuda" points."""
         return work if self._home is None else context.using(self._home)(partial(work))
 
-    def _finish(self, kind: type[BaseException] | None, *_: object) -> None:
-        with suppress(*([CudaError] if kind else [])):  # A fault must not hide the error that told of it.
+    def _finish(self, kind: object, error: BaseException | None, stack: object) -> None:
+        if isinstance(error, IndexError) and any(each.has_changes for each in self._checkpoints.values()):
+            error.add_note("The call was being repeated. Its arrays are put back, but its counters go on: use setup=.")
+        with suppress(*([CudaError] if error else [])):  # A fault must not hide the error that told of it.
             self._wait()
             for checkpoint in reversed(self._checkpoints.values()):  # Where they share data, the first one's stays.
                 checkpoint.finish()

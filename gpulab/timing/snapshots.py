@@ -53,7 +53,7 @@ def _python_numbers(numbers: Any) -> Values:
     array = np.array(numbers)
     with np.errstate(over="ignore"):
         narrow = array.dtype.kind == "f" and np.array_equal(array, array.astype(np.float32), equal_nan=True)
-    return _values(array, "float32" if narrow else None)
+    return _values(array, "float32" if narrow else "float")
 
 
 def _array(result: Any) -> Values | None:

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 
 from gpulab.timing.statistics import SHORTEST, Interval, student_reach
 
-_SLOW = 1.5  # Times as long as a quick call.
+_SLOW, _SLOW_IF_PERIODIC = 1.5, 1.1  # Times as long as a quick call.
 _MATTERS = 0.05  # Of the time per call.
 _LEAST_LOSS = 1.5e-6  # Seconds per call. Interrupts and cold caches cost any code this much.
 _ALIKE = 2.0  # Stalls whose costs are within this factor are of one kind.
 _LONG, _OFTEN = 5e-3, 1 / 50  # Seconds, and a share of the calls. The machine's own hiccups are neither.
-_ENOUGH_CYCLES = 3
+_ENOUGH_CYCLES, _MANY = 3, 8
 
 
 class Stall(NamedTuple):
@@ -35,10 +35,20 @@ def stalls(values: Sequence[float] | NDArray[np.float64]) -> list[Stall]:
     if len(times) < 3:
         return []
     quick = np.sort(times)[max(len(times) // 10, 1)]
-    edges = np.flatnonzero(np.diff(times > _SLOW * quick, prepend=False, append=False))
     excess = np.cumsum(np.append(0, times - quick))
-    found = (Stall(start, stop, excess[stop] - excess[start]) for start, stop in edges.reshape(-1, 2).tolist())
-    return sorted(found, key=lambda stall: -stall.excess)
+
+    def slower_than(factor: float) -> list[Stall]:
+        edges = np.flatnonzero(np.diff(times > factor * quick, prepend=False, append=False))
+        found = (Stall(start, stop, excess[stop] - excess[start]) for start, stop in edges.reshape(-1, 2).tolist())
+        return sorted(found, key=lambda stall: -stall.excess)
+
+    mild = slower_than(_SLOW_IF_PERIODIC)
+    return mild if len(mild) >= _MANY and _periodic(mild, 0) else slower_than(_SLOW)
+
+
+def _periodic(found: list[Stall], jitter: int) -> bool:
+    gaps = np.diff(sorted(stall.stop for stall in found))
+    return bool(len(gaps) > 2 and np.mean(np.abs(gaps - np.median(gaps)) <= jitter) > 3 / 4)
 
 
 def recurring(values: Sequence[float]) -> list[Stall]:
@@ -46,9 +56,7 @@ def recurring(values: Sequence[float]) -> list[Stall]:
     found, second = stalls(values), 1
     while second < len(found):
         kind = [stall for stall in found if stall.excess >= found[second].excess / _ALIKE]
-        gaps = np.diff(sorted(stall.stop for stall in kind))
-        periodic = len(gaps) > 2 and np.mean(np.abs(gaps - np.median(gaps)) <= 1) > 2 / 3
-        if periodic or found[second].excess > _LONG or len(kind) >= _OFTEN * len(values):
+        if found[second].excess > _LONG or len(kind) >= _OFTEN * len(values) or _periodic(kind, 1):
             return kind
         second = len(kind)
     return []
@@ -93,9 +101,9 @@ def ratio_interval(numerators: Sequence[float], denominators: Sequence[float]) -
     return a / b * math.exp(-down), a / b * math.exp(up)
 
 
-def unexplained(values: Sequence[float]) -> int | None:
-    """Where a stray stall that would matter ended. More calls will show whether it comes again."""
-    return stalls(values)[0].stop if np.mean(values) > (1 + _MATTERS) * mean(values) + SHORTEST else None
+def unexplained(values: Sequence[float]) -> Stall | None:
+    """A stray stall that would matter. More calls will show whether it comes again."""
+    return stalls(values)[0] if np.mean(values) > (1 + _MATTERS) * mean(values) + SHORTEST else None
 
 
 def well_sampled(values: Sequence[float]) -> bool:

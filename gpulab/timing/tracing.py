@@ -8,7 +8,7 @@ from gpulab.timing.contender import Contender
 from gpulab.trace.trace import Trace
 from gpulab.trace.tracer import Tracer, attached
 
-_AFTER_ATTACHING, _BEFORE_EACH = 0.12, 0.02  # Seconds of load.
+_AFTER_ATTACHING, _BEFORE_EACH = 0.12, 0.05  # Seconds of load.
 
 
 class CallTracer:

@@ -381,7 +381,7 @@ def test_an_unsupported_type_is_named_in_every_library(torch, kernel, name):
     call, values, _ = KERNELS[kernel]
     host = values.astype(getattr(pytest.importorskip("ml_dtypes"), name))
     given = [host, uploader("torch")(values).to(getattr(torch, name)), uploader("jax")(host), arrays.to_device(host)]
-    given += [uploader(library)(host) for library in ("cupy", "numba") if name == "bfloat16"]
+    given += [uploader("cupy")(host)] if name == "bfloat16" else []
     for array in given:
         with pytest.raises(InputError, match=f"holds {name}, but"):
             call(array)

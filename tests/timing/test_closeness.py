@@ -138,3 +138,11 @@ def test_a_result_is_not_inherited_through_the_allocator():
 
     with pytest.raises(InputError, match="disagree"):
         gpulab.race({"whole": lambda: 3 * x, "half": half}, device="cpu")
+
+
+def test_a_few_keys_out_of_order_are_refused_and_long_sums_pass():
+    stamps = 1.7e9 + np.random.default_rng(0).random(10)
+    assert not agree(np.sort(stamps), stamps)
+    x = np.random.default_rng(0).random((2_000_000, 16), "f")
+    assert agree(x.sum(0), x.sum(0, dtype="d").astype("f"))
+    assert agree(x[:, 0].sum().item() / 7, x[::-1, 0].sum().item() / 7)

@@ -93,3 +93,23 @@ def test_a_few_brief_hiccups_at_odd_moments_are_the_machines(clock):
     assert not timing.uneven and timing.seconds == pytest.approx(0.01 * MS, rel=0.01)
     periodic = measure(calls(clock, lambda n: 1.01 * MS if n % 200 == 90 else 0.01 * MS))
     assert periodic.uneven and periodic.seconds == pytest.approx(0.015 * MS, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("quick", "slow", "period"), [(10 * MS, 0.3, 30), (10 * MS, 1, 40), (100 * MS, 2, 20), (MS, 1.3 * MS, 3)]
+)
+@pytest.mark.parametrize("phase", [0, 1, 11])
+def test_rare_slow_and_mild_stalls_count_too(clock, quick, slow, period, phase):
+    timing = measure(calls(clock, lambda n: slow if (n + phase) % period == 0 else quick))
+    assert timing.seconds == pytest.approx(quick + (slow - quick) / period, rel=0.07)
+
+
+def test_a_loaders_full_queue_does_not_flatter_it(clock):
+    timing = measure(calls(clock, lambda n: 0.24 if n > 32 and n % 8 == 0 else 0.02))
+    assert timing.seconds == pytest.approx(0.0475, rel=0.07)
+
+
+def test_a_throttled_gpu_is_sampled_through_the_swings_of_its_clock(clock, monkeypatch):
+    monkeypatch.setattr("gpulab.timing.passes.read_state", lambda device: ({"throttled": "power cap"}, []))
+    timing = measure(calls(clock, lambda n: 10 * MS * (0.93 if clock() < 0.6 else 1)))
+    assert timing.seconds == pytest.approx(10 * MS, rel=0.01) and clock() < 2.5

@@ -4,6 +4,9 @@ Later calls get the arrays' contents from before it, so that they do the same wo
 an optimizer's state or a cache, so that they do not pay for creating it again.
 """
 
+import sys
+import threading
+import traceback
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -17,6 +20,7 @@ from gpulab.timing.restore.reach import Found, Keeper, Visit, held, walk
 from gpulab.timing.restore.rebindings import Rebinding, is_data, rebindings
 from gpulab.timing.restore.regions import is_array, region_of
 from gpulab.timing.restore.scopes import Alias
+from gpulab.trace.origins import is_library
 
 ALL_UP_TO = 8 * 2**30
 """A GPU's arrays are all copied if together they are no larger, and there is room."""
@@ -32,6 +36,7 @@ class Checkpoint:
         self._seen: dict[int, object] = {}
         self._visits: list[Visit] = []
         self._trained: set[Image] = set()
+        self._owners: dict[Image, int] = {}
         self._final = self._watch([Found(work, "the callable")])
         """The contents to leave behind."""
         self._inputs: list[Image] = []
@@ -39,6 +44,11 @@ class Checkpoint:
         self._rebound: list[Rebinding] = []
         self._each_call: list[tuple[Rebinding, Any]] = []
         self._moving: set[int] = set()
+        self._busy: set[int] = set()
+        """The objects whose own arrays the first call changed."""
+        self._created: list[Visit] = []
+        self._contested: set[Image] = set()
+        """Where a change may be another thread's, which must not be undone."""
         self._lost = list[str]()
 
     def after_first_call(self) -> None:
@@ -53,19 +63,25 @@ class Checkpoint:
         outputs = [Image(image.region, image.name) for image in self._inputs if image.address()]
         images.capture(outputs, outputs)
 
-        changes = self._rebindings(remember=True)
+        changes = _rebindings(self._visits, remember=True)
+        self._busy = {self._owners[image] for image in self._inputs if image not in self._trained}
+        self._busy |= {change.holder.owner for change in changes if is_data(change.new)}
         for change in changes:
             if not change.restorable:
                 self._moving.add(id(change.scope))
                 self._lost += [change.name] * change.loses_data
                 continue
             self._rebound.append(change)
-            # A module's counters go on until the end, since they can bring on stalls.
-            if change.holder.keeper is not Keeper.MODULE or is_data(change.new) or is_data(change.old):
+            # A module's counters can bring on stalls, so they go on until the end unless they index its own arrays.
+            if change.holder.keeper is not Keeper.MODULE or change.holder.owner in self._busy or is_data(change.old):
                 self._each_call.append((change, change.old if change.replaces_data else change.new))
+        known = len(self._visits)
         created = self._watch(found for change in changes for found in _contents(change))
+        optimizers = (visit for visit in self._visits[known:] if visit.found.keeper is Keeper.OPTIMIZER)
+        self._created = [visit for visit in optimizers if not is_array(visit.found.thing)]
         self._state = [image for image in created if image in self._trained or image.name.endswith(".grad")]
         self._final = [*unchanged, *outputs, *created]
+        self._contested = set(unchanged) - self._trained if _other_threads_run_users_code() else set()
 
     @property
     def has_changes(self) -> bool:
@@ -84,22 +100,30 @@ class Checkpoint:
     def restore(self) -> None:
         """Ready for a later call."""
         images.put_back([*self._inputs, *self._state])
+        self._assign((change, change.old) for change in _rebindings(self._created) if change.restorable)
         self._assign(self._each_call)
 
     def unrestored(self) -> tuple[str, ...]:
         """The names of what the calls so far have changed for good, or have had to find changed."""
         moving = [
             change.name
-            for change in self._rebindings()
+            for change in _rebindings(self._visits)
             if id(change.scope) in self._moving and change.holder.keeper is Keeper.USER and not change.restorable
         ]
-        uncopied = images.changed([image for image in self._final if image.copy is None])
+        uncopied = images.changed([image for image in self._final if not self._may_put_back(image)])
         return tuple(dict.fromkeys([*self._lost, *(image.name for image in uncopied), *moving]))
 
     def finish(self) -> None:
         """As the first call left things."""
-        self._assign((change, change.old) for change in self._rebindings() if change.restorable)
-        images.put_back(images.changed([image for image in self._final if image.copy is not None]))
+        self._assign(
+            (change, change.old)
+            for change in _rebindings(self._visits)
+            if change.restorable or (change.is_counter and change.holder.owner in self._busy)
+        )
+        images.put_back(images.changed([image for image in self._final if self._may_put_back(image)]))
+
+    def _may_put_back(self, image: Image) -> bool:
+        return image.copy is not None and image not in self._contested
 
     def _watch(self, roots: Iterable[Found]) -> list[Image]:
         visits = list(walk(roots, self._seen))
@@ -112,10 +136,13 @@ class Checkpoint:
         trained = {id(found.thing) for found in optimizers} | {id(each) for group in groups for each in group["params"]}
         found: dict[tuple[int, int], Image] = {}
         in_modules = set()
-        for thing, name, keeper, _ in (visit.found for visit in visits if is_array(visit.found.thing)):
-            with suppress(GpulabError):  # It has been freed, or is of a kind that no kernel can write to.
+        for thing, name, keeper, _, owner in (visit.found for visit in visits if is_array(visit.found.thing)):
+            with suppress(
+                GpulabError, ValueError, RuntimeError
+            ):  # It has been freed, or is of a kind that no kernel can write to.
                 if (region := region_of(thing)) and not (isinstance(thing, np.memmap) and thing.nbytes > ALL_UP_TO):
                     image = found.setdefault(region.locate(), Image(region, name))
+                    self._owners.setdefault(image, owner)
                     self._trained |= {image} if id(thing) in trained else set()
                     in_modules |= {image} if keeper is Keeper.MODULE else set()
         watched = sorted(found.values(), key=lambda image: (image in in_modules, image.nbytes))
@@ -134,23 +161,30 @@ class Checkpoint:
                     left -= image.nbytes
         return chosen
 
-    def _rebindings(self, *, remember: bool = False) -> list[Rebinding]:
-        """Since the last time that they were remembered."""
-        changes: list[Rebinding] = []
-        for visit in self._visits:
-            for index, (scope, before) in enumerate(visit.scopes):
-                with suppress(RuntimeError):  # Another thread has changed it meanwhile.
-                    changes += rebindings(visit.found, scope, before, now := scope.read())
-                    if remember:
-                        visit.scopes[index] = scope, now
-        return changes
-
     def _assign(self, values: Iterable[tuple[Rebinding, Any]]) -> None:
         for change, value in values:
             try:
                 change.assign(value)
             except (RuntimeError, TypeError, AttributeError):  # Its class forbids it.
                 self._lost.append(change.name)
+
+
+def _rebindings(visits: list[Visit], *, remember: bool = False) -> list[Rebinding]:
+    """Since the last time that they were remembered."""
+    changes: list[Rebinding] = []
+    for visit in visits:
+        for index, (scope, before) in enumerate(visit.scopes):
+            with suppress(RuntimeError):  # Another thread has changed it meanwhile.
+                changes += rebindings(visit.found, scope, before, now := scope.read())
+                if remember:
+                    visit.scopes[index] = scope, now
+    return changes
+
+
+def _other_threads_run_users_code() -> bool:
+    tops = [frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident()]
+    frames = (frame for top in tops for frame, _ in traceback.walk_stack(top))
+    return any(not is_library(frame.f_code.co_filename, frame.f_globals.get("__name__")) for frame in frames)
 
 
 def _contents(change: Rebinding) -> Iterable[Found]:

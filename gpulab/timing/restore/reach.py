@@ -1,5 +1,6 @@
 """Everything that a callable can reach without being called."""
 
+import re
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -11,12 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpulab.timing.restore.regions import is_array
-from gpulab.timing.restore.scopes import CONTAINERS, Alias, Items, Scope, code_of, is_method, scopes_of
+from gpulab.timing.restore.scopes import CONTAINERS, Alias, Items, Scope, code_of, is_method, scopes_of, wrapped_by
 from gpulab.trace.origins import is_library, is_library_module
 
 MOST_OBJECTS = 50_000
 _MOST_PER_CONTAINER = 10_000
 _DEEPEST_IN_LIBRARY = 8
+# Their objects hold no data of the user's, and thousands of things that change when they compile.
+_MACHINERY = re.compile(
+    r"(numba|llvmlite|triton|cuda|pycuda|pytools|jax|jaxlib|sympy|torch\.(_\w+|fx|jit|distributed)|matplotlib|IPython"
+    r"|ipykernel|gpulab)\b"
+)
 PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes, *np.sctypeDict.values()})
 
 
@@ -36,6 +42,8 @@ class Found(NamedTuple):
     keeper: Keeper = Keeper.USER
     depth: int = 0
     """How many of libraries' objects lie between it and the user's."""
+    owner: int = 0
+    """The id of the nearest object that holds it, leaving containers out. Its own, if it is such an object."""
 
 
 class Visit(NamedTuple):
@@ -46,20 +54,21 @@ class Visit(NamedTuple):
     """Whether all that it holds is visited too."""
 
 
-def walk(roots: Iterable[Found], seen: dict[int, object]) -> Iterator[Visit]:
+def walk(roots: Iterable[Found], seen: dict[int, object], most: int = MOST_OBJECTS) -> Iterator[Visit]:
     """Each object that is not in `seen` yet, nearest first."""
     queue: deque[Found] = deque()
 
     def enqueue(found: Found) -> None:
-        if id(found.thing) not in seen and len(seen) < MOST_OBJECTS:
+        if id(found.thing) not in seen and len(seen) < most:
             seen[id(found.thing)] = found.thing
             queue.append(found)
 
     for root in roots:
         enqueue(root)
     while queue:
-        found = _with_keeper(queue.popleft())
+        found = queue.popleft()
         try:
+            found = _with_keeper(found)
             scopes = [(scope, scope.read()) for scope in scopes_of(found.thing)] if _is_open(found) else []
         except Exception:  # Reading an object can run any code of its class.
             scopes = []
@@ -71,30 +80,36 @@ def walk(roots: Iterable[Found], seen: dict[int, object]) -> Iterator[Visit]:
             for each in held(found, scope, key, value)
         )
         deque(map(enqueue, islice(inner, _MOST_PER_CONTAINER)), maxlen=0)
-        yield Visit(found, scopes, whole=next(inner, None) is None and len(seen) < MOST_OBJECTS)
+        yield Visit(found, scopes, whole=next(inner, None) is None and len(seen) < most)
 
 
 def held(holder: Found, scope: Scope, key: Any, value: Any) -> Iterator[Found]:
     """The objects in one place."""
     name = holder.name if holder.depth > 1 else scope.label(holder.name, key)
-    if isinstance(value, Items):
+    if type(value) is Items:
         for index, item in enumerate(() if PLAIN.issuperset(map(type, value)) else value):
             if type(item) not in PLAIN:
-                yield Found(item, name if holder.depth else f"{name}[{index}]", holder.keeper, holder.depth)
-    elif not isinstance(value, Alias):
-        yield Found(value, name, holder.keeper, holder.depth)
+                yield Found(item, name if holder.depth else f"{name}[{index}]", *holder[2:])
+    elif type(value) is not Alias:
+        yield Found(value, name, *holder[2:])
 
 
 def _is_open(found: Found) -> bool:
     """A library's classes hold none of the user's data, while the user's have methods that use globals."""
+    if found.owner == id(found.thing) and _is_machinery(found):
+        return False
     return found.depth <= _DEEPEST_IN_LIBRARY and not (
         isinstance(found.thing, type) and found.keeper is not Keeper.USER
     )
 
 
+def _is_machinery(found: Found) -> bool:
+    return found.keeper is Keeper.LIBRARY and bool(_MACHINERY.match(str(type(found.thing).__module__)))
+
+
 def _with_keeper(found: Found) -> Found:
     thing = found.thing
-    if isinstance(thing, (*CONTAINERS, partial)) or is_array(thing) or is_method(thing):
+    if isinstance(thing, (*CONTAINERS, partial)) or is_array(thing) or is_method(thing) or wrapped_by(thing):
         return found
     if code := code_of(thing):
         module = thing.__globals__.get("__name__")
@@ -103,14 +118,16 @@ def _with_keeper(found: Found) -> Found:
     elif isinstance(thing, type):
         keeper = Keeper.LIBRARY if is_library_module(thing.__module__) else Keeper.USER
     else:
-        keeper = _keeper_of(type(thing))
-    return found._replace(keeper=keeper, depth=found.depth + 1 if keeper is Keeper.LIBRARY else 0)
+        keeper = keeper_of(type(thing))
+    return found._replace(keeper=keeper, depth=(found.depth + 1) * (keeper is Keeper.LIBRARY), owner=id(thing))
 
 
-def _keeper_of(kind: type) -> Keeper:
+def keeper_of(kind: type) -> Keeper:
     if torch := sys.modules.get("torch"):
         if issubclass(kind, torch.nn.Module):
             return Keeper.MODULE
         if issubclass(kind, (torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler, torch.amp.GradScaler)):
             return Keeper.OPTIMIZER
+    if hasattr(kind, "__next__"):  # An iterator is meant to advance, so only its arrays matter.
+        return Keeper.LIBRARY
     return Keeper.LIBRARY if is_library_module(kind.__module__) and "Namespace" not in kind.__name__ else Keeper.USER

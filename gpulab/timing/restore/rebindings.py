@@ -1,20 +1,21 @@
 """Places that hold another object after a call, and which of them may be put back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, is_dataclass
 from itertools import islice
 from operator import is_
 from typing import Any
 
-from gpulab.timing.restore.reach import PLAIN, Found, Keeper, held, walk
+from gpulab.timing.restore.reach import PLAIN, Found, Keeper, held, keeper_of, walk
 from gpulab.timing.restore.regions import is_array, is_jax_array, layout_of
-from gpulab.timing.restore.scopes import MISSING, Alias, Items, Scope
+from gpulab.timing.restore.scopes import MISSING, Alias, Items, Scope, code_of
 
 _DATA_ITEMS = 32  # A list this long, that keeps its length, is data. A shorter one may be a counter.
+_NEAR = 1000
 _MOST_LEAVES = 100_000
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Rebinding:
     holder: Found
     scope: Scope
@@ -47,14 +48,23 @@ class Rebinding:
         if self.holder.keeper in (Keeper.MODULE, Keeper.OPTIMIZER) or is_array(self.holder.thing) or self.replaces_data:
             return True
         # An output, or a cache that grows.
-        added = isinstance(self.old, Items) or (isinstance(self.holder.thing, dict) and self.old is MISSING)
+        added = isinstance(self.holder.thing, dict) and self.old is MISSING
+        added |= isinstance(self.old, Items) and len(self.old) != len(self.new)
         return self.holder.keeper is Keeper.USER and not added and is_data(self.new)
+
+    @property
+    def is_counter(self) -> bool:
+        """Whether it is an object's plain attribute, such as a position in its buffer."""
+        own = self.holder.owner == id(self.holder.thing) and not code_of(self.holder.thing)
+        return own and self.scope.write is not None and {type(self.old), type(self.new)} <= PLAIN
 
     @property
     def loses_data(self) -> bool:
         """Whether an array that was here is gone, or a container has shrunk."""
+        if self.holder.depth > 1:
+            return False
         old, new = (
-            {id(visit.found.thing): visit for visit in walk(held(self.holder, self.scope, self.key, value), {})}
+            {id(visit.found.thing): visit for visit in walk(held(self.holder, self.scope, self.key, value), {}, _NEAR)}
             for value in (self.old, self.new)
         )
         if any(is_array(old[gone].found.thing) for gone in old.keys() - new.keys()) or self.key == "_version":
@@ -72,7 +82,7 @@ def rebindings(holder: Found, scope: Scope, old: dict[Any, Any], new: dict[Any, 
         return
     for key in old | new:
         before, after = old.get(key, MISSING), new.get(key, MISSING)
-        if not _same(before, after):
+        if not _same(before, after) and key not in scope.outputs:
             yield Rebinding(holder, scope, key, before, after)
 
 
@@ -81,15 +91,25 @@ def is_data(value: Any) -> bool:
 
 
 def leaves(value: Any) -> Iterator[Any]:
-    """What a nest of containers holds, as JAX's parameters are."""
-    queue = [value]
+    """What a nest of containers and of the user's own objects holds, as JAX's parameters are."""
+    queue, opened = [value], set()
     for each in islice(queue, _MOST_LEAVES):
-        if isinstance(each, dict | list | tuple):
-            queue += islice(each.values() if isinstance(each, dict) else each, max(_MOST_LEAVES - len(queue), 0))
-        elif is_dataclass(each) and not isinstance(each, type):
-            queue += (getattr(each, field.name, None) for field in fields(each))
-        else:
+        if (inner := _inside(each)) is None:
             yield each
+        elif id(each) not in opened:
+            opened.add(id(each))
+            queue += islice(inner, max(_MOST_LEAVES - len(queue), 0))
+
+
+def _inside(thing: Any) -> Iterable[Any] | None:
+    kind = type(thing)
+    if kind in PLAIN or thing is MISSING or is_array(thing):
+        return None
+    if issubclass(kind, dict | list | tuple):
+        return thing.values() if isinstance(thing, dict) else thing
+    if is_dataclass(kind):
+        return [getattr(thing, field.name, None) for field in fields(thing)]
+    return list(vars(thing).values()) if kind.__dictoffset__ and keeper_of(kind) is Keeper.USER else None
 
 
 def _layouts(value: Any) -> list[Any]:

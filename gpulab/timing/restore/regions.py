@@ -33,7 +33,7 @@ def is_tensor(thing: object) -> bool:
 
 
 def is_jax_array(thing: object) -> bool:
-    return type(thing).__module__.startswith("jax") and hasattr(type(thing), "is_deleted")
+    return str(type(thing).__module__).startswith("jax") and hasattr(type(thing), "is_deleted")
 
 
 def is_array(thing: object) -> bool:
@@ -56,7 +56,7 @@ def is_plain_tensor(tensor: Any) -> bool:
     dense = tensor.layout is sys.modules["torch"].strided and not tensor.is_nested
     try:
         return dense and tensor.device.type in ("cpu", "cuda") and bool(tensor.data_ptr() or not tensor.numel())
-    except RuntimeError:
+    except (RuntimeError, ValueError):  # The latter is a lazy module's.
         return False
 
 
@@ -92,7 +92,10 @@ def _tensor_region(tensor: Any) -> Region:
     offset = tensor.storage_offset() * tensor.element_size()
 
     def locate() -> tuple[int, int]:
-        low = storage.data_ptr() + offset
+        try:
+            low = storage.data_ptr() + offset
+        except RuntimeError:  # A CUDA graph of torch.compile's has taken it back.
+            return 0, 0
         return (low, low + nbytes) if offset + nbytes <= storage.nbytes() else (0, 0)
 
     return Region(tensor, tensor.device.index if tensor.is_cuda else None, locate)

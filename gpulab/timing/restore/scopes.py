@@ -1,17 +1,18 @@
 """The places in which an object keeps other objects: attributes, items, globals, closure cells and gradients."""
 
+import dis
 import gc
 import sys
 from collections import UserDict, UserList, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from types import CodeType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from gpulab.timing.restore.regions import is_array, is_plain_tensor, is_tensor
-from gpulab.trace.origins import is_core
+from gpulab.trace.origins import is_core, is_library_module
 
 MISSING: Any = type("Missing", (), {})()
 """What a place holds before it is made, and after it is deleted."""
@@ -30,11 +31,15 @@ class Scope(NamedTuple):
     write: Callable[[Any, Any], None] | None
     label: Callable[[str, Any], str]
     """A place's name as source text, from its object's name and its key."""
+    outputs: frozenset[str] = frozenset()
+    """The places that a function assigns before it reads them. What they held makes no difference to it."""
 
 
 def scopes_of(thing: Any) -> Iterator[Scope]:
     if is_tensor(thing):
         yield Scope(partial(_tensor_places, thing), partial(_set, thing), _attribute)
+        if thing.grad_fn:
+            yield _fixed(dict(enumerate(_graph_leaves(thing))), _same)
     elif is_array(thing):
         return
     elif isinstance(thing, dict):
@@ -46,6 +51,8 @@ def scopes_of(thing: Any) -> Iterator[Scope]:
         yield Scope(lambda: {"": Items(block.values for block in thing._mgr.blocks)}, None, _same)
     elif isinstance(thing, partial):
         yield _fixed({"func": thing.func, "args": thing.args, "keywords": thing.keywords}, _attribute)
+    elif wrapped := wrapped_by(thing):
+        yield _fixed({"": wrapped}, _same)
     elif is_method(thing):
         yield _fixed(
             {type(thing.__self__).__name__: thing.__self__, "function": getattr(thing, "__func__", None)}, _bare
@@ -54,6 +61,13 @@ def scopes_of(thing: Any) -> Iterator[Scope]:
         yield from _function_scopes(thing, code)
     elif not isinstance(thing, ModuleType) and _has_state(thing if isinstance(thing, type) else type(thing)):
         yield from _object_scopes(thing)
+
+
+def wrapped_by(thing: Any) -> object:
+    """The function inside a property, a static or class method, or a cached function."""
+    inner = {property: "fget", cached_property: "func", staticmethod: "__func__", classmethod: "__func__"}
+    name = "__wrapped__" if hasattr(type(thing), "cache_clear") else inner.get(type(thing))
+    return name and getattr(thing, name, None)
 
 
 def is_method(thing: object) -> bool:
@@ -68,8 +82,11 @@ def code_of(thing: object) -> CodeType | None:
 
 
 def _function_scopes(function: Any, code: CodeType) -> Iterator[Scope]:
+    outputs = frozenset() if is_core(function.__globals__.get("__name__")) else _assigned_first(code)
     cells = dict(zip(code.co_freevars, getattr(function, "__closure__", None) or (), strict=True))
-    yield Scope(partial(_cell_places, cells), lambda name, value: _set(cells[name], "cell_contents", value), _bare)
+    yield Scope(
+        partial(_cell_places, cells), lambda name, value: _set(cells[name], "cell_contents", value), _bare, outputs
+    )
     defaults = getattr(function, "__defaults__", None) or ()
     named = dict(zip(reversed(code.co_varnames[: code.co_argcount]), reversed(defaults), strict=False))
     named |= getattr(function, "__kwdefaults__", None) or {}
@@ -79,7 +96,7 @@ def _function_scopes(function: Any, code: CodeType) -> Iterator[Scope]:
     # Attributes and globals share one list of names, so `config.weights` is found in the module `config`.
     names, spaces = set(_names(code)), [function.__globals__]
     for space in spaces:
-        yield Scope(partial(_named_places, space, names), partial(_assign, space), _bare)
+        yield Scope(partial(_named_places, space, names), partial(_assign, space), _bare, outputs)
         for value in [*_named_places(space, names).values(), *_cell_places(cells).values(), *named.values()]:
             if (
                 isinstance(value, ModuleType)
@@ -103,17 +120,28 @@ def _object_scopes(thing: Any) -> Iterator[Scope]:
 
 
 def _has_state(kind: type) -> bool:
-    """Iterators are meant to advance, and threads, queues and the like must not be tampered with."""
+    """Threads, queues, libraries' loaders and the like must not be tampered with."""
     if kind.__name__ == "Namespace" or kind in (SimpleNamespace, UserDict, UserList):
         return True
     package = str(kind.__module__).partition(".")[0]
     python = package in sys.stdlib_module_names and is_core(kind.__module__)
-    return not (python or hasattr(kind, "__next__") or package in ("gpulab", "IPython", "ipykernel", "matplotlib"))
+    return not (python or (hasattr(kind, "__next__") and is_library_module(kind.__module__)))
 
 
 def _slots(kind: type) -> dict[str, Any]:
     declared = (vars(base).items() for base in kind.__mro__ if "__slots__" in vars(base))
     return {name: slot for items in declared for name, slot in items if isinstance(slot, MemberDescriptorType)}
+
+
+def _assigned_first(code: CodeType) -> frozenset[str]:
+    first: dict[str, str] = {}
+    for step in dis.get_instructions(code):
+        if step.opname.endswith(("_NAME", "_GLOBAL", "_DEREF")):
+            first.setdefault(step.argval, step.opname)
+    inner = {
+        name for each in code.co_consts if isinstance(each, CodeType) for name in (*_names(each), *each.co_freevars)
+    }
+    return frozenset(name for name, use in first.items() if use.startswith("STORE") and name not in inner)
 
 
 def _names(code: CodeType) -> Iterator[str]:
@@ -143,6 +171,18 @@ def _tensor_places(tensor: Any) -> dict[str, Any]:
     if not is_plain_tensor(tensor):  # Its changes can be seen, but not undone.
         return {} if tensor.is_inference() else {"_version": tensor._version}
     return {"data": Alias(tensor.detach()), "grad": tensor.grad if tensor.is_leaf else None}
+
+
+def _graph_leaves(tensor: Any) -> Iterator[Any]:
+    """The tensors whose gradients its `backward()` adds to."""
+    nodes = {tensor.grad_fn}
+    for node in (queue := list(nodes)):
+        if hasattr(node, "variable"):
+            yield node.variable
+        for earlier, _ in node.next_functions:
+            if earlier is not None and earlier not in nodes:
+                nodes.add(earlier)
+                queue.append(earlier)
 
 
 class Alias(NamedTuple):

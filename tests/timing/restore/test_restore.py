@@ -3,15 +3,19 @@
 import array
 import copy
 import sys
+import threading
+import weakref
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from types import ModuleType
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.linear_model import SGDRegressor
 
 import gpulab
 from gpulab.errors import InputError
@@ -258,3 +262,95 @@ def test_tensors_without_memory_of_their_own_are_left_alone_or_named():
     sparse, meta, freed = torch.eye(3).to_sparse(), torch.ones(3, device="meta"), torch.ones(99)
     timing = measure(lambda: (sparse.mul_(2), meta.shape, freed.untyped_storage().resize_(0)))
     assert set(timing.unrestored) == {"sparse", "freed"}
+
+
+def test_a_step_with_a_gradient_scaler_repeats():
+    torch = pytest.importorskip("torch")
+    model, scaler = torch.nn.LazyLinear(1), torch.amp.GradScaler("cpu")
+    measure(lambda: model(torch.ones(3)))
+    optimizer, before = torch.optim.SGD(model.parameters(), 1), model.bias.item()
+
+    def step():
+        optimizer.zero_grad()
+        scaler.scale(model(torch.ones(3)).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+    assert measure(step, budget=0.05).unrestored == () and model.bias.item() == pytest.approx(before - 1)
+
+
+def test_a_backward_pass_leaves_one_gradient():
+    torch = pytest.importorskip("torch")
+    w = torch.ones(3, requires_grad=True)
+    measure(partial((2 * w).sum().backward, retain_graph=True))
+    assert w.grad.tolist() == [2] * 3
+
+
+@pytest.mark.parametrize("base", ["object", "module"])
+def test_a_position_in_a_buffer_ends_as_the_buffer_does(base):
+    class Cache(object if base == "object" else pytest.importorskip("torch").nn.Module):
+        def step(self):
+            self.rows[self.position] = 1
+            self.position += 1
+
+    cache = Cache()
+    cache.rows, cache.position = np.zeros(3 if base == "module" else 10**4), 0
+    measure(cache.step)
+    assert (cache.position, cache.rows.sum()) == (1, 1)
+
+
+def test_an_estimator_has_taken_one_step():
+    model, x = SGDRegressor(), np.eye(4)
+    model.partial_fit(x, x[0])
+    measure(lambda: model.partial_fit(x, x[0]), budget=0.05)
+    assert model.t_ == 9
+
+
+@pytest.mark.parametrize("kind", [staticmethod, classmethod, property, lru_cache(0)])
+def test_globals_are_found_through_wrapped_functions(kind):
+    holder = type("Holder", (), {"it": kind(lambda *_: bump_global())})()
+    GLOBAL[:] = 0
+    measure(lambda: holder.it if kind is property else holder.it())
+    assert GLOBAL.tolist() == [1] * 3
+
+
+class Holder:
+    def __init__(self, x):
+        self.x, self.gone = x, weakref.proxy(set())
+
+
+class Trainer(Holder):
+    def __next__(self):
+        bump(self.x)
+
+
+def test_an_iterators_arrays_and_an_object_that_is_replaced_are_put_back():
+    trainer, state = Trainer(np.zeros(1)), Holder(np.zeros(1))
+    assert measure(partial(next, trainer)).unrestored == () and trainer.x[0] == 1
+
+    def step():
+        nonlocal state
+        state = Holder(state.x + 1)
+
+    assert measure(step).unrestored == () and state.x[0] == 1
+
+
+def test_another_threads_changes_are_not_undone():
+    shared, ask, done = {"count": np.zeros(1)}, threading.Event(), threading.Event()
+    thread = threading.Thread(target=lambda: (ask.wait(), bump(shared["count"]), done.set()))
+    calls = iter(range(10**9))
+    thread.start()
+    timing = measure(lambda: (len(shared), next(calls) and (ask.set(), done.wait())))
+    assert shared["count"][0] == 1 and timing.unrestored == ("shared['count']",)
+
+
+def test_a_compilers_workings_are_not_searched():
+    x, compiled = np.zeros(1), numba.njit(bump)
+    assert len(checkpoint.Checkpoint(lambda: compiled(x))._seen) < 20
+    assert measure(lambda: compiled(x)).unrestored == () and x[0] == 1
+
+
+def test_what_a_cell_creates_is_no_change_to_report(shell):
+    shell.run_cell("import numpy as np\nx = np.zeros(2)\nclass T: pass").raise_error()
+    diagnosis = shell.run_cell_magic("gpulab", "--device cpu --budget 0.01", "u = T()\nx += 1\ny = x * 2")
+    assert "put back" not in diagnosis.verdict and shell.user_ns["y"].tolist() == [2, 2]
