@@ -116,7 +116,7 @@ def timestamp() -> int:
 def collect(seconds: Callable[[int], float]) -> tuple[list[Op | Call], int]:
     """The records since the last collection, and how many more were dropped. The GPU must be idle."""
     _call("cuptiActivityFlushAll", _FORCED)
-    records, advance = [], _library().cuptiActivityGetNextRecord
+    records, advance = [], _reader()
     for buffer, used in buffers(MOST_BUFFERS).filled():
         record = c_void_p()
         arguments = c_void_p(buffer), c_size_t(used), byref(record)
@@ -126,6 +126,11 @@ def collect(seconds: Callable[[int], float]) -> tuple[list[Op | Call], int]:
     dropped = c_size_t()
     _call("cuptiActivityGetNumDroppedRecords", None, 0, byref(dropped))
     return records, dropped.value
+
+
+def _reader() -> Any:
+    """cuptiActivityGetNextRecord, keeping the GIL. Winning it back from a busy thread for each record is slow."""
+    return ctypes.PYFUNCTYPE(ctypes.c_int, c_void_p, c_size_t, c_void_p)(("cuptiActivityGetNextRecord", _library()))
 
 
 @cache

@@ -1,7 +1,7 @@
 """The driver's stream-ordered memory pool, which allocates and frees in microseconds, and GPUArrays' memory from it."""
 
 import ctypes
-import weakref
+import sys
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -36,17 +36,22 @@ def memory_pool(index: int) -> Any:
 class Allocation(int):
     """An address that owns its memory, and stands in for PyCUDA's DeviceAllocation. Any thread may let go of it."""
 
-    owner: "_Owner"
-    free: Callable[[], object]
+    held: tuple[int, int, bool] | None = None
+    """Its context, its size and whether it is the pool's, until it is freed."""
 
     @property
     def gpudata(self) -> int:
         """How PyCUDA's launches recognize an address."""
         return int(self)
 
+    def free(self) -> None:
+        held, self.held = self.held, None
+        if held:
+            _free(int(self), *held)
 
-class _Owner:
-    """What a finalizer can watch, which an int is not."""
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not exiting():
+            self.free()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("Device memory cannot be pickled. Use the array's .get() or .copy().")
@@ -62,13 +67,11 @@ def allocation(nbytes: int) -> Allocation:
         pointer = driver.call("cuMemAllocFromPoolAsync", nbytes, pool, 0) if pool else driver.call("cuMemAlloc", nbytes)
         pooled = bool(pool)
     made = Allocation(pointer)
-    made.owner = _Owner()
-    finalizer: Any = weakref.finalize(made.owner, _free, handle, pointer, nbytes, pooled)
-    made.free, finalizer.atexit = finalizer, False
+    made.held = handle, nbytes, pooled
     return made
 
 
-def _free(handle: int, pointer: int, nbytes: int, pooled: bool) -> None:
+def _free(pointer: int, handle: int, nbytes: int, pooled: bool) -> None:
     """cuMemFree waits for every stream. So does this before pooled memory is reused, but once for many blocks."""
     pending = _pending[handle]
     if pooled:

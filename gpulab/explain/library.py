@@ -4,6 +4,7 @@ import re
 import sys
 from itertools import islice
 from types import ModuleType
+from typing import Any
 
 from gpulab.timing.options import Work
 from gpulab.timing.restore.reach import Found, walk
@@ -21,13 +22,16 @@ def library_of(work: Work, trace: Trace | None) -> str:
         if any(re.search(pattern, name) for name in names):
             return library
     for visit in islice(walk([Found(work, "")], {}), _MOST_OBJECTS):
-        if (home := _home(visit.found.thing)) in _LIBRARIES:
+        thing = visit.found.thing
+        # The search does not enter gpulab's own objects, whose arrays tell all the same.
+        own = getattr(thing, "__dict__", {}).values() if str(type(thing).__module__).startswith("gpulab.") else ()
+        if home := next((home for home in map(_home, (thing, *own)) if home in _LIBRARIES), ""):
             return home
     # gpulab imports PyCUDA itself, so that says nothing.
     imported = [library for library in _LIBRARIES[:-1] if library in sys.modules]
     return imported[0] if len(imported) == 1 else ""
 
 
-def _home(thing: object) -> str:
-    name = thing.__name__ if isinstance(thing, ModuleType) else type(thing).__module__
+def _home(thing: Any) -> str:
+    name = thing.__name__ if issubclass(type(thing), ModuleType) else type(thing).__module__
     return str(name).partition(".")[0].removesuffix("lib")  # JAX's arrays come from jaxlib.

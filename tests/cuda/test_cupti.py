@@ -95,6 +95,7 @@ class Library:
 def library(monkeypatch):
     stand_in = Library()
     monkeypatch.setattr(cupti, "_library", lambda: stand_in)
+    monkeypatch.setattr(cupti, "_reader", lambda: stand_in.cuptiActivityGetNextRecord)
     monkeypatch.delitem(sys.modules, "torch", raising=False)
     monkeypatch.delenv("GPULAB_TRACE", raising=False)
     return stand_in

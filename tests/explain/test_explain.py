@@ -48,8 +48,10 @@ def test_the_library_is_found_through_closures_methods_and_partials(monkeypatch)
     cupy, array = ModuleType("cupy"), type("GPUArray", (), {"__module__": "pycuda.gpuarray"})()
     holder = type("Holder", (), {"run": lambda self: None})()
     holder.data = [array]
-    works = [lambda: cupy, holder.run, partial(print, array), int]
-    assert [library_of(work, None) for work in works] == ["cupy", "pycuda", "pycuda", ""]
+    ours = type("Example", (), {"__module__": "gpulab.studies.example", "run": lambda self: None})()
+    ours.data = array
+    works = [lambda: cupy, holder.run, partial(print, array), ours.run, int]
+    assert [library_of(work, None) for work in works] == ["cupy", "pycuda", "pycuda", "pycuda", ""]
 
 
 def test_the_line_magic_returns_a_diagnosis(shell):

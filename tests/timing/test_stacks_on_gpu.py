@@ -47,7 +47,8 @@ assert p.seconds["product"] > flops / 1e14, p
 
 def test_threads_can_measure_while_another_launches():
     run("""
-import sys, threading, gpulab
+import faulthandler, sys, threading, gpulab
+faulthandler.dump_traceback_later(30, exit=True)
 from concurrent.futures import ThreadPoolExecutor
 from gpulab.cuda import context
 from gpulab.timing.events import HOLD

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpulab
-from gpulab.cuda import arrays, context, driver
+from gpulab.cuda import arrays, driver, memory
 from gpulab.timing.restore import checkpoint, images
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
@@ -32,14 +32,14 @@ def test_every_call_sorts_the_same_keys(library, room, monkeypatch):
 
 def test_pycudas_bare_allocations_are_put_back():
     pycuda, value = driver.pycuda(), np.zeros(1, "u4")
-    memory = pycuda.to_device(value)
+    bare = pycuda.to_device(value)
 
     def bump():
-        pycuda.memcpy_dtoh(value, memory)
-        pycuda.memcpy_htod(memory, value + 1)
+        pycuda.memcpy_dtoh(value, bare)
+        pycuda.memcpy_htod(bare, value + 1)
 
     gpulab.measure(bump, budget=0.02)
-    assert pycuda.from_device_like(memory, value)[0] == 1
+    assert pycuda.from_device_like(bare, value)[0] == 1
 
 
 @pytest.mark.parametrize("fused", [False, True])
@@ -70,11 +70,10 @@ def test_a_large_model_that_is_only_read_is_not_copied(torch, monkeypatch):
     monkeypatch.setattr(checkpoint, "ALL_UP_TO", 2**28)
     monkeypatch.setattr(checkpoint, "SOME_UP_TO", 2**26)
     model = torch.nn.Sequential(*(torch.nn.Linear(4096, 4096, device="cuda") for _ in range(16)))
-    x, least = torch.ones(1, 4096, device="cuda"), []
-    infer = torch.no_grad()(lambda: (model(x), least.append(context.free_memory()))[0])
-    infer()
-    assert gpulab.measure(infer, budget=0.02, method="events").unrestored == ("least",)
-    assert least[0] - min(least) < 2**28
+    x, taken, allocate = torch.ones(1, 4096, device="cuda"), [], memory.Buffer.__init__
+    monkeypatch.setattr(memory.Buffer, "__init__", lambda self, size: taken.append(size) or allocate(self, size))
+    assert gpulab.measure(torch.no_grad()(lambda: model(x)), budget=0.02, method="events").unrestored == ()
+    assert 0 < sum(taken) < 2**27
 
     def damage():
         model[-1].weight.data[7, 7] += 1
