@@ -7,8 +7,10 @@ from gpulab.cuda import compiler, nvrtc
 from gpulab.cuda.context import activate
 from gpulab.cuda.devices import gpu_required, gpus
 from gpulab.cuda.nvcc import find as find_nvcc
+from gpulab.cuda.streams import as_stream
 from gpulab.errors import CompileError, NoGpuError
 from gpulab.peers.optional import gpu_library
+from gpulab.studies.timers.spin import GpuSpin
 
 
 def pytest_runtest_setup(item):
@@ -40,6 +42,13 @@ def gpu():
 @pytest.fixture
 def torch():
     return gpu_library("torch") or pytest.skip("not run: needs PyTorch built for CUDA")
+
+
+@pytest.fixture
+def delay(gpu):
+    """Keeps a stream busy for some tens of milliseconds, by a clock that holds when the GPU is shared."""
+    spin = GpuSpin(0.025)
+    return lambda handle, times=1: [spin.launch(as_stream(handle)) for _ in range(times)]
 
 
 @pytest.fixture(scope="session")

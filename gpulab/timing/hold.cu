@@ -6,8 +6,10 @@
 
 __global__ void hold(long long cycles) {
     if (threadIdx.x == 0) {
-        const long long start = clock64();
-        while (clock64() - start < cycles) {
+        // Each SM has a clock of its own, and a block that is preempted may resume on one that is far behind.
+        for (long long last = clock64(); cycles > 0;) {
+            const long long now = clock64();
+            cycles -= max(now - last, 1ll), last = now;
         }
     }
     __syncthreads();  // The other warps keep their slots, and draw no power.

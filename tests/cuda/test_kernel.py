@@ -86,11 +86,11 @@ def test_it_runs_on_each_librarys_arrays(gpu, library, linkage):
 
 
 @pytest.mark.gpu
-def test_it_runs_on_the_current_stream(torch):
+def test_it_runs_on_the_current_stream(torch, delay):
     scale, x = gpulab.Kernel(SCALE, "scale", DEFINES), torch.ones(2**20, device="cuda")
     scale(4096, 256, x, x, 0)
     with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(10**8)
+        delay(torch.cuda.current_stream().cuda_stream)
         scale(4096, 256, x.fill_(2), x, len(x))
         assert (x == 5).all()
 

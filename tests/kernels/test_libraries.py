@@ -77,17 +77,6 @@ def address(array):
     return exchange.operand(array, "x", "").pointer
 
 
-@pytest.fixture
-def delay(torch):
-    """Keeps a stream busy for some tens of milliseconds."""
-
-    def sleep(handle, times=1):
-        with torch.cuda.stream(torch.cuda.ExternalStream(handle) if handle else torch.cuda.default_stream()):
-            torch.cuda._sleep(times * 50_000_000)
-
-    return sleep
-
-
 @contextmanager
 def working_on(library, stream, array):
     """Makes a stream the library's current one, and gives the array as it is used there."""
@@ -239,7 +228,7 @@ def test_results_chain_on_a_side_stream(torch):
 
 
 @pytest.mark.parametrize("kernel", WITH_ARRAY_RESULT)
-def test_record_stream_keeps_a_results_memory(torch, kernel):
+def test_record_stream_keeps_a_results_memory(torch, delay, kernel):
     (call, values, _), side = KERNELS[kernel], torch.cuda.Stream()
     given = uploader("torch")(values)
     other = given.flip(0) + 7
@@ -247,7 +236,7 @@ def test_record_stream_keeps_a_results_memory(torch, kernel):
         result = call(given)
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
-            torch.cuda._sleep(50_000_000)
+            delay(side.cuda_stream)
             copy = result.clone()
         result.record_stream(side)
         del result
@@ -353,7 +342,7 @@ def test_an_unknown_library_is_ordered_by_its_protocol(torch, protocol, kernel):
         "namespace": WithNamespace(tensor),
     }[protocol]
     with torch.cuda.stream(side):
-        torch.cuda._sleep(50_000_000)
+        delay(side.cuda_stream)
         tensor.copy_(source)
         result = call(given)
     assert type(result).__name__ == ("Tensor" if protocol == "namespace" else "GPUArray")
