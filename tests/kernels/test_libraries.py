@@ -328,7 +328,7 @@ class WithNamespace(OnlyDLPack):
 
 @pytest.mark.parametrize("kernel", WITH_ARRAY_RESULT)
 @pytest.mark.parametrize("protocol", ["interface", "dlpack", "namespace"])
-def test_an_unknown_library_is_ordered_by_its_protocol(torch, protocol, kernel):
+def test_an_unknown_library_is_ordered_by_its_protocol(torch, protocol, kernel, delay):
     (call, values, _), side = KERNELS[kernel], torch.cuda.Stream()
     source = uploader("torch")(values)
     call(source)

@@ -69,14 +69,14 @@ def test_reversed_and_broadcast_cupy_views(dtype, path):
     np.testing.assert_allclose(out.get()[::-1], a[::-1, ::-1].astype(float) @ np.broadcast_to(b, (90, 50)), 1e-3, 1e-5)
 
 
-def test_pytorch_stream_and_graph(torch):
+def test_pytorch_stream_and_graph(torch, delay):
     a, b = uniform(300, 515), uniform(515, 1200)
     left, right, out = torch.zeros(300, 515).cuda(), torch.tensor(b).cuda(), torch.zeros(300, 1200).cuda()
     source = torch.tensor(a).cuda()
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         gpulab.matmul(left, right, out)
-        torch.cuda._sleep(50_000_000)  # on any other stream, the product would overtake the copy
+        delay(torch.cuda.current_stream().cuda_stream)  # on any other stream, the product would overtake the copy
         left.copy_(source)
         assert gpulab.matmul(left, right, out) is out
         assert_product(out.cpu().numpy(), a, b)

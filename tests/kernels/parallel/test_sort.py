@@ -102,12 +102,12 @@ def test_a_graph_sorts_new_data_on_each_replay(gpu, random_bits):
         assert_sorted(out.get(), keys)
 
 
-def test_a_tensor_is_sorted_on_pytorchs_stream(torch):
+def test_a_tensor_is_sorted_on_pytorchs_stream(torch, delay):
     keys, source = torch.randn(300_000, device="cuda"), torch.zeros(300_000, device="cuda")
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         parallel.sort(source)
-        torch.cuda._sleep(50_000_000)  # on any other stream, the sort would overtake the copy
+        delay(torch.cuda.current_stream().cuda_stream)  # on any other stream, the sort would overtake the copy
         source.copy_(keys)
         result = parallel.sort(source)
         assert_sorted(result.cpu().numpy(), keys.cpu().numpy())

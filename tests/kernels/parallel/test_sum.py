@@ -96,11 +96,11 @@ def test_threads_do_not_share_results():
         assert list(pool.map(repeat, range(4))) == [{200_000 * step} for step in range(4)]
 
 
-def test_a_tensor_is_summed_on_pytorchs_stream(torch):
+def test_a_tensor_is_summed_on_pytorchs_stream(torch, delay):
     values = torch.zeros(100_000, dtype=torch.int32, device="cuda")
     assert parallel.sum(values) == 0
     with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(50_000_000)  # on any other stream, the sum would overtake the fill
+        delay(torch.cuda.current_stream().cuda_stream)  # on any other stream, the sum would overtake the fill
         values.fill_(3)
         assert parallel.sum(values) == 300_000
 
