@@ -2,10 +2,11 @@
 
 import io
 import json
+import os
 import shlex
 import signal
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,7 +16,7 @@ from typer.core import TyperCommand
 
 from gpulab import __version__
 from gpulab.errors import GpulabError, InputError
-from gpulab.paths import user_path
+from gpulab.paths import explain_os_error, user_path
 
 FAILED, REFUSED, INTERRUPTED = 1, 2, 130
 
@@ -65,7 +66,10 @@ def run(
     ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder.")] = Path("reports"),
     timeout: Annotated[int, typer.Option(min=1, metavar="SECONDS", help="The limit for each notebook.")] = 1800,
-    resume: Annotated[bool, typer.Option("--resume", help="Skip the jobs that the folder has results for.")] = False,
+    repeat: Annotated[
+        int, typer.Option(min=1, max=1000, metavar="N", help="Run each job in N processes, for `gpulab compare`.")
+    ] = 1,
+    resume: Annotated[bool, typer.Option("--resume", help="Skip finished jobs whose inputs are unchanged.")] = False,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on a Dask cluster, by default on all of its devices.")
     ] = None,
@@ -76,7 +80,7 @@ def run(
 
     words = parameter or []
     settings = list(zip(words[::2], words[1::2], strict=True))
-    requests = jobs.make_requests(find_notebooks(studies or []), settings, size=size, timeout=timeout)
+    requests = jobs.make_requests(find_notebooks(studies or []), settings, size=size, timeout=timeout, repeat=repeat)
     names = [name.strip().lower() for name in device or []]
     # A batch system's stop is treated as Ctrl-C is.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -155,7 +159,7 @@ def race(
     ] = None,
     warmup: Annotated[int, typer.Option(min=0, max=10_000, metavar="N", help="Untimed runs of each, first.")] = 1,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The limit for each run.")] = 1800,
-    shell: Annotated[bool, typer.Option("--shell", help="Hand the commands to /bin/sh.")] = False,
+    shell: Annotated[bool, typer.Option("--shell", help="Hand the commands to bash, with pipefail.")] = False,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder for the record.")] = Path("reports"),
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
@@ -231,12 +235,15 @@ def notebooks(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 
 def main() -> None:
     try:
-        app(prog_name="gpulab")
-    except GpulabError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(REFUSED)
-    except OSError as error:
-        if error.filename is None:
-            raise
-        print(f"Error: cannot use {error.filename}: {error.strerror}. Check the path.", file=sys.stderr)
+        try:
+            app(prog_name="gpulab")
+        finally:
+            sys.stdout.flush()
+    except (GpulabError, OSError) as error:
+        with suppress(OSError):
+            print(f"Error: {explain_os_error(error) if isinstance(error, OSError) else error}", file=sys.stderr)
+        try:
+            sys.stdout.flush()
+        except OSError:  # Python would try once more as it exits, and report that in its own way.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(REFUSED)

@@ -1,5 +1,6 @@
-"""Paths as users type them."""
+"""Paths as users type them, and what goes wrong with them."""
 
+import errno
 import os
 from pathlib import Path
 
@@ -7,3 +8,11 @@ from pathlib import Path
 def user_path(path: str | os.PathLike[str]) -> Path:
     """With ~ expanded. As in a shell, ~name stays as it is where there is no such user."""
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises instead)
+
+
+def explain_os_error(error: OSError, place: str = "the output") -> str:
+    """The cause and the fix. `place` stands in where the error names no file, as that of a write does not."""
+    place, cause = error.filename or place, error.strerror or error
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"Cannot write {place}: {cause}. Free some space, or choose another disk with --out or TMPDIR."
+    return f"gpulab cannot use {place}: {cause}. Check the path."

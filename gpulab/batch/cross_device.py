@@ -1,10 +1,11 @@
 """The table that sets one study's contenders side by side on several devices."""
 
 from collections.abc import Sequence
-from statistics import geometric_mean
+from itertools import chain
+from statistics import geometric_mean, median
 from typing import NamedTuple
 
-from gpulab.results.records import Record, told_apart
+from gpulab.results.records import Record, on_wall, processes
 from gpulab.timing.timing import Timing
 from gpulab.timing.units import format_ratio, format_seconds
 
@@ -17,12 +18,12 @@ class Row(NamedTuple):
 
 def cross_device_rows(records: Sequence[Record]) -> list[Row]:
     """A row for each contender that two or more records hold, over the workloads that all of those share."""
-    timings: dict[str, dict[int, dict[str, Timing]]] = {}
+    timings: dict[str, dict[int, dict[str, list[Timing]]]] = {}
     for column, record in enumerate(records):
-        for timing in told_apart(record.timings):
+        for timing in chain.from_iterable(processes(record)):
             if timing.seconds > 0:
                 workload = repr((sorted(timing.workload.items()), timing.cache))
-                timings.setdefault(timing.contender, {}).setdefault(column, {})[workload] = timing
+                timings.setdefault(timing.contender, {}).setdefault(column, {}).setdefault(workload, []).append(timing)
     rows = []
     for contender, columns in timings.items():
         shared = set.intersection(*map(set, columns.values()))
@@ -35,10 +36,10 @@ def cross_device_rows(records: Sequence[Record]) -> list[Row]:
     return rows
 
 
-def _on_one_clock(timings: list[Timing]) -> list[float]:
-    """GPU time counts only if it does on every device."""
-    mixed = len({timing.by for timing in timings}) > 1
-    return [timing.wall if mixed else timing.seconds for timing in timings]
+def _on_one_clock(devices: list[list[Timing]]) -> list[float]:
+    """Each device's median over its processes. GPU time counts only if it does on every device."""
+    mixed = len({timing.by for timings in devices for timing in timings}) > 1
+    return [median((on_wall(timing) if mixed else timing).seconds for timing in timings) for timings in devices]
 
 
 def _cell(seconds: float, best: float) -> str:

@@ -8,7 +8,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from gpulab.errors import InputError
+from gpulab.inputs.secrets import Redactor
 from gpulab.results.records import ERROR, Record, find_records, load_record
+from gpulab.results.redaction import redacted
 
 _LINKS = {"Read the study": ".html", "Notebook": ".ipynb", "Record": ".json"}
 
@@ -52,11 +54,10 @@ def read_entries(folders: Sequence[Path]) -> tuple[list[Entry], list[str]]:
         # Among several folders, a device is named by the part of its path that they do not share.
         root = Path(os.path.commonpath([each.resolve() for each in folders]))
         for path in sorted(records + errors):
-            place = (folder.resolve() / path.parent.relative_to(folder)).relative_to(root)
             try:
-                entries.append(_read(path, str(place) if place.parts else root.name))
+                entries.append(_read(path, _place(folder.resolve() / path.parent.relative_to(folder), root)))
             except InputError as error:
-                problems.append(str(error))
+                problems.append(Redactor().text(str(error)))
     return list({entry.path.resolve(): entry for entry in entries}.values()), problems
 
 
@@ -64,13 +65,21 @@ def encode_failure(title: str, machine: str, error: str) -> bytes:
     return json.dumps({"title": title, "machine": machine, "error": error}, indent=1).encode()
 
 
+def _place(folder: Path, root: Path) -> str:
+    """The part of the path below `root`, but never the name of the home folder."""
+    home = Path.home().resolve()
+    if folder == home or (folder.is_relative_to(home) and root in home.parents):
+        return str("~" / folder.relative_to(home))
+    return root.name if folder == root else str(folder.relative_to(root))
+
+
 def _read(path: Path, place: str) -> Entry:
     if path.suffix != ERROR:
-        record = load_record(path)
+        record = redacted(load_record(path))  # An earlier version may have written it.
         study = record.study or path.stem
         return Entry(path, place, study, record.title or study, record.machine, record)
     try:
-        failure = json.loads(path.read_bytes())
+        failure = Redactor().value(json.loads(path.read_bytes()))
         return Entry(path, place, path.stem, failure["title"], failure["machine"], error=failure["error"])
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged. Run its study again.") from error

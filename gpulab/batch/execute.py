@@ -16,7 +16,8 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
-from gpulab.batch.launch import INPUT, OUTPUT, PARAMETERS, PROGRESS, kill_children
+from gpulab.batch.launch import INPUT, MODULES, OUTPUT, PARAMETERS, PROGRESS, kill_children
+from gpulab.paths import explain_os_error
 
 
 def execute(scratch: Path) -> None:
@@ -30,6 +31,7 @@ def execute(scratch: Path) -> None:
     def note_progress(cell_index: int, **_: object) -> None:
         (scratch / PROGRESS).write_text(str(cell_index))
 
+    os.environ["GPULAB_MODULES"] = str(scratch / MODULES)
     # The saved notebook holds any cell's error, including the sys.exit(0) that papermill takes for a success.
     with suppress(papermill.PapermillExecutionError):
         papermill.execute_notebook(
@@ -42,6 +44,7 @@ def execute(scratch: Path) -> None:
             kernel_manager_class=PrivateKernel,
             on_cell_start=note_progress,
             iopub_timeout=60,
+            extra_arguments=[f"--IPKernelApp.exec_files={Path(__file__).with_name('imports.py')}"],
         )
 
 
@@ -58,3 +61,5 @@ if __name__ == "__main__":
         execute(Path(sys.argv[1]))
     except DeadKernelError:
         sys.exit("The notebook's process died, as it does when native code crashes or memory runs out.")
+    except OSError as error:
+        sys.exit(explain_os_error(error, sys.argv[1]))

@@ -1,8 +1,10 @@
 """Running jobs on the workers of an existing Dask cluster. Notebooks, input files and results all travel through it."""
 
+import logging
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from threading import Event
 from typing import Any
 from uuid import uuid4
@@ -10,7 +12,7 @@ from uuid import uuid4
 from gpulab import __version__
 from gpulab.batch import worker
 from gpulab.batch.jobs import Job, Outcome, Request, Target
-from gpulab.batch.launch import Progress
+from gpulab.batch.launch import WAITING, Progress
 from gpulab.batch.locks import StoppedError
 from gpulab.errors import GpulabError, InputError, NoGpuError
 
@@ -19,6 +21,7 @@ _ATTEMPTS = 2
 _CONNECT_SECONDS = 10
 _RESTART_SECONDS = 15  # How long a device may be without a worker: Dask's nanny needs a moment to restart one.
 _POLL_SECONDS = 0.5
+_ANSWER_SECONDS = 60  # A scheduler that is silent for longer counts as dead.
 
 
 class Fleet:
@@ -31,6 +34,9 @@ class Fleet:
             raise GpulabError("--scheduler needs Dask. Install it with `pip install distributed`.") from error
         if not address.strip():  # Given no address, Dask would start a cluster of its own.
             raise InputError("--scheduler is empty. Give an address such as tcp://10.0.0.1:8786.")
+        # Dask logs a lost connection with tracebacks. It is reported here in a sentence.
+        for name in ("distributed", "distributed.client"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
             self._client: Any = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False, direct_to_workers=False)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -39,13 +45,41 @@ class Fleet:
             ) from error
         self._surveys: dict[str, worker.Survey | Exception] = {}
         self._lost: set[Target] = set()
+        self._dead = False
 
     def close(self) -> None:
-        self._client.close()
+        with suppress(OSError):
+            self._client.close(timeout=_CONNECT_SECONDS)
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        """Dask tells of a dead scheduler in many ways, depending on what it was doing."""
+        try:
+            if not self._dead:
+                yield
+                return
+        except (GpulabError, StoppedError):
+            raise
+        except Exception as error:
+            if self._answers() and not isinstance(error, CancelledError):
+                raise
+            self._dead = True
+        raise GpulabError("The Dask scheduler has stopped answering. Start it again, and repeat the run with --resume.")
+
+    def _answers(self) -> bool:
+        try:
+            self._client.nthreads(callback_timeout=_CONNECT_SECONDS)
+        except Exception:
+            return False
+        return bool(self._client.status == "running")
+
+    def _workers(self) -> list[str]:
+        return list(self._client.nthreads(callback_timeout=_ANSWER_SECONDS))
 
     def targets(self, names: Sequence[str]) -> list[Target]:
         """The distinct devices that match `names`. Workers on one machine report the same ones."""
-        surveys = self._survey()
+        with self._connected():
+            surveys = self._survey()
         if not surveys:
             raise InputError("The cluster has no workers. Start some, or wait until its queued ones have started.")
         found: list[Target] = []
@@ -63,24 +97,29 @@ class Fleet:
     def run(self, job: Job, stop: Event, progress: Progress) -> Outcome:
         """Run a job on a worker that has its device. If that worker dies, try once more."""
         files = {name: (path.name, path.read_bytes()) for name, path in job.request.paths.items() if path.is_file()}
-        for _ in range(_ATTEMPTS):
-            address = self._worker_with(job.target, stop)
-            progress("sent")
-            if outcome := self._run_on(address, job, files, stop):
-                return outcome
+        with self._connected():
+            for _ in range(_ATTEMPTS):
+                address = self._worker_with(job.target, stop)
+                progress("sent")
+                if outcome := self._run_on(address, job, files, stop, progress):
+                    return outcome
         return Outcome(error=f"The worker died on each of {_ATTEMPTS} attempts. See the workers' logs.")
 
-    def _run_on(self, address: str, job: Job, files: worker.Files, stop: Event) -> Outcome | None:
+    def _run_on(self, address: str, job: Job, files: worker.Files, stop: Event, progress: Progress) -> Outcome | None:
         from distributed import KilledWorker
 
         key = f"gpulab-{uuid4().hex}"
         future = self._client.submit(worker.work, key, job, files, key=key, workers=[address])
+        state = ""
         try:
             # Dask would wait for ever for a dead worker to return, so its presence is checked here.
-            while address in self._client.nthreads():
+            while address in self._workers():
                 with suppress(TimeoutError):
                     outcome: Outcome = future.result(timeout=_POLL_SECONDS)
                     return outcome
+                if state in ("", WAITING):  # Asking a job that is being timed would disturb it.
+                    state = self._client.run(worker.state, key, workers=[address], on_error="ignore").get(address, "")
+                    progress(WAITING if state == WAITING else "running" if state else "sent")
                 if stop.is_set():
                     self._client.run(worker.stop, key, workers=[address], on_error="ignore")
                     raise StoppedError
@@ -105,7 +144,7 @@ class Fleet:
 
     def _survey(self) -> dict[str, worker.Survey | Exception]:
         """What each live worker has. Each is asked once."""
-        live = list(self._client.nthreads())
+        live = self._workers()
         if new := [address for address in live if address not in self._surveys]:
             self._surveys.update(self._client.run(worker.survey, workers=new, on_error="return"))
         return {address: self._surveys[address] for address in live if address in self._surveys}

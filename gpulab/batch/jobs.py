@@ -9,6 +9,7 @@ from typing import Any
 from gpulab.batch.notebooks import Notebook
 from gpulab.batch.parameters import SIZES, Parameter, read_parameters
 from gpulab.errors import InputError
+from gpulab.inputs.secrets import Redactor
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,16 @@ class Request:
     defaults: dict[str, Any]
     given: dict[str, Any]
     timeout: float
+    repeat: int = 1
+    home: str = field(default_factory=lambda: str(Path.home()))  # The user's, which a Dask worker's need not be.
 
     @property
     def parameters(self) -> dict[str, Any]:
-        """Every parameter but the device, as a record holds it: without the user's name in paths."""
-        values = {name: value for name, value in (self.defaults | self.given).items() if name != "device"}
-        return {name: _without_home(value) for name, value in values.items()}
+        """Every parameter but the device."""
+        return {name: value for name, value in (self.defaults | self.given).items() if name != "device"}
+
+    def redactor(self) -> Redactor:
+        return Redactor([self.defaults, self.given], code=self.notebook.code, home=self.home)
 
     @property
     def paths(self) -> dict[str, Path]:
@@ -64,10 +69,16 @@ class Job:
 class Outcome:
     files: dict[str, bytes] = field(default_factory=dict)  # By suffix. Only a job that succeeded has ".json".
     error: str | None = None
+    modules: tuple[str, ...] = ()  # The files of the user's own that the notebook imported.
 
 
 def make_requests(
-    notebooks: Sequence[Notebook], settings: Sequence[tuple[str, str]], *, size: str | None, timeout: float
+    notebooks: Sequence[Notebook],
+    settings: Sequence[tuple[str, str]],
+    *,
+    size: str | None,
+    timeout: float,
+    repeat: int = 1,
 ) -> list[Request]:
     """Give each notebook the settings that it has a parameter for. A setting that none has is refused."""
     declared = [read_parameters(notebook) for notebook in notebooks]
@@ -84,8 +95,9 @@ def make_requests(
             if "device" in parameters:
                 parameters["device"].parse("cpu")  # Every job sets it, so it has to be settable.
         except InputError as error:
-            raise InputError(f"{notebook.name}: {error}") from error
-        requests.append(Request(notebook, {name: p.default for name, p in parameters.items()}, given, timeout))
+            raise InputError(Redactor(texts).text(f"{notebook.name}: {error}")) from None
+        defaults = {name: parameter.default for name, parameter in parameters.items()}
+        requests.append(Request(notebook, defaults, given, timeout, repeat))
     return requests
 
 
@@ -99,11 +111,3 @@ def _check_names(names: Sequence[str], declared: Sequence[Mapping[str, Parameter
             raise InputError(f"There is no parameter named {name!r}. {fix}.")
         if names.count(name) > 1:
             raise InputError(f"-p {name} is given twice. Make one run for each value.")
-
-
-def _without_home(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {_without_home(key): _without_home(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_without_home(item) for item in value]
-    return value.replace(f"{Path.home()}/", "~/") if isinstance(value, str) else value

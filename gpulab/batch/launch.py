@@ -6,11 +6,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from threading import Event
+from typing import Any, NamedTuple
 
 import nbformat
 import psutil
@@ -19,18 +21,31 @@ from gpulab.batch.jobs import Job, Outcome
 from gpulab.batch.locks import StoppedError, reserve
 from gpulab.batch.notebooks import tags
 from gpulab.batch.pages import render_notebook
+from gpulab.batch.redaction import redacted_notebook
 from gpulab.cuda.compiler import cache_folder
 from gpulab.cuda.devices import Device, devices
 from gpulab.resources import checkout
 from gpulab.results.environment import environment
+from gpulab.results.files import write_atomically
 from gpulab.results.records import RECORD_VARIABLE, Record, encode_record, load_record
+from gpulab.results.redaction import redacted
 
 INPUT, OUTPUT, PARAMETERS, PROGRESS = "input.ipynb", "output.ipynb", "parameters.json", "progress"
-_RECORD, _LOG = "record.json", "log"
+MODULES, _RECORD, _LOG = "modules.json", "record.json", "log"
 _POLL_SECONDS = 0.25
 _LOG_TAIL = 2000
 
 Progress = Callable[[str], None]
+WAITING = "waiting for another gpulab job on its machine to end"
+
+
+class _Run(NamedTuple):
+    """What one process left."""
+
+    error: str | None
+    executed: nbformat.NotebookNode | None = None
+    record: Record | None = None
+    modules: Sequence[str] = ()
 
 
 def run_job(job: Job, *, folder: Path, paths: Mapping[str, Path], stop: Event, progress: Progress) -> Outcome:
@@ -40,16 +55,37 @@ def run_job(job: Job, *, folder: Path, paths: Mapping[str, Path], stop: Event, p
     parameters = request.given | {name: str(path) for name, path in paths.items()}
     if "device" in request.defaults:
         parameters["device"] = "cuda:0" if device.is_gpu else "cpu"
+    with reserve(
+        job.target.uuid, gpu_only=request.notebook.gpu_only, stop=stop, on_wait=partial(progress, WAITING)
+    ) as locks:
+        progress("starting")
+        runs: list[_Run] = []
+        while len(runs) < request.repeat and not (runs and runs[-1].error):
+            turn = f"process {len(runs) + 1} of {request.repeat}, " * (request.repeat > 1)
+            runs.append(_run_once(job, device, folder, parameters, locks, stop, partial(_show_cell, progress, turn)))
+        # Rendering is work for the CPU, so it too happens under the lock.
+        return _outcome(job, device, runs)
+
+
+def _show_cell(progress: Progress, turn: str, cell: str) -> None:
+    progress(turn + cell)
+
+
+def _run_once(
+    job: Job,
+    device: Device,
+    folder: Path,
+    parameters: dict[str, Any],
+    locks: list[int],
+    stop: Event,
+    progress: Progress,
+) -> _Run:
     # A socket's path has to fit in about 100 bytes.
     parent = None if len(tempfile.gettempdir()) < 70 else "/tmp"
-    progress("waiting")
-    with (
-        reserve(job.target.uuid, gpu_only=request.notebook.gpu_only, stop=stop) as locks,
-        tempfile.TemporaryDirectory(prefix="gpulab-", dir=parent) as name,
-    ):
+    with tempfile.TemporaryDirectory(prefix="gpulab-", dir=parent) as name:
         scratch = Path(name)
-        nbformat.write(request.notebook.content, scratch / INPUT)
-        (scratch / PARAMETERS).write_text(json.dumps(parameters))
+        write_atomically(scratch / INPUT, nbformat.writes(job.request.notebook.content))
+        write_atomically(scratch / PARAMETERS, json.dumps(parameters))
         with (scratch / _LOG).open("wb") as log:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "gpulab.batch.execute", scratch],
@@ -61,9 +97,7 @@ def run_job(job: Job, *, folder: Path, paths: Mapping[str, Path], stop: Event, p
                 pass_fds=locks,  # The device stays reserved for as long as anything runs on it.
                 start_new_session=True,  # Ctrl-C reaches the runner only, which then stops jobs in order.
             )
-        error = _watch(process, scratch, request.timeout, stop, progress)
-        # Rendering is work for the CPU, so it too happens under the lock.
-        return _collect(job, device, scratch, error)
+        return _collect(device, scratch, _watch(process, scratch, job.request.timeout, stop, progress))
 
 
 def job_variables(device: Device) -> dict[str, str]:
@@ -113,20 +147,38 @@ def _watch(
                 process.kill()
     if process.returncode == 0:
         return None
-    log = (scratch / _LOG).read_text(errors="replace").strip()[-_LOG_TAIL:]
+    log = (scratch / _LOG).read_text(errors="replace").strip()
+    log = log if len(log) <= _LOG_TAIL else log[-_LOG_TAIL:].partition("\n")[2]  # Half a secret would not be known.
     return log or f"The notebook's process ended with status {process.returncode}."
 
 
-def _collect(job: Job, device: Device, scratch: Path, error: str | None) -> Outcome:
+def _collect(device: Device, scratch: Path, error: str | None) -> _Run:
     try:
         executed = nbformat.read(scratch / OUTPUT, as_version=4)
     except (OSError, ValueError):  # The process ended before papermill's first save, or in the middle of one.
-        return Outcome(error=error or "The executed notebook was not saved.")
-    error = error or _cell_error(executed)
-    files = {".ipynb": nbformat.writes(executed), ".html": render_notebook(job, executed, error)}
+        return _Run(error or "The executed notebook was not saved.")
+    if error := error or _cell_error(executed):
+        return _Run(error, executed)
+    path = scratch / _RECORD
+    record = load_record(path) if path.exists() else Record(environment=environment(device))
+    modules = json.loads((scratch / MODULES).read_bytes()) if (scratch / MODULES).exists() else ()
+    return _Run(None, executed, record, modules)
+
+
+def _outcome(job: Job, device: Device, runs: Sequence[_Run]) -> Outcome:
+    """The page shows the first process, or else the one that failed."""
+    hide, error = job.request.redactor(), runs[-1].error
+    executed = runs[-1 if error else 0].executed
+    files = {}
+    if executed:
+        executed = redacted_notebook(executed, hide)
+        page = render_notebook(job, executed, hide.text(job.request.notebook.title), error and hide.text(error))
+        files = {".ipynb": nbformat.writes(executed), ".html": page}
     if error is None:
-        files[".json"] = encode_record(_complete_record(job, device, scratch / _RECORD))
-    return Outcome({suffix: text.encode() for suffix, text in files.items()}, error)
+        record = _complete_record(job, device, [run.record for run in runs if run.record])
+        files[".json"] = encode_record(redacted(record, hide))
+    modules = tuple(sorted({module for run in runs for module in run.modules}))
+    return Outcome({suffix: text.encode() for suffix, text in files.items()}, error and hide.text(error), modules)
 
 
 def _cell_error(executed: nbformat.NotebookNode) -> str | None:
@@ -137,14 +189,19 @@ def _cell_error(executed: nbformat.NotebookNode) -> str | None:
     return None
 
 
-def _complete_record(job: Job, device: Device, path: Path) -> Record:
-    """Add what the notebook could not know: its name, its parameters, and which of the machine's GPUs it had."""
-    record = load_record(path) if path.exists() else Record(environment=environment(device))
+def _complete_record(job: Job, device: Device, records: Sequence[Record]) -> Record:
+    """Add what the notebook could not know: its name, its parameters, which GPU it had, and its other processes."""
+    first, *repeats = (
+        [t if t.device == "cpu" else replace(t, device=str(device)) for t in record.timings] for record in records
+    )
+    failed = [row for record in records for row in record.tables.get("failed", [])]
     return replace(
-        record,
+        records[0],
         study=job.study,
         title=job.request.notebook.title,
         parameters=job.request.parameters,
-        environment=record.environment | {"device": str(device)},
-        timings=[t if t.device == "cpu" else replace(t, device=str(device)) for t in record.timings],
+        environment=records[0].environment | {"device": str(device)},
+        tables=records[0].tables | ({"failed": failed} if failed else {}),
+        timings=first,
+        repeats=repeats,
     )

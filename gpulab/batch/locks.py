@@ -3,7 +3,7 @@
 import fcntl
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from threading import Event
@@ -16,7 +16,9 @@ class StoppedError(Exception):
 
 
 @contextmanager
-def reserve(gpu: str | None, *, gpu_only: bool, stop: Event) -> Iterator[list[int]]:
+def reserve(
+    gpu: str | None, *, gpu_only: bool, stop: Event, on_wait: Callable[[], None] = lambda: None
+) -> Iterator[list[int]]:
     """Wait for a job's turn, and give the descriptors that hold its locks.
 
     The studies time work on the CPU even on a GPU, so a job has the whole machine unless it is `gpu_only`.
@@ -29,6 +31,7 @@ def reserve(gpu: str | None, *, gpu_only: bool, stop: Event) -> Iterator[list[in
             descriptor = _open(Path(tempfile.gettempdir()) / f"gpulab-{name}.lock")
             stack.callback(os.close, descriptor)
             while not try_lock(descriptor, mode):
+                on_wait()
                 if stop.wait(_RETRY_SECONDS):
                     raise StoppedError
             held.append(descriptor)

@@ -10,6 +10,7 @@ import nbformat
 from gpulab.errors import InputError
 from gpulab.paths import user_path
 from gpulab.resources import notebook_folder
+from gpulab.results.files import write_atomically
 
 MAX_BYTES = 256 * 2**20
 INJECTED = "injected-parameters"  # papermill's tag for the cell that it adds.
@@ -91,5 +92,5 @@ def copy_studies(folder: Path) -> dict[Path, bool]:
         copy = folder / source.name
         written[copy] = not copy.exists()
         if written[copy]:
-            copy.write_bytes(source.read_bytes())
+            write_atomically(copy, source.read_bytes())
     return written

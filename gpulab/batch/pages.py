@@ -11,7 +11,7 @@ TEMPLATES = Path(__file__).with_name("templates")
 _OUTPUT_TYPES = ["text/html", "text/markdown", "image/svg+xml", "image/png", "image/jpeg", "text/plain"]
 
 
-def render_notebook(job: Job, executed: nbformat.NotebookNode, error: str | None) -> str:
+def render_notebook(job: Job, executed: nbformat.NotebookNode, title: str, error: str | None) -> str:
     from nbconvert import HTMLExporter  # It takes a second to import, and only a run needs it.
 
     exporter = HTMLExporter(
@@ -23,7 +23,7 @@ def render_notebook(job: Job, executed: nbformat.NotebookNode, error: str | None
     exporter.config.NbConvertBase.display_data_priority = _OUTPUT_TYPES
     notebook = job.request.notebook
     resources = {
-        "title": notebook.title,
+        "title": title,
         "setting": f"{job.study} on {job.target.name} ({job.target.folder})",
         "error": error,
         "metadata": {"path": str(notebook.folder or "")},  # Where the pictures that its prose links to are.

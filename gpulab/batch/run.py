@@ -9,12 +9,15 @@ from threading import Event, Lock
 
 from tqdm import tqdm
 
+from gpulab.batch.fingerprint import Fingerprint
 from gpulab.batch.index import write_index
 from gpulab.batch.jobs import Job, Outcome, Request, Target
-from gpulab.batch.launch import Progress
+from gpulab.batch.launch import WAITING, Progress
 from gpulab.batch.locks import StoppedError
-from gpulab.batch.run_folder import exclusive, is_finished, make_room, publish
+from gpulab.batch.run_folder import exclusive, fingerprint_file, is_finished, make_room, publish
 from gpulab.errors import GpulabError
+from gpulab.paths import explain_os_error
+from gpulab.results.files import write_atomically
 
 Runner = Callable[[Job, Event, Progress], Outcome]
 
@@ -47,7 +50,10 @@ def _dispatch(jobs: Sequence[Job], runner: Runner, out: Path) -> int:
         for job in queue:
             if stop.is_set():
                 break
+            fingerprint = Fingerprint(job, out)
             outcome = _attempt(runner, job, stop, partial(bar.show, str(job)))
+            if outcome.error is None:
+                write_atomically(fingerprint_file(out, job), fingerprint.encode(outcome.modules))
             publish(out, job, outcome)
             bar.finish(str(job), outcome.error)
             failures += outcome.error is not None
@@ -66,12 +72,17 @@ def _attempt(runner: Runner, job: Job, stop: Event, progress: Progress) -> Outco
         return runner(job, stop, progress)
     except StoppedError:
         raise
+    except GpulabError as error:
+        message = str(error)
+    except OSError as error:
+        message = explain_os_error(error, "the temporary folder")
     except Exception as error:  # Whatever befalls one job, the others still run.
-        return Outcome(error=str(error) if isinstance(error, GpulabError) else f"{type(error).__name__}: {error}")
+        message = f"{type(error).__name__}: {error}"
+    return Outcome(error=job.request.redactor().text(message))
 
 
 class _Bar:
-    """Counts finished jobs, and says where each running one is. A log file gets only the line that ends a job."""
+    """Counts finished jobs, and says where each running one is. A log file gets only the lines of waits and ends."""
 
     def __init__(self, total: int) -> None:
         self.meter = tqdm(total=total, disable=None, bar_format="{bar:16} {n}/{total} jobs, {elapsed}{postfix}")
@@ -80,7 +91,10 @@ class _Bar:
 
     def show(self, job: str, state: str) -> None:
         with self._lock:
-            self._running[job] = f"{job}: {state}"
+            if state == WAITING and self._running.get(job) != f"{job}: waiting":
+                self.meter.write(f"{job}: {WAITING}")
+                sys.stdout.flush()
+            self._running[job] = f"{job}: {'waiting' if state == WAITING else state}"
             self.meter.set_postfix_str(", ".join(self._running.values()))
 
     def finish(self, job: str, error: str | None) -> None:

@@ -1,15 +1,14 @@
 """The folder that a run writes. A job has either `<device>/<study>.json` or `<device>/<study>.error`."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
 from gpulab.batch.entries import encode_failure
+from gpulab.batch.fingerprint import Fingerprint
 from gpulab.batch.jobs import Job, Outcome
 from gpulab.batch.locks import try_lock
-from gpulab.batch.notebooks import read_notebook
 from gpulab.errors import InputError
 from gpulab.results.files import write_atomically
 from gpulab.results.records import ERROR, HISTORY, load_record
@@ -33,15 +32,18 @@ def job_file(out: Path, job: Job, suffix: str) -> Path:
     return out / job.target.folder / f"{job.study}{suffix}"
 
 
+def fingerprint_file(out: Path, job: Job) -> Path:
+    return job_file(out / ".resume", job, ".fingerprint")
+
+
 def is_finished(out: Path, job: Job) -> bool:
-    """Whether the folder has this job's record, made by the same code with the same parameters."""
+    """Whether the folder has this job's record, made by the same code from the same parameters and files."""
     try:
-        record = load_record(job_file(out, job, ".json"))
-        executed = read_notebook(job_file(out, job, ".ipynb"), folder=None)
-    except InputError:
+        load_record(job_file(out, job, ".json"))
+        stored = fingerprint_file(out, job).read_text()
+        return job_file(out, job, ".ipynb").exists() and Fingerprint(job, out).matches(stored)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):  # A file is absent or damaged.
         return False
-    parameters = json.loads(json.dumps(job.request.parameters, default=str))
-    return record.parameters == parameters and executed.code == job.request.notebook.code
 
 
 def make_room(out: Path, jobs: Sequence[Job]) -> Path | None:
@@ -66,7 +68,9 @@ def make_room(out: Path, jobs: Sequence[Job]) -> Path | None:
 def publish(out: Path, job: Job, outcome: Outcome) -> None:
     files = dict(outcome.files)
     if outcome.error is not None:
-        files[ERROR] = encode_failure(job.request.notebook.title, job.target.name, outcome.error)
+        files[ERROR] = encode_failure(
+            job.request.redactor().text(job.request.notebook.title), job.target.name, outcome.error
+        )
     for suffix in sorted(files, key=_SUFFIXES.index):
         write_atomically(job_file(out, job, suffix), files[suffix])
     if outcome.error is None:

@@ -5,6 +5,7 @@ import re
 import socket
 import tempfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from threading import Event
 
@@ -17,6 +18,7 @@ from gpulab.cuda.devices import Device, devices
 Files = dict[str, tuple[str, bytes]]  # For each parameter that names a file, the file's name and content.
 
 _stops: dict[str, Event] = {}
+_states: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,19 @@ def work(key: str, job: Job, files: Files) -> Outcome:
             (folder / paths[parameter]).write_bytes(content)
         try:
             event = _stops.setdefault(key, Event())
-            return run_job(job, folder=Path(folder), paths=paths, stop=event, progress=lambda _: None)
+            return run_job(
+                job, folder=Path(folder), paths=paths, stop=event, progress=partial(_states.__setitem__, key)
+            )
         except StoppedError:
             return Outcome(error="The run was stopped.")
         finally:
             del _stops[key]
+            _states.pop(key, None)
+
+
+def state(key: str) -> str:
+    """Where a job is. Empty until the worker has taken it up."""
+    return _states.get(key, "")
 
 
 def stop(key: str) -> None:

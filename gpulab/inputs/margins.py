@@ -29,12 +29,15 @@ class Body(NamedTuple):
     notes: tuple[str, ...]
 
 
-def without_margins(body: list[Row], path: Path, labels: Set[str] = frozenset()) -> Body:
-    """A failed run's row has no numbers either. It is known by its label: another row's, or one of `labels`."""
+def without_margins(body: list[Row], path: Path, labels: Set[str] = frozenset(), *, whole: bool = True) -> Body:
+    """A failed run's row has no numbers either. It is known by its label: another row's, or one of `labels`.
+
+    Unless the body is `whole`, a total cannot be checked against it, and is known by its name alone.
+    """
     labels = labels | labels_in([row for row in body if any(map(STARTS_AS_NUMBER.match, row.cells))])
     dropped = [body.pop(0)] if len(body) > 1 and _is_units(body, labels) else []
     units = dropped[0].cells if dropped else ()
-    while len(body) > 1 and _is_footer(body, labels):
+    while len(body) > 1 and _is_footer(body, labels, whole):
         dropped.append(body.pop())
     notes = tuple(f"{path.name}, line {row.line}: left out, not a row of values." for row in sorted(dropped))
     return Body(body, units, notes)
@@ -53,14 +56,14 @@ def _is_units(body: list[Row], labels: Container[str]) -> bool:
     return not over_numbers or not all(map(is_missing, over_numbers))
 
 
-def _is_footer(body: list[Row], labels: Container[str]) -> bool:
+def _is_footer(body: list[Row], labels: Container[str], whole: bool) -> bool:
     filled = [cell for cell in body[-1].cells if cell]
     words = [cell for cell in filled if not STARTS_AS_NUMBER.match(cell)]
     if len(words) != 1 or (len(filled) == 1 and words[0].casefold() in labels):
         return False
     # "total" is an ordinary label, beside "forward" and "backward", when it comes more than once.
     summary = _SUMMARY.fullmatch(words[0].rstrip(":")) and not any(words[0] in row.cells for row in body[:-1])
-    return len(filled) == 1 or bool(summary and _may_sum_up(words[0].rstrip(":").casefold(), body))
+    return len(filled) == 1 or bool(summary and (not whole or _may_sum_up(words[0].rstrip(":").casefold(), body)))
 
 
 def _may_sum_up(name: str, body: list[Row]) -> bool:

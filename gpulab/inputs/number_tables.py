@@ -2,13 +2,15 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from itertools import islice, pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from gpulab.errors import InputError
 from gpulab.inputs.cells import is_missing, is_number
 from gpulab.inputs.margins import without_margins
-from gpulab.inputs.rows import Row, all_rows, is_decoration, pick_columns, read_text, split_rows
+from gpulab.inputs.rows import Row, all_rows, is_decoration, pick_columns, split_rows
 from gpulab.inputs.tables import Table
 
 _HEAD_ROWS, _HEAD_CHARACTERS = 100, 500_000
@@ -17,11 +19,21 @@ _SPACED_THOUSANDS = re.compile(r"[-+]?\d{1,3}( \d{3})+,\d+")
 _DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.\d{2,4}")
 
 
-def read_number_table(path: Path) -> tuple[Table, list[int]]:
-    """The table, and which of its columns hold numbers."""
-    text = read_text(path)
-    separator = _separator(text[:_HEAD_CHARACTERS])
-    rows = [row for row in all_rows(text, separator, path) if not is_decoration(row)]
+class NumberTable(NamedTuple):
+    table: Table
+    numeric: list[int]
+    """Which of its columns hold numbers."""
+    places: list[int]
+    """Where each of its columns is in a line of the file, which has `width` cells."""
+    width: int
+
+
+def read_number_table(path: Path, pieces: Mapping[int, str], *, whole: bool = True) -> NumberTable:
+    """`pieces` holds runs of the file's lines by the number of their first, and is not `whole` if some are left out."""
+    separator = _separator(pieces.get(1, "")[:_HEAD_CHARACTERS])
+    rows = [
+        row for line, text in pieces.items() for row in all_rows(text, separator, path, line) if not is_decoration(row)
+    ]
     numeric = _numeric_columns(rows[:_HEAD_ROWS])
     pairs = enumerate(pairwise([*rows, Row(0, ())]))
     first = next(
@@ -42,14 +54,15 @@ def read_number_table(path: Path) -> tuple[Table, list[int]]:
     names = [cell.casefold() for cell in header.cells]
     if names:
         body = [row for row in body if [cell.casefold() for cell in row.cells] != names]
-    body, _, notes = without_margins(body, path)
+    body, _, notes = without_margins(body, path, whole=whole)
     width = _width(path, separator, header, body)
 
     kept, values = pick_columns(body, width)
     named = len(header.cells) >= width
     columns = tuple((named and header.cells[i]) or f"column {i + 1}" for i in kept)
     notes = (f"{path.name}: the values start on line {body[0].line}.", *notes)
-    return Table(path, separator, columns, values, notes), _numeric_columns(list(values[:: len(values) // 200 + 1]))
+    numeric = _numeric_columns(list(values[:: len(values) // 200 + 1]))
+    return NumberTable(Table(path, separator, columns, values, notes), numeric, kept, width)
 
 
 def _is_value(cell: str) -> bool:

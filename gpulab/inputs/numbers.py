@@ -5,17 +5,18 @@ import re
 from itertools import takewhile
 from typing import NamedTuple
 
-from gpulab.inputs.cells import NUMBER, is_missing, plain, words
+from gpulab.inputs.cells import NUMBER, STARTS_AS_NUMBER, is_missing, plain, words
 from gpulab.inputs.tables import Row, Table
 
 SECONDS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
-    **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1e-3),
-    **dict.fromkeys(("us", "μs", "usec", "microseconds"), 1e-6),
-    **dict.fromkeys(("ns", "nanoseconds"), 1e-9),
+    **dict.fromkeys(("ms", "msec", "msecs", "millis", "millisecond", "milliseconds"), 1e-3),
+    **dict.fromkeys(("us", "μs", "usec", "usecs", "micros", "microsecond", "microseconds"), 1e-6),
+    **dict.fromkeys(("ns", "nsec", "nanos", "nanosecond", "nanoseconds"), 1e-9),
     **dict.fromkeys(("min", "minutes"), 60.0),
     **dict.fromkeys(("h", "hours"), 3600.0),
 }
+_TIME_WORDS = {"time", "latency", "duration", "elapsed", "runtime", "mean", "median", "min", "max", "value"}
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234: a thousand and more, or one and a bit
 
 
@@ -27,8 +28,14 @@ class Numbers(NamedTuple):
     """Where every number is like 1,234 and only the separator decided: the factor that gives the other reading."""
 
 
-def read_numbers(table: Table, column: int, *, whole: bool = False) -> Numbers:
-    """A column's numbers, in one unit. `whole` says that they are counts, which settles what 1,760 means."""
+def read_numbers(
+    table: Table, column: int, *, whole: bool = False, unit: str = "", units_in: int | None = None
+) -> Numbers:
+    """A column's numbers, in one unit.
+
+    `whole` says that they are counts, which settles what 1,760 means. A cell's unit is the one typed into
+    it, else the one in the column's name, else that in the column `units_in`, else `unit`.
+    """
     found: dict[Row, re.Match[str]] = {}
     for row in table.rows:
         if match := NUMBER.fullmatch(plain(row.cells[column])):
@@ -37,7 +44,7 @@ def read_numbers(table: Table, column: int, *, whole: bool = False) -> Numbers:
             raise table.error(row, column, "which is not a number. Correct the cell.")
     digits = {row: match["digits"] for row, match in found.items()}
     decimal, notes = _column_decimal(table, column, digits, whole)
-    unit, scales = _unit(table, column, {row: match["unit"] or "" for row, match in found.items()})
+    unit, scales = _unit(table, column, {row: match["unit"] or "" for row, match in found.items()}, unit, units_in)
     values = {}
     for row, match in found.items():
         value = _parse(match["digits"], _own_decimal(match["digits"]) or decimal, match["exponent"] or "")
@@ -96,17 +103,44 @@ def _parse(digits: str, decimal: str, exponent: str) -> float:
     return float(re.sub(r"[.,' ]", "", integer) + "." + fraction + exponent)
 
 
-def _unit(table: Table, column: int, units: dict[Row, str]) -> tuple[str, dict[Row, float]]:
+def seconds_in(unit: str) -> float | None:
+    """1e-3 for "ms", and also for "ms/iter". None for what is not a time."""
+    return SECONDS.get(unit.partition("/")[0].strip())
+
+
+def unit_in_name(name: str) -> str:
+    """The unit of time that a column's name holds. There "min" is nearly always the minimum, and "per s" a rate."""
+    named = takewhile(lambda word: word != "per", words(name))
+    return next((word for word in named if word in SECONDS and word not in ("min", "h")), "")
+
+
+def unit_column(table: Table, column: int) -> int | None:
+    """The column that gives each row's unit for this one: latency_unit, else time_unit for a time, else unit."""
+    name = table.columns[column]
+    wanted = [f"{name} unit", f"{name} units"]
+    if _TIME_WORDS & set(words(name)):
+        wanted.append("time unit")
+    wanted += ["unit", "units"]
+    found = (table.index(each) for each in wanted if table.has(each))
+    # A network's "units" are a count.
+    return next((i for i in found if not any(STARTS_AS_NUMBER.match(row.cells[i]) for row in table.rows)), None)
+
+
+def _unit(
+    table: Table, column: int, units: dict[Row, str], default: str, beside: int | None
+) -> tuple[str, dict[Row, float]]:
     """The column's unit, and what turns each cell into it. Times may mix units; other measures may not."""
-    name = takewhile(lambda word: word != "per", words(table.columns[column]))
-    # "min" in a column's name is nearly always the minimum, and "per s" is a rate.
-    named = next((w for w in name if w in SECONDS and w not in ("min", "h")), "")
+    named = unit_in_name(table.columns[column])
+    if not named and beside is not None:
+        units = {row: typed or plain(row.cells[beside]) for row, typed in units.items()}
+    named = named or default
     typed = next((unit for unit in units.values() if unit), "")
-    unit = (named or "s") if typed in SECONDS else typed or named
-    scales = {}
+    unit = (named if seconds_in(named) else "s") if seconds_in(typed) else typed or named
+    scales = {unit: 1.0}
     for row, written in units.items():
-        own = written or named
-        if own != unit and not (own in SECONDS and unit in SECONDS):
-            raise table.error(row, column, f"but other cells are in {typed!r}. Give the whole column one unit.")
-        scales[row] = SECONDS[own] / SECONDS[unit] if own != unit else 1.0
-    return unit, scales
+        if (own := written or named) not in scales:
+            if not (size := seconds_in(own)) or not (wanted := seconds_in(unit)):
+                has = f"in {own!r}" if own else "with no unit"
+                raise table.error(row, column, f"{has}, but other cells are in {typed!r}. Give the column one unit.")
+            scales[own] = size / wanted
+    return unit, {row: scales[written or named] for row, written in units.items()}

@@ -1,4 +1,4 @@
-"""Read points to cluster, one to a row, from a `.npy` file or a CSV table."""
+"""Read points to cluster, one to a row, from a `.npy` file or a table."""
 
 import os
 import re
@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 from numpy.typing import NDArray
 
 from gpulab.errors import InputError
 from gpulab.inputs.cells import fold
-from gpulab.inputs.number_tables import read_number_table
-from gpulab.inputs.numbers import read_numbers
-from gpulab.inputs.tables import Table
+from gpulab.inputs.files import PARQUET, check_size, read_parquet
+from gpulab.inputs.matrices import read_matrix
 from gpulab.paths import user_path
 
-MAX_NPY_BYTES = 4 * 10**9
+MAX_NPY_BYTES, MAX_TABLE_BYTES = 64 * 10**9, 8 * 10**9
 _IDENTIFIER = re.compile(r"(?i:^(index|idx|row|n[or]\.?)$|(^|[\W_])id$)|[a-z]I[Dd]$")
 
 
@@ -29,9 +29,12 @@ class PointFile(NamedTuple):
 def read_points(path: str | os.PathLike[str]) -> PointFile:
     """A matrix of finite numbers. Of a table, columns of text, dates or row numbers are left out."""
     path = user_path(path)
-    if path.suffix.lower() in (".npz", ".xls", ".xlsx", ".ods", ".parquet"):
-        raise InputError(f'{path} is neither .npy nor CSV. Save the points with numpy.save, or as "CSV UTF-8".')
-    return PointFile(_read_npy(path)) if path.suffix.lower() == ".npy" else _read_csv(path)
+    suffix = path.suffix.lower()
+    if suffix == ".npz":
+        raise InputError(f"{path} is an archive of arrays. Save the one that holds the points with numpy.save.")
+    if suffix == ".npy":
+        return PointFile(_read_npy(path))
+    return _read_parquet(path) if suffix in PARQUET else _read_csv(path)
 
 
 def _read_npy(path: Path) -> NDArray[Any]:
@@ -41,8 +44,11 @@ def _read_npy(path: Path) -> NDArray[Any]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of a .npy or CSV file.") from None
     except (ValueError, EOFError) as error:
         raise InputError(f"{path} is not a whole .npy file of numbers ({error}). Save it with numpy.save.") from None
-    if values.nbytes > MAX_NPY_BYTES:
-        raise InputError(f"{path} is over the limit for a .npy file, {MAX_NPY_BYTES // 10**9} GB. Keep fewer rows.")
+    check_size(path, values.nbytes, MAX_NPY_BYTES)
+    if values.nbytes > (free := psutil.virtual_memory().available):
+        raise InputError(
+            f"{path} needs {values.nbytes / 1e9:.1f} GB of memory, of {free / 1e9:.1f} free. Keep fewer rows."
+        )
     if values.dtype.kind not in "biuf":
         raise InputError(f"{path} holds {values.dtype}. Save a plain array of real numbers.")
     if values.ndim not in (1, 2) or not values.size:
@@ -50,50 +56,62 @@ def _read_npy(path: Path) -> NDArray[Any]:
             f"{path} has shape {values.shape}. Reshape it to points x features, with at least one of each."
         )
     points = np.array(values, values.dtype.newbyteorder("="), order="C").reshape(len(values), -1)
+    _check_finite(path, points)
+    return points
+
+
+def _check_finite(path: Path, points: NDArray[Any]) -> None:
     if not (finite := np.isfinite(points).all(axis=1)).all():
         raise InputError(f"{path}, row {finite.argmin()}: a value is NaN or infinite. Drop such rows, or fill them in.")
+
+
+def _read_parquet(path: Path) -> PointFile:
+    """A column of lists, as embeddings are stored, gives a feature for each item."""
+    columns, text = {}, []
+    for name, column in read_parquet(path, MAX_TABLE_BYTES).items():
+        is_lists = len(column) and isinstance(column.iloc[0], np.ndarray) and column.iloc[0].dtype.kind in "iuf"
+        if is_lists and column.map(np.shape).nunique() > 1:
+            raise InputError(f"{path}: the lists in {name} differ in length. Give every point the same features.")
+        if is_lists or (len(column) and column.dtype.kind in "iuf"):
+            columns[str(name)] = np.stack(column) if is_lists else column.to_numpy(na_value=np.nan)
+        else:
+            text.append(str(name))
+    if not columns:
+        raise InputError(f"{path} has no column of numbers. It needs one row for each point.")
+    points = _features(path, list(columns), list(columns.values()), text, [])
+    _check_finite(path, points.values)
     return points
 
 
 def _read_csv(path: Path) -> PointFile:
-    table, numeric = read_number_table(path)
-    notes, names, columns = list(table.notes), [], []
-    if text := [name for index, name in enumerate(table.columns) if index not in numeric]:
-        notes.append(f"{path.name}: left out, as they hold no numbers: {', '.join(text)[:400]}.")
-    for index in numeric:
-        values, assumed = _column(table, index)
-        if len(numeric) > 1 and _numbers_rows(table, index, values):
-            notes.append(f"{path.name}: left out {table.columns[index]}, which only numbers the rows.")
+    table, numeric, values, notes = read_matrix(path, MAX_TABLE_BYTES)
+    text = [name for index, name in enumerate(table.columns) if index not in numeric]
+    return _features(path, [table.columns[index] for index in numeric], values, text, [*table.notes, *notes])
+
+
+def _features(path: Path, names: list[str], columns: Any, text: list[str], notes: list[str]) -> PointFile:
+    """`columns` is a matrix, or a list of its columns."""
+    is_matrix = isinstance(columns, np.ndarray)
+    has_header = any(not name.startswith("column ") for name in (*names, *text))
+    kept, left_out = [], [f"{path.name}: left out, as they hold no numbers: {', '.join(text)[:400]}."] * bool(text)
+    for index, (name, values) in enumerate(zip(names, columns.T if is_matrix else columns, strict=True)):
+        if len(names) > 1 and _numbers_rows(name, values, has_header):
+            left_out.append(f"{path.name}: left out {name}, which only numbers the rows.")
         else:
-            names.append(table.columns[index])
-            columns.append(values)
-            notes += assumed
-    return PointFile(
-        np.column_stack(columns), (f"{path.name}: the features are {', '.join(names)[:400]}.", *notes[:10])
-    )
+            kept.append(index)
+    if not is_matrix:
+        columns = np.column_stack([columns[index] for index in kept])
+    elif len(kept) < len(names):
+        columns = columns.take(kept, axis=1)
+    features = f"{path.name}: the features are {', '.join(names[index] for index in kept)[:400]}."
+    return PointFile(columns, (features, *[*left_out, *notes][:10]))
 
 
-def _numbers_rows(table: Table, index: int, values: NDArray[np.float64]) -> bool:
-    name = table.columns[index]
-    if len(values) < 3 or (values % 1).any():
+def _numbers_rows(name: str, values: NDArray[Any], has_header: bool) -> bool:
+    is_unnamed = fold(name) in ("column1", "unnamed0")
+    if not (is_unnamed or _IDENTIFIER.search(name)) or values.ndim > 1 or len(values) < 3 or (values % 1).any():
         return False
-    if fold(name) not in ("column1", "unnamed0"):
-        return bool(_IDENTIFIER.search(name)) and len(np.unique(values)) == len(values)
+    if not is_unnamed:
+        return len(np.unique(values)) == len(values)
     # Beside named columns it is pandas' index, which filtering or shuffling leaves in any order.
-    has_header = any(not each.startswith("column ") for each in table.columns)
     return has_header or bool(values[0] in (0, 1) and (np.diff(values) == 1).all())
-
-
-def _column(table: Table, index: int) -> tuple[NDArray[np.float64], tuple[str, ...]]:
-    # Between commas or spaces, what Python reads as a number can mean nothing else, and this is far quicker.
-    if table.separator in ", ":
-        try:
-            if np.isfinite(values := np.array([row.cells[index] for row in table.rows], np.float64)).all():
-                return values, ()
-        except ValueError:
-            pass
-    numbers = read_numbers(table, index)
-    if None in numbers.values:
-        row = table.rows[numbers.values.index(None)]
-        raise table.error(row, index, "but k-means needs every value. Fill it in, or delete the row.")
-    return np.array(numbers.values, np.float64), numbers.notes

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpulab.errors import InputError
+from gpulab.inputs.files import read_blocks
 
-MAX_BYTES = 16_000_000
-MAX_LINES = 250_000
+MAX_BYTES = 500_000_000
+MAX_LINES = 5_000_000
+_CLEAN = re.compile(r"[-+./\w]*", re.ASCII)  # Most cells are, and this is far quicker than cleaning.
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u200b\ufeff]+")
 _MARKDOWN = re.compile(r"(\*\*|`)(?P<stressed>[^*`]+)\1|\[(?P<linked>[^]]+)\]\([^)]*\)")  # around a whole cell
@@ -22,37 +24,35 @@ class Row(NamedTuple):
     line: int
     cells: tuple[str, ...]
 
+    def __hash__(self) -> int:
+        return self.line  # That of the cells would make reading a table's columns quadratic in its width.
+
 
 def read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES or data.count(b"\n") > MAX_LINES:
-            limit = f"{MAX_BYTES // 10**6} MB and {MAX_LINES:,} lines"
-            raise InputError(f"{path} is over the limit for a table, {limit}. Keep fewer rows.")
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of a CSV file.") from None
+    blocks, lines = [], 0
+    for block in read_blocks(path, MAX_BYTES):
+        blocks.append(block)
+        if (lines := lines + block.count("\n")) > MAX_LINES:
+            raise InputError(f"{path} is over the limit for a table, {MAX_LINES:,} lines. Keep fewer rows.")
+    return "".join(blocks)
 
 
-def split_rows(text: str, separator: str) -> Iterator[Row]:
+def split_rows(text: str, separator: str, first_line: int = 1) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-    line = 1
+    line = first_line
     for cells in reader:
         if any(cleaned := tuple(map(_clean, cells))):
             yield Row(line, cleaned)
-        line = reader.line_num + 1
+        line = reader.line_num + first_line
 
 
-def all_rows(text: str, separator: str, path: Path) -> list[Row]:
+def all_rows(text: str, separator: str, path: Path, first_line: int = 1) -> list[Row]:
     """An unclosed quote would swallow the rows after it, so a row added at the end must come out whole."""
     rows: list[Row] = []
     try:
-        rows.extend(split_rows(text + "\nend", separator))
+        rows.extend(split_rows(text + "\nend", separator, first_line))
     except csv.Error:
-        line = rows[-1].line + 1 if rows else 1
+        line = rows[-1].line + 1 if rows else first_line
     else:
         if rows[-1].cells == ("end",):
             return rows[:-1]
@@ -61,6 +61,8 @@ def all_rows(text: str, separator: str, path: Path) -> list[Row]:
 
 
 def _clean(cell: str) -> str:
+    if _CLEAN.fullmatch(cell):
+        return cell
     text = unicodedata.normalize("NFC", _BLANKS.sub(" ", _COLOUR_CODE.sub("", cell))).strip()
     marked = _MARKDOWN.fullmatch(text)
     return marked["stressed"] or marked["linked"] if marked else text

@@ -13,7 +13,7 @@ from gpulab.inputs.margins import without_margins
 from gpulab.inputs.rows import Row, all_rows, is_decoration, pick_columns, read_text, split_rows
 from gpulab.paths import user_path
 
-__all__ = ["Row", "Table", "read_table"]
+__all__ = ["Row", "Table", "parse_table", "read_table"]
 
 SEPARATORS = ",;\t| "
 _HEAD_ROWS, _HEAD_CHARACTERS = 100, 100_000  # the header is looked for within these
@@ -30,6 +30,8 @@ class Table:
     notes: tuple[str, ...]
     units: tuple[str, ...] = ()
     """Each column's cell in the row of units, or else an empty one."""
+    row_word: str = "line"
+    """What `Row.line` counts."""
 
     def has(self, name: str) -> bool:
         return fold(name) in map(fold, self.columns)
@@ -48,17 +50,20 @@ class Table:
 
     def error(self, row: Row, column: int, problem: str) -> InputError:
         cell = f"{self.columns[column]} is {row.cells[column][:60]!r}"
-        return InputError(f"{self.path}, line {row.line}: {cell}, {problem}")
+        return InputError(f"{self.path}, {self.row_word} {row.line}: {cell}, {problem}")
 
 
 def read_table(path: str | os.PathLike[str], *, expect: Sequence[str] = (), labels: Set[str] = frozenset()) -> Table:
-    """Read a UTF-8 table.
+    """Read a table from UTF-8 text, which may be compressed, or from a spreadsheet or Parquet.
 
     The column names in `expect` help to tell the header from the titles above it. The `labels` of other tables help to
     tell a row that has lost its numbers from a footnote.
     """
     path = user_path(path)
-    text = read_text(path)
+    return parse_table(path, read_text(path), expect=expect, labels=labels)
+
+
+def parse_table(path: Path, text: str, *, expect: Sequence[str], labels: Set[str]) -> Table:
     guesses = [guess for separator in SEPARATORS for guess in _header_guesses(text, separator, expect)]
     if not guesses:
         raise InputError(f"{path} is empty. It needs a header row and at least one row of values.")

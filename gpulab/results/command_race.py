@@ -11,7 +11,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from gpulab.cuda.devices import resolve
 from gpulab.errors import InputError
 from gpulab.results.environment import environment
-from gpulab.results.records import Picture, Record, save_record
+from gpulab.results.records import RACE, Picture, Record, save_record
 from gpulab.results.style import figure, png
 from gpulab.timing.commands.result import CommandRace
 from gpulab.timing.units import format_seconds
@@ -34,7 +34,7 @@ def save_race(race: CommandRace, out: Path, parameters: dict[str, object]) -> Pa
         for name in race.ranking
     ]
     record = Record(
-        study="race",
+        study=RACE,
         title="Which command is fastest?",
         parameters=parameters,
         # The libraries that gpulab has loaded say nothing about other programs.

@@ -19,9 +19,10 @@ from gpulab.results.files import write_atomically
 from gpulab.timing.timing import Samples, Timing
 
 FORMAT = 1
-MAX_BYTES = 256 * 2**20
+MAX_BYTES = 2**30
 HISTORY = "history"  # The subfolder of a run folder that keeps the results which later runs replaced.
 ERROR = ".error"  # A job that failed leaves a file with this suffix, in place of its record.
+RACE = "race"  # The study of a race of commands.
 RECORD_VARIABLE = "GPULAB_RECORD"  # `gpulab run` sets this to the file that a notebook's record goes to.
 
 T = TypeVar("T")
@@ -55,6 +56,8 @@ class Record:
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     factors: list[str] = field(default_factory=list)
     """The workload labels that the study varied on purpose, whose effects `compare` reports."""
+    repeats: list[list[Timing]] = field(default_factory=list)
+    """The timings of each further process of `gpulab run --repeat`."""
 
     @property
     def machine(self) -> str:
@@ -77,10 +80,12 @@ def encode_record(record: Record) -> str:
     """Strict JSON with one line to each field and each timing, which keeps files small and their diffs readable."""
     content = {"format": FORMAT, **vars(record)}
     content["figure"] = record.figure and {"alt": record.figure.alt, "png": record.figure.base64}
-    del content["timings"]
+    del content["timings"], content["repeats"]
     lines = [f'"{key}":{_dumps(value)}' for key, value in content.items()]
-    timings = ",\n".join(_dumps(_encode_timing(timing)) for timing in record.timings)
-    return "{\n" + ",\n".join([*lines, f'"timings":[\n{timings}\n]']) + "\n}\n"
+    lines.append(f'"timings":{_encode_timings(record.timings)}')
+    if record.repeats:
+        lines.append(f'"repeats":[{",".join(map(_encode_timings, record.repeats))}]')
+    return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
 def load_record(path: str | Path) -> Record:
@@ -88,7 +93,7 @@ def load_record(path: str | Path) -> Record:
     path = Path(path)
     try:
         if path.stat().st_size > MAX_BYTES:
-            raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
+            raise ValueError(f"it is larger than {MAX_BYTES >> 30} GiB")
         content = json.loads(path.read_bytes())
         version = _field(content, "format", int)
         if version <= FORMAT:
@@ -120,9 +125,23 @@ def told_apart(timings: Sequence[Timing]) -> list[Timing]:
     return found
 
 
+def processes(record: Record) -> list[list[Timing]]:
+    """The timings of each process that the record holds, told apart."""
+    return [told_apart(timings) for timings in (record.timings, *record.repeats)]
+
+
+def on_wall(timing: Timing) -> Timing:
+    """The same timing, counted by wall time. GPU time cannot be set against that, and every timing has it."""
+    return timing if timing.by == "wall" else replace(timing, by="wall")
+
+
 def recorded(study: str) -> list[Record]:
     """The records of a study that ship with gpulab, one for each GPU."""
     return [load_record(path) for path in find_records(data_path("recorded")) if path.stem == study]
+
+
+def _encode_timings(timings: Sequence[Timing]) -> str:
+    return "[\n" + ",\n".join(_dumps(_encode_timing(timing)) for timing in timings) + "\n]"
 
 
 def _encode_timing(timing: Timing) -> dict[str, Any]:
@@ -168,6 +187,7 @@ def _decode(content: dict[str, Any]) -> Record:
         timings=[_decode_timing(timing) for timing in _field(content, "timings", list)],
         tables={name: [dict(row) for row in rows] for name, rows in tables.items()},
         factors=list(map(str, _field({"factors": []} | content, "factors", list))),
+        repeats=[list(map(_decode_timing, each)) for each in _field({"repeats": []} | content, "repeats", list)],
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 
 import numpy as np
@@ -50,20 +50,22 @@ def shell_syntax(words: Sequence[str]) -> Iterator[str]:
         yield f"{shlex.quote(found[0])} was passed as an argument. To have a shell interpret it, add --shell."
 
 
-def output_differences(outputs: Mapping[str, Sequence[Output]]) -> Iterator[tuple[str, str]]:
+def output_differences(
+    outputs: Mapping[str, Sequence[Output]], hide: Callable[[str], str] = str
+) -> Iterator[tuple[str, str]]:
     """A command's name and a note, where its standard output is not that of the first command, or of its other runs."""
     first, *_ = outputs
     for name, runs in outputs.items():
         if changed := next((run for run in runs if run.checksum != runs[0].checksum), None):
-            yield name, f"The output changes from run to run{_where(runs[0], changed)}."
+            yield name, f"The output changes from run to run{_where(runs[0], changed, hide)}."
         if runs[0].checksum != outputs[first][0].checksum:
-            yield name, f"The output differs from that of {first}{_where(runs[0], outputs[first][0])}."
+            yield name, f"The output differs from that of {first}{_where(runs[0], outputs[first][0], hide)}."
 
 
-def _where(a: Output, b: Output) -> str:
+def _where(a: Output, b: Output, hide: Callable[[str], str]) -> str:
     for pair in zip_longest(a.head.splitlines(), b.head.splitlines(), fillvalue=b""):
         if pair[0] != pair[1]:
-            return ": " + " against ".join(repr(line.decode(errors="replace")[:60]) for line in pair)
+            return ": " + " against ".join(repr(hide(line.decode(errors="replace"))[:60]) for line in pair)
     return ""
 
 

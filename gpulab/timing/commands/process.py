@@ -1,6 +1,7 @@
 """One run of one command."""
 
 import os
+import re
 import selectors
 import shlex
 import shutil
@@ -20,6 +21,12 @@ LEAST_PEAK = 16 * 10**6
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _KEPT = 2000
+SHELL_OPTIONS = ["--norc", "-E", "-o", "pipefail", "-c"]
+# This is `set -e`, except for a pipeline whose reader has left early, as `head` does: its writers get SIGPIPE, or 141.
+_PRELUDE = (
+    "trap 'for _s in ${PIPESTATUS[@]} $?; do ((_s == 0 || _s == 141)) || exit $_s; done; _cut=1' ERR"
+    "; trap '(($? != 141 || ! _cut)) || exit 0' EXIT"
+)
 
 
 class CommandError(GpulabError):
@@ -58,7 +65,9 @@ def split(command: str, *, shell: bool) -> list[str]:
     if not words:
         raise InputError('A command is empty. Give each in quotes: gpulab race "./old" "./new --fast".')
     if shell:
-        return ["/bin/sh", "-c", command]
+        if not (bash := shutil.which("bash") or shutil.which("/bin/bash")):
+            raise InputError("--shell needs bash, to see every failure in a pipeline. Install it, or race scripts.")
+        return [bash, *SHELL_OPTIONS, f"{_PRELUDE}; {command}"]
     if shutil.which(words[0]) is None:
         fix = "Put each whole command in quotes, and add --shell if it needs a shell."
         if Path(words[0]).is_file():
@@ -93,7 +102,9 @@ def run_once(name: str, words: list[str], *, timeout: float, poll: Callable[[], 
     if outcome == "ended" and details.startswith("0 "):
         _, wall, cpu, peak, leftovers = details.split()
         return Run(float(wall), float(cpu), int(peak), int(leftovers), stdout)
-    said = (stderr.tail or stdout.tail).decode(errors="replace").strip()
+    tail = stderr.tail or stdout.tail
+    # The first word of a full tail may be half a secret, which would not be known for one.
+    said = (re.sub(rb"^\S+\s", b"", tail) if len(tail) == _KEPT else tail).decode(errors="replace").strip()
     ending = f" Its output ended with:\n{said}" if said else ""
     raise CommandError(f"{name!r} {_failure(outcome, details, timeout)}, so the race has no result.{ending}")
 

@@ -10,9 +10,10 @@ from tqdm import tqdm
 
 from gpulab.cuda.devices import Device, devices
 from gpulab.errors import InputError
+from gpulab.inputs.secrets import Redactor
 from gpulab.timing.commands import doubts
 from gpulab.timing.commands.gpu_usage import Usage, Watch, busy_already
-from gpulab.timing.commands.process import Run, run_once, split
+from gpulab.timing.commands.process import SHELL_OPTIONS, CommandError, Run, run_once, split
 from gpulab.timing.commands.result import CommandRace
 from gpulab.timing.sampling import MOST_ROUNDS, sample_rounds
 from gpulab.timing.statistics import median
@@ -39,11 +40,22 @@ def race_commands(
     commands: Sequence[str], *, runs: int | None = None, warmup: int = 1, timeout: float = 1800, shell: bool = False
 ) -> CommandRace:
     """Time each command `runs` times, or until the result is precise. Ctrl-C keeps the rounds that are complete."""
+    hide = Redactor(texts=commands)
+    try:
+        return _race(commands, hide, runs, warmup, timeout, shell)
+    except (InputError, CommandError) as error:
+        raise type(error)(hide.text(str(error))) from None
+
+
+def _race(
+    commands: Sequence[str], hide: Redactor, runs: int | None, warmup: int, timeout: float, shell: bool
+) -> CommandRace:
     if len(commands) < 2:
         raise InputError('A race takes two or more commands, each in quotes: gpulab race "./old" "./new --fast".')
     if not 0 < timeout <= _LONGEST_TIMEOUT:
         raise InputError(f"--timeout is {timeout:g}. Give seconds, above 0 and up to {_LONGEST_TIMEOUT:,}.")
-    entrants = [_Entrant(n, split(c, shell=shell)) for n, c in zip(_names(commands), commands, strict=True)]
+    names = _names([hide.text(command) for command in commands])
+    entrants = [_Entrant(name, split(each, shell=shell)) for name, each in zip(names, commands, strict=True)]
     gpus = [device for device in devices() if device.is_gpu]
     busy = busy_already(gpus)
     try:
@@ -54,8 +66,8 @@ def race_commands(
             raise
         for entrant in entrants:
             del entrant.runs[rounds:], entrant.usages[rounds:]
-        return _result(entrants, gpus, busy, interrupted=True)
-    return _result(entrants, gpus, busy, interrupted=False)
+        return _result(entrants, gpus, busy, hide, interrupted=True)
+    return _result(entrants, gpus, busy, hide, interrupted=False)
 
 
 def _names(commands: Sequence[str]) -> list[str]:
@@ -88,10 +100,13 @@ def _run_rounds(entrants: list[_Entrant], gpus: list[Device], runs: int | None, 
         sample_rounds(samplers, budget=math.inf if runs else BUDGET, least=least, most=runs or MOST_ROUNDS)
 
 
-def _result(entrants: list[_Entrant], gpus: list[Device], busy: set[Device], *, interrupted: bool) -> CommandRace:
+def _result(
+    entrants: list[_Entrant], gpus: list[Device], busy: set[Device], hide: Redactor, *, interrupted: bool
+) -> CommandRace:
     # The same cards count for every command, so that their energy can be compared.
     counted = [gpu for gpu in gpus if any(_uses(entrant, gpu) for entrant in entrants)] or gpus[:1]
-    outputs = list(doubts.output_differences({each.name: [run.stdout for run in each.runs] for each in entrants}))
+    printed = {each.name: [run.stdout for run in each.runs] for each in entrants}
+    outputs = list(doubts.output_differences(printed, hide.text))
     timings = {
         entrant.name: Timing(
             contender=entrant.name,
@@ -99,7 +114,7 @@ def _result(entrants: list[_Entrant], gpus: list[Device], busy: set[Device], *, 
             device=next((str(gpu) for gpu in counted if _uses(entrant, gpu)), "cpu"),
             first_call=entrant.first_run,
             metrics=_metrics(entrant, counted),
-            notes=(*_doubts(entrant), *(note for name, note in outputs if name == entrant.name)),
+            notes=(*map(hide.text, _doubts(entrant)), *(note for name, note in outputs if name == entrant.name)),
         )
         for entrant in entrants
     }
@@ -136,7 +151,7 @@ def _doubts(entrant: _Entrant) -> Iterator[str]:
     times = [run.wall for run in entrant.runs]
     yield from doubts.outliers(times)
     yield from doubts.drift(times)
-    if entrant.words[:2] != ["/bin/sh", "-c"]:
+    if entrant.words[1:-1] != SHELL_OPTIONS:
         yield from doubts.shell_syntax(entrant.words)
     if any(run.leftovers for run in entrant.runs):
         yield "It left processes running. They were killed, and their work is not in its time."

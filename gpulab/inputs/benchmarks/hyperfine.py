@@ -1,0 +1,41 @@
+"""hyperfine's --export-json and --export-csv. Times are seconds, and every sample is a process."""
+
+from pathlib import Path
+from typing import Any
+
+from gpulab.inputs.benchmarks.results import JsonRows, Noise, Results
+
+_TIMES = ("mean", "stddev", "median", "user", "system", "min", "max")
+
+
+class Hyperfine(Results):
+    tool = "hyperfine"
+    marks = ("command", *_TIMES)
+    unit = "s"
+    factors = ("command",)
+    sample_is_process = True
+    rerun = "Measure each side with `hyperfine --runs {count} --export-json FILE`."
+
+    @staticmethod
+    def json_rows(content: Any, path: Path) -> JsonRows:
+        for result in content["results"]:
+            # Under --ignore-failure, a command that has begun to fail must not pass for a faster one.
+            statuses = sorted({str(status) for status in result.get("exit_codes", ()) if status != 0})
+            command = result["command"] + f" (exit status {', '.join(statuses)})" * bool(statuses)
+            parameters = {f"parameter_{name}": value for name, value in result.get("parameters", {}).items()}
+            yield {"command": command, **{name: result[name] for name in _TIMES}, **parameters}, result.get("times")
+
+    @property
+    def value(self) -> str:
+        return "median"
+
+    @property
+    def labels(self) -> list[str]:
+        """A parameter is in the command already, unless several rows were given one name."""
+        command = self.table.index("command")
+        distinct = len({row.cells[command] for row in self.table.rows}) == len(self.table.rows)
+        return ["command", *(name for name in self.table.columns if name.startswith("parameter_") and not distinct)]
+
+    def noise(self) -> list[Noise | None]:
+        """The CSV does not count the runs, so the median is taken to be as uncertain as one of them."""
+        return self._noise_from_stddev([1] * len(self.table.rows))
