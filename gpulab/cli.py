@@ -124,7 +124,10 @@ def _show(result: Any, as_json: bool) -> None:
 @app.command()
 def compare(
     paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH...", help="Run folders, records or CSV tables, the baseline first.")
+        list[Path],
+        typer.Argument(
+            metavar="PATH...", help="Run folders, records, tables or other tools' files, the baseline first."
+        ),
     ],
     value: Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's measure.")] = None,
     factors: Annotated[str, typer.Option(metavar="A,B", help="The columns that varied.")] = "",
@@ -135,7 +138,8 @@ def compare(
         bool | None, typer.Option("--higher-is-better/--lower-is-better", help="Default: by the measure's name.")
     ] = None,
     fail_slower: Annotated[
-        str | None, typer.Option(metavar="10%", help="Exit with 1 on a larger slowdown that is beyond the noise.")
+        str | None,
+        typer.Option(metavar="10%", help="Exit with 1 on a larger slowdown, and with 2 if that cannot be told."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the effects as JSON.")] = False,
 ) -> None:
@@ -148,6 +152,8 @@ def compare(
     _show(result, as_json)
     if limit is not None and (slowdowns := regression.find_slowdowns(result, limit)):
         print(f"Slower by more than {fail_slower}:", *map(wording.slowdown, slowdowns), sep="\n  ", file=sys.stderr)
+        if result.failures:
+            print("Not checked:", *wording.first_few(result.failures), sep="\n  ", file=sys.stderr)
         raise typer.Exit(FAILED)
 
 

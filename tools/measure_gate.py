@@ -15,11 +15,11 @@ import nbformat
 from tqdm import trange
 
 from gpulab.resources import data_path
+from gpulab.results.compare.from_records import PROBE
 from gpulab.results.records import Record, load_record, processes
 
 STORED = data_path("gate_runs.json")
 REPEAT, SLOWER = 5, 1.3
-PROBE = "host_probe_seconds"
 
 _NOTEBOOK = """
 import numpy as np
@@ -61,7 +61,9 @@ def figures(record: Record) -> dict[str, list[list[float]]]:
     found: dict[str, list[list[float]]] = {}
     for timings in processes(record):
         for timing in timings:
-            found.setdefault(timing.contender, []).append([float(f"{s:.5g}") for s in (timing.seconds, timing.metrics[PROBE])])
+            found.setdefault(timing.contender, []).append(
+                [float(f"{s:.5g}") for s in (timing.seconds, timing.metrics[PROBE])]
+            )
     return found
 
 

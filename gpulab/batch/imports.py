@@ -26,7 +26,8 @@ def _list_modules_after_each_cell() -> None:
         return not file.startswith(standard) and "/site-packages/" not in file and "/dist-packages/" not in file
 
     standard = sysconfig.get_path("stdlib")
-    get_ipython().events.register("post_run_cell", write)
+    if shell := get_ipython():
+        shell.events.register("post_run_cell", write)
 
 
 if __name__ == "__main__":

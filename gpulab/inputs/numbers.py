@@ -5,7 +5,7 @@ import re
 from itertools import takewhile
 from typing import NamedTuple
 
-from gpulab.inputs.cells import NUMBER, STARTS_AS_NUMBER, is_missing, plain, words
+from gpulab.inputs.cells import NUMBER, is_missing, plain, words
 from gpulab.inputs.tables import Row, Table
 
 SECONDS = {
@@ -16,7 +16,8 @@ SECONDS = {
     **dict.fromkeys(("min", "minutes"), 60.0),
     **dict.fromkeys(("h", "hours"), 3600.0),
 }
-_TIME_WORDS = {"time", "latency", "duration", "elapsed", "runtime", "mean", "median", "min", "max", "value"}
+_NO_TIME = re.compile(r"\b(per (s|sec|second)|throughput|bandwidth|\w*ops|fps|rate|speedup|iterations|memory|bytes)\b")
+_OTHER_UNIT = re.compile(r"\D+/ ?(s|sec|second|[mun]s|min)|[kmgtp]?(i?b|flops|ops|hz|bps)|fps|%")
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234: a thousand and more, or one and a bit
 
 
@@ -115,15 +116,16 @@ def unit_in_name(name: str) -> str:
 
 
 def unit_column(table: Table, column: int) -> int | None:
-    """The column that gives each row's unit for this one: latency_unit, else time_unit for a time, else unit."""
+    """The column that gives each row's unit for this one: latency_unit, else time_unit, else unit."""
     name = table.columns[column]
-    wanted = [f"{name} unit", f"{name} units"]
-    if _TIME_WORDS & set(words(name)):
-        wanted.append("time unit")
-    wanted += ["unit", "units"]
-    found = (table.index(each) for each in wanted if table.has(each))
-    # A network's "units" are a count.
-    return next((i for i in found if not any(STARTS_AS_NUMBER.match(row.cells[i]) for row in table.rows)), None)
+    for title in filter(table.has, (f"{name} unit", f"{name} units", "time unit", "unit", "units")):
+        cells = {plain(row.cells[table.index(title)]) for row in table.rows} - {""}
+        if any(map(seconds_in, cells)):
+            if not _NO_TIME.search(" ".join(words(name))):
+                return table.index(title)
+        elif any(map(_OTHER_UNIT.fullmatch, cells)):  # "unit" may also be a part of a chip, or a layer's width.
+            return table.index(title)
+    return None
 
 
 def _unit(

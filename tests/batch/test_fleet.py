@@ -4,11 +4,13 @@ import json
 import socket
 import subprocess
 from pathlib import Path
+from threading import Event
 from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from gpulab.batch.locks import reserve
 from gpulab.results.records import find_records, load_record
 
 distributed = pytest.importorskip("distributed")
@@ -31,7 +33,7 @@ def cluster(tmp_path, spawn, wait_for, monkeypatch):
     loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     file = tmp_path / "scheduler.json"
     monkeypatch.setenv("MEETING_PLACE", str(tmp_path))
-    spawn("distributed.cli.dask_scheduler", *loopback, "--port", 0, "--scheduler-file", file, **quiet)
+    scheduler = spawn("distributed.cli.dask_scheduler", *loopback, "--port", 0, "--scheduler-file", file, **quiet)
     wait_for(lambda: file.exists() and file.read_text().strip().endswith("}"))
     address = json.loads(file.read_text())["address"]
     workers = {}
@@ -50,7 +52,9 @@ def cluster(tmp_path, spawn, wait_for, monkeypatch):
         Path("running").unlink()
         return workers[name], int(pid)
 
-    return SimpleNamespace(held_job=held_job, run=["gpulab", "run", "--scheduler", address, "--device", "cpu"])
+    return SimpleNamespace(
+        scheduler=scheduler, held_job=held_job, run=["gpulab", "run", "--scheduler", address, "--device", "cpu"]
+    )
 
 
 def test_the_job_of_a_killed_worker_is_retried_on_the_other(cluster, notebook, spawn, wait_for, has_ended):
@@ -107,3 +111,23 @@ def test_a_scheduler_that_does_not_answer_is_named(notebook, cli):
         status, output = cli("run", "mine.ipynb", "--scheduler", address)
     assert status == 2
     assert f"Cannot reach a Dask scheduler at {address}" in output
+
+
+def test_a_scheduler_that_dies_is_named_and_costs_no_finished_job(cluster, notebook, spawn):
+    for name, code in (("before", "1"), ("held", HELD), ("after", "1")):
+        notebook(name, code)
+    process = spawn(*cluster.run, "before.ipynb", "held.ipynb", "after.ipynb")
+    cluster.held_job()
+    cluster.scheduler.kill()
+    output = process.communicate()[0]
+    assert process.returncode == 1
+    assert output.count("scheduler has stopped answering") == 2 and "Traceback" not in output
+    assert [path.stem for path in find_records("reports")] == ["before"]
+
+
+def test_a_wait_on_a_worker_is_said(cluster, notebook, spawn):
+    notebook("mine", "1")
+    with reserve(None, gpu_only=False, stop=Event()):
+        process = spawn(*cluster.run, "mine.ipynb")
+        assert "waiting for another gpulab job" in process.stdout.readline()
+    assert process.wait() == 0

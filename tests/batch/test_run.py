@@ -1,11 +1,17 @@
 """`gpulab run` from the outside, with real kernels."""
 
+import resource
 import signal
+import subprocess
+from functools import partial
 from pathlib import Path
+from threading import Event
 
+import nbformat
 import pytest
 from bs4 import BeautifulSoup
 
+from gpulab.batch.locks import reserve
 from gpulab.results.records import load_record
 
 STUDY = """
@@ -174,3 +180,70 @@ pycuda.autoprimaryctx.context.synchronize()
     assert status == 1
     assert "cuCtxSynchronize" in output
     assert load_record("reports/cuda-0/mine.json").timings[0].device == "cuda:0"
+
+
+def test_repeats_are_separate_processes_in_one_record(notebook, cli):
+    code = "import gpulab, os; t = gpulab.measure(int, budget=0.01); t.metrics['pid'] = os.getpid()"
+    notebook("mine", code, "gpulab.record(t, verdict='Timed.')")
+    assert cli("run", "mine.ipynb", "--device", "cpu", "--repeat", 3)[0] == 0
+    record = load_record("reports/cpu/mine.json")
+    assert len({timing.metrics["pid"] for (timing,) in [record.timings, *record.repeats]}) == 3
+
+
+def test_a_later_process_that_fails_fails_the_job(notebook, cli):
+    notebook("mine", "open('once', 'x')")
+    assert cli("run", "mine.ipynb", "--device", "cpu", "--repeat", 3)[0] == 1
+    assert "FileExistsError" in Path("reports/cpu/mine.html").read_text()
+    assert not Path("reports/cpu/mine.json").exists()
+
+
+def test_no_file_holds_a_secret_or_the_home_folder(notebook, cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "adalovelace"))
+    home.mkdir()
+    monkeypatch.setenv("SERVICE_TOKEN", "zqxj-environment")
+    parameters = "hf_token = url = data = ''\npassword = 'zqxj-default'\nmax_tokens = 512"
+    said = (
+        "import os; said = f'{hf_token} {url} {data} {password} {os.environ[\"SERVICE_TOKEN\"]}'; print(said); [said]"
+    )
+    works = """
+import gpulab, pandas as pd
+assert hf_token.endswith("given")
+display(table := pd.DataFrame({"token": [hf_token], "data": [data[:-4]]}))
+gpulab.record(gpulab.measure(int, name=url, workload={"data": data}, budget=0.01), verdict=said, tables={"t": table})
+"""
+    notebook("works", "import pandas; pandas.options.display.max_colwidth = None", said, works, parameters=parameters)
+    notebook("fails", said, "api_key = 'zqxj-literal'; raise ValueError(said)", parameters=parameters)
+    settings = {"hf_token": "zqxj<'given", "url": "https://ada:zqxj-url@example.com/x", "data": home / "x.csv"}
+    words = [word for pair in settings.items() for word in ("-p", *pair)]
+    status, output = cli("run", "works.ipynb", "fails.ipynb", "--device", "cpu", *words)
+    written = [output, *(path.read_text() for path in Path("reports").rglob("*") if path.is_file())]
+    assert status == 1
+    assert [line for text in written for line in text.splitlines() if "zqxj" in line or "adalovelace" in line] == []
+    record = load_record("reports/cpu/works.json")
+    assert record.verdict == "*** https://ada:***@example.com/x ~/x.csv *** ***"
+    assert (record.parameters["hf_token"], record.parameters["max_tokens"]) == ("***", 512)
+    nbformat.validate(nbformat.read("reports/cpu/fails.ipynb", as_version=4))
+
+
+def test_a_wait_for_another_run_is_said(notebook, spawn):
+    notebook("mine", "1")
+    with reserve(None, gpu_only=False, stop=Event()):
+        process = spawn("gpulab", "run", "mine.ipynb", "--device", "cpu")
+        assert "mine on cpu: waiting for another gpulab job" in process.stdout.readline()
+    assert "waiting" not in process.communicate()[0] and process.returncode == 0
+
+
+@pytest.mark.parametrize("room", [100, 20_000])
+def test_a_disk_without_room_is_named(notebook, spawn, room):
+    notebook("mine", "print('x' * 50_000)")
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room))
+    process = spawn("gpulab", "run", "mine.ipynb", "--device", "cpu", preexec_fn=limit)
+    output = process.communicate()[0]
+    assert process.returncode and "Free some space" in output and "Traceback" not in output
+
+
+def test_so_is_one_under_standard_output(spawn):
+    with Path("/dev/full").open("w") as full:
+        process = spawn("gpulab", "devices", stdout=full, stderr=subprocess.PIPE)
+    assert process.communicate()[1].splitlines()[-1].startswith("Error: Cannot write the output: No space left")
+    assert process.returncode == 2

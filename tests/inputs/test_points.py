@@ -142,9 +142,69 @@ def test_a_bad_npy_file_is_refused(tmp_path, monkeypatch, saved, words):
         read_points(tmp_path / "x.npy")
 
 
-@pytest.mark.parametrize(("name", "words"), [("no.npy", "Cannot read"), ("cut.npy", "not a whole"), ("a.xlsx", "CSV")])
+@pytest.mark.parametrize(
+    ("name", "words"), [("no.npy", "Cannot read"), ("cut.npy", "not a whole"), ("a.npz", "numpy.save")]
+)
 def test_other_files_are_refused(tmp_path, name, words):
     np.save(tmp_path / "cut.npy", np.zeros(100))
     (tmp_path / "cut.npy").write_bytes((tmp_path / "cut.npy").read_bytes()[:300])
     with pytest.raises(InputError, match=words):
         read_points(tmp_path / name)
+
+
+LONG = np.random.default_rng(0).normal(0, 500, (3000, 3)).round(2)
+
+
+def long_text(separator=",", odd=""):
+    lines = [f'"p, {i}"{separator}' + separator.join(map(str, row)) for i, row in enumerate(LONG)]
+    lines.insert(1500, odd)
+    return "\n".join(["Survey", separator.join(["name", *"abc"]), *lines, separator.join(["mean", *"123"])])
+
+
+@pytest.fixture
+def short_blocks(monkeypatch):
+    """So that a short file takes the way of a long one, and must not be read cell by cell throughout."""
+    monkeypatch.setattr("gpulab.inputs.files._BLOCK_CHARACTERS", 2000)
+    monkeypatch.setattr("gpulab.inputs.rows.MAX_BYTES", 20_000)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        long_text(),
+        long_text("\t").replace("\n", "\r\n"),
+        long_text(" "),
+        long_text(";").replace(".", ","),
+        long_text().replace("\n", "\n,,,\n"),
+        long_text(odd="name,a,b,c"),
+        long_text(odd="# was,1,2,3"),
+        long_text().replace('"p, 2000"', '"p,\n\n2000"'),
+    ],
+    ids=range(8),
+)
+def test_a_long_table_gives_every_point_in_its_order(read, short_blocks, text):
+    np.testing.assert_array_equal(read(text).values, LONG)
+
+
+@pytest.mark.parametrize(
+    ("odd", "words"),
+    [("x,1,,3", "line 1503: b is ''"), ("x,1,nan,3", "line 1503: b is 'nan'"), ("x,1,2,3,4", "line 1503: more cells")],
+)
+def test_a_fault_deep_in_a_long_table_is_refused_with_its_line(read, short_blocks, odd, words):
+    with pytest.raises(InputError, match=words):
+        read(long_text(odd=odd))
+
+
+def test_a_thousands_mark_deep_in_a_long_table_is_no_decimal_point(read, short_blocks):
+    assert read(long_text(";").replace(".", ",").replace("\n\n", "\nx;1.234;2;3\n")).values[1500, 0] == 1234
+
+
+def test_compressed_and_parquet_files(tmp_path, monkeypatch):
+    frame = pd.DataFrame({"id": [7, 8, 9, 10], "kind": "a", "x": [row[0] for row in VALUES]})
+    frame.assign(rest=[row[1:] for row in VALUES]).to_parquet(tmp_path / "p.parquet")
+    pd.DataFrame(VALUES * 500).to_csv(tmp_path / "p.csv.gz", index=False, header=list("abc"))
+    assert read_points(tmp_path / "p.parquet").values.tolist() == VALUES
+    assert read_points(tmp_path / "p.csv.gz").values.tolist() == VALUES * 500
+    monkeypatch.setattr(points, "MAX_TABLE_BYTES", 2000)
+    with pytest.raises(InputError, match="over the limit"):
+        read_points(tmp_path / "p.csv.gz")

@@ -43,6 +43,12 @@ def test_a_record_comes_back_as_it_was_saved(tmp_path):
     assert load_record(tmp_path / "new/s.json") == RECORD
 
 
+def test_so_do_its_repeats(tmp_path):
+    record = replace(RECORD, repeats=[[replace(TIMING, first_call=0.25)], []])
+    save_record(record, tmp_path / "s.json")
+    assert load_record(tmp_path / "s.json") == record
+
+
 def test_format_1_stays_readable():
     assert load_record(Path(__file__).with_name("format_1.json")) == RECORD
 

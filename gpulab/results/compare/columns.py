@@ -33,7 +33,7 @@ _BOOKKEEPING = re.compile(
 
 def is_higher_better(name: str, unit: str) -> bool:
     """By a measure's name or unit: true of images_per_s or GB/s, and false of a time."""
-    if _says(_RATE, name) or _says(_RATE, unit):
+    if _says(_RATE, name) or _says(_RATE, unit) or (fold(name), unit) == ("ops", ""):
         return True
     # A bare "mean" is a time, as in hyperfine's tables. "mean accuracy" is not, and "speed (ms)" is.
     if (

@@ -26,7 +26,7 @@ class Comparison(Displayed):
     """For records: what is not the same in every run, with its value in each."""
     notes: list[str]
     failures: list[str] = field(default_factory=list)
-    """What failed after the baseline, and so has no time to compare."""
+    """What failed or is missing after the baseline, and so has no time to compare."""
 
     @property
     def verdict(self) -> str:

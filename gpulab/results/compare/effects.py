@@ -7,12 +7,13 @@ from itertools import combinations
 
 from gpulab.errors import InputError
 from gpulab.results.compare.estimates import Estimate
-from gpulab.results.compare.experiment import Experiment, Group, Observation, Setting, joined
+from gpulab.results.compare.experiment import Experiment, Group, joined
+from gpulab.results.compare.observations import Observation, Setting
 from gpulab.timing.gpu_time import MOST_NAMES
 from gpulab.timing.statistics import Interval
 
 MAX_SETTINGS = 256
-MAX_PAIRS = 200_000
+MAX_PAIRS = 1_000_000
 
 
 class Speedup:

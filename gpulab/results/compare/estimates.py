@@ -1,65 +1,107 @@
 """Logarithms of speeds with their uncertainty. On this scale ratios are differences, and variances add."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import NormalDist, fmean
+import statistics
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
 
 from scipy.special import stdtrit
 
 from gpulab.timing.statistics import CONFIDENCE, SEQUENTIAL_FROM, Interval, half_width, median, median_interval
 
-_Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
+_Z = statistics.NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
+_OF_MEDIAN = math.pi / 2  # The median of normal noise has up to so many times the variance of the mean.
 _LEAST_VARIANCE = 1e-8  # Equal readings show how they were rounded, not an absence of noise.
 _WIDEST = 50.0  # Keeps exp() finite.
+_WINSORIZED_FROM = 5
+
+Source = tuple[Hashable, float]
+"""Where errors come from, such as one run's processes, and its degrees of freedom."""
 
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
     log: float
-    variance: float  # NaN where a value was measured once, which carries into everything derived from it
-    doubt: float = 0.0  # the sum of variance^2 / degrees of freedom, for Welch's approximation
+    own: float
+    """The variance that no other estimate shares. NaN where a value was measured once, and in all that follows."""
+    doubt: float = 0.0
+    """The sum of own^2 / degrees of freedom, for Welch's approximation."""
+    shared: Mapping[Source, tuple[float, ...]] = field(default_factory=dict)
+    """Errors whose squares add up to the rest of the variance. A slow process slows all its workloads, so these
+    are added before they are squared: drift does not average out over workloads, and cancels between them."""
+    processes: int = 1
+    """The fewest behind any part. With one, the variance says nothing about drift."""
 
     @staticmethod
     def of_median(values: Sequence[float]) -> "Estimate":
-        log, count = math.log(median(values)), len(values)
-        if count == 1:
-            return Estimate(log, math.nan)
-        if count >= SEQUENTIAL_FROM:
-            # From the timers' own interval, which holds however their stopping rule chose the count.
-            return Estimate(log, max((half_width(median_interval(values)) / _Z) ** 2, _LEAST_VARIANCE))
-        logs = [math.log(value) for value in values]
-        centre = fmean(logs)
-        variance = sum((each - centre) ** 2 for each in logs) / (count - 1)
-        # The median of normal noise has up to pi/2 times the variance of the mean.
-        spread = max(math.pi / 2 * variance / count, _LEAST_VARIANCE)
-        return Estimate(log, spread, spread**2 / (count - 1))
+        """From the samples of one process."""
+        if len(values) == 1:
+            return Estimate(math.log(values[0]), math.nan)
+        if len(values) >= SEQUENTIAL_FROM:
+            return Estimate.of_interval(median(values), median_interval(values))
+        return Estimate.of_deviation(median(values), statistics.stdev(map(math.log, values)), len(values))
+
+    @staticmethod
+    def of_interval(value: float, interval: Interval) -> "Estimate":
+        """From the timers' own interval, which holds however their stopping rule chose the count."""
+        variance = (half_width(interval) / _Z) ** 2
+        return Estimate(math.log(value), max(variance, _LEAST_VARIANCE) if variance < math.inf else math.nan)
+
+    @staticmethod
+    def of_deviation(value: float, relative_deviation: float, count: float) -> "Estimate":
+        variance = max(_OF_MEDIAN * relative_deviation**2 / count, _LEAST_VARIANCE)
+        return Estimate(math.log(value), variance, variance**2 / (count - 1) if count > 1 else 0)
+
+    @staticmethod
+    def of_processes(logs: Sequence[float], run: Hashable) -> "Estimate":
+        """The median of two or more. The spread is winsorized as in Yuen's test, so a stray process hides nothing."""
+        count, ordered = len(logs), sorted(logs)
+        cut = count // 5 if count >= _WINSORIZED_FROM else 0
+        kept = count - 2 * cut
+        clipped = [min(max(log, ordered[cut]), ordered[-1 - cut]) for log in logs]
+        centre, scale = sum(clipped) / count, math.sqrt(_OF_MEDIAN / (kept * (kept - 1)))
+        errors = {((run, count), kept - 1.0): tuple(scale * (log - centre) for log in clipped)}
+        return Estimate(statistics.median(ordered), _LEAST_VARIANCE, 0, errors, count)  # type: ignore[arg-type]
+
+    @staticmethod
+    def sum(parts: Sequence["Estimate"], weights: Sequence[float]) -> "Estimate":
+        log = own = doubt = 0.0
+        shared: dict[Source, tuple[float, ...]] = {}
+        for part, weight in zip(parts, weights, strict=True):
+            log, own, doubt = log + weight * part.log, own + weight**2 * part.own, doubt + weight**4 * part.doubt
+            for source, errors in part.shared.items():
+                both = zip_longest(shared.get(source, ()), errors, fillvalue=0.0)
+                shared[source] = tuple(a + weight * b for a, b in both)
+        return Estimate(log, own, doubt, shared, min(part.processes for part in parts))
 
     @staticmethod
     def mean(parts: Sequence["Estimate"]) -> "Estimate":
-        """The geometric mean of independent ratios."""
-        n = len(parts)
-        return Estimate(
-            sum(p.log for p in parts) / n, sum(p.variance for p in parts) / n**2, sum(p.doubt for p in parts) / n**4
-        )
+        """The geometric mean of ratios."""
+        return parts[0] if len(parts) == 1 else Estimate.sum(parts, [1 / len(parts)] * len(parts))
 
     def __neg__(self) -> "Estimate":
-        return Estimate(-self.log, self.variance, self.doubt)
+        return Estimate.sum([self], [-1])
 
     def __sub__(self, other: "Estimate") -> "Estimate":
-        return Estimate(self.log - other.log, self.variance + other.variance, self.doubt + other.doubt)
+        return Estimate.sum([self, other], [1, -1])
 
     @property
     def ratio(self) -> float:
         return math.exp(self.log)
 
-    def interval(self, *, among: int = 1) -> Interval | None:
-        """The ratio's 99% interval, or None without samples. `among` widens it to hold for so many ratios at once."""
-        if math.isnan(self.variance):
+    @property
+    def variance(self) -> float:
+        return self.own + sum(math.hypot(*errors) ** 2 for errors in self.shared.values())
+
+    def interval(self, *, among: int = 1, confidence: float = CONFIDENCE) -> Interval | None:
+        """The ratio's interval, or None without samples. `among` widens it to hold for so many ratios at once."""
+        if math.isnan(variance := self.variance):
             return None
-        freedom = self.variance**2 / self.doubt if self.doubt else math.inf
-        quantile = float(stdtrit(min(freedom, 1e9), 1 - (1 - CONFIDENCE) / (2 * among)))
-        reach = min(quantile * math.sqrt(self.variance), _WIDEST)
+        doubt = self.doubt + sum(math.hypot(*errors) ** 4 / freedom for (_, freedom), errors in self.shared.items())
+        freedom = variance**2 / doubt if doubt else math.inf
+        quantile = float(stdtrit(min(freedom, 1e9), 1 - (1 - confidence) / (2 * among)))
+        reach = min(quantile * math.sqrt(variance), _WIDEST)
         return math.exp(self.log - reach), math.exp(self.log + reach)
 
     def within_noise(self, *, among: int = 1) -> bool:

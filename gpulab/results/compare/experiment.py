@@ -2,33 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
-from gpulab.results.compare.estimates import Estimate
+from gpulab.results.compare.observations import Observation, Reading, Setting, Workload, observe
 
-Setting = tuple[str, ...]
-"""One level for each of an experiment's factors."""
-Workload = tuple[tuple[str, str], ...]
+RUN = "run"
+"""The factor for whatever differs between two paths with the same environment, such as the code under test."""
+FILE = "file"
+"""The factor that says which of several paths a table's row came from."""
+
 Group = tuple[int, ...]
 """The positions of factors that always change together."""
-
-
-class Reading(NamedTuple):
-    """One row of a table, or one timing of a record."""
-
-    setting: Setting
-    workload: Workload
-    values: Sequence[float]
-    source: int  # which of the given paths it came from
-    kernels: tuple[str, ...] = ()
-
-
-class Observation(NamedTuple):
-    speed: Estimate
-    source: int
-    kernels: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -39,21 +24,19 @@ class Experiment:
     levels: Mapping[str, Sequence[str]]
     readings: Sequence[Reading]
     higher_is_better: bool = False
-    blank: set[Setting] = field(default_factory=set)
-    """Settings that a table lists without a value."""
+    blank: Sequence[Reading] = ()
+    """Rows that a table lists without a value."""
 
     @cached_property
     def runs(self) -> dict[Setting, dict[Workload, Observation]]:
-        """Readings of the same workload in the same setting are repeats, and are pooled."""
-        repeats = defaultdict(list)
+        """Readings of the same workload in the same setting are repeats."""
+        by_workload = defaultdict(list)
         for reading in self.readings:
-            repeats[reading.setting, reading.workload].append(reading)
+            by_workload[reading.workload].append(reading)
         runs: dict[Setting, dict[Workload, Observation]] = {}
-        for (setting, workload), readings in repeats.items():
-            value = Estimate.of_median([value for reading in readings for value in reading.values])
-            kernels = frozenset(name for reading in readings for name in reading.kernels)
-            observation = Observation(value if self.higher_is_better else -value, readings[0].source, kernels)
-            runs.setdefault(setting, {})[workload] = observation
+        for workload, readings in by_workload.items():
+            for setting, observation in observe(readings, higher_is_better=self.higher_is_better).items():
+                runs.setdefault(setting, {})[workload] = observation
         return {setting: runs[setting] for setting in sorted(runs, key=self.rank)}
 
     @cached_property
@@ -65,6 +48,9 @@ class Experiment:
             if any(split):
                 by_split[split] = (*by_split.get(split, ()), position)
         return list(by_split.values())
+
+    def name(self, workload: Workload) -> str:
+        return f"{self.subject} {spell(dict(workload))}".strip() or "The workload"
 
     def rank(self, setting: Setting) -> tuple[int, ...]:
         return tuple(levels.index(level) for levels, level in zip(self.levels.values(), setting, strict=True))

@@ -1,17 +1,23 @@
 """Turn run folders and records into one experiment for each contender of each study."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from gpulab.errors import InputError
-from gpulab.results.compare.experiment import Experiment, Reading, Workload
-from gpulab.results.records import ERROR, Record, find_records, load_record, told_apart
+from gpulab.results.compare.estimates import Estimate
+from gpulab.results.compare.experiment import RUN, Experiment
+from gpulab.results.compare.observations import Probe, Reading, Workload
+from gpulab.results.records import ERROR, RACE, Record, find_records, load_record, on_wall, processes
+from gpulab.results.redaction import redacted
+from gpulab.timing.statistics import SEQUENTIAL_FROM
 from gpulab.timing.timing import Timing
 
-RUN = "run"
-"""The factor for whatever differs between two paths with the same environment, such as the code under test."""
+PROBE = "host_probe_seconds"
+"""The metric in which the timers note how fast the host was."""
 NONE = "none"
 
 _GPU_FACTORS = ("gpu", "driver", "cuda", "architecture")
@@ -25,6 +31,12 @@ class Loaded(NamedTuple):
     label: str  # that path, down to the device's folder
 
 
+class _Timed(NamedTuple):
+    loaded: Loaded
+    timing: Timing
+    process: tuple[int, int]
+
+
 def load_all(paths: Sequence[Path]) -> tuple[list[Loaded], list[str], list[str]]:
     """The records, a note on each failed job or damaged record, and those notes that concern a later path."""
     loaded: list[Loaded] = []
@@ -34,7 +46,7 @@ def load_all(paths: Sequence[Path]) -> tuple[list[Loaded], list[str], list[str]]
         faults = [f"{file} says that its job failed." for file in find_records(path, suffix=ERROR)]
         for file in find_records(path) if path.is_dir() else [path]:
             try:
-                record = load_record(file)
+                record = redacted(load_record(file))  # So that a command of an older race has today's name.
             except InputError as error:
                 faults.append(str(error))
                 continue
@@ -64,9 +76,11 @@ def differences(loaded: Sequence[Loaded]) -> dict[str, dict[str, str]]:
 def from_records(loaded: Sequence[Loaded], paths: Sequence[str], factors: Sequence[str]) -> list[Experiment]:
     """`factors` names workload labels to treat as factors, beside the environment's and those that records name."""
     subjects = defaultdict(list)
-    for each in loaded:
-        for timing in told_apart(each.record.timings):
-            subjects[": ".join(filter(None, (each.record.study, timing.contender)))].append((each, timing))
+    for number, each in enumerate(loaded):
+        for process, timings in enumerate(processes(each.record)):
+            for timing in timings:
+                subject = ": ".join(filter(None, (each.record.study, timing.contender)))
+                subjects[subject].append(_Timed(each, timing, (number, process)))
     known = {name for each in loaded for timing in each.record.timings for name in timing.workload}
     known |= {name for each in loaded for name in _factors(each.record, on_gpu=True)}
     if unknown := [name for name in factors if name not in known]:
@@ -83,32 +97,46 @@ def _factors(record: Record, *, on_gpu: bool) -> dict[str, str]:
     return {"gpu": NONE} | {name: str(value) for name, value in facts.items() if value not in (None, "")}
 
 
-def _experiment(
-    subject: str, timings: Sequence[tuple[Loaded, Timing]], paths: Sequence[str], factors: Sequence[str]
-) -> Experiment:
-    promoted = [*factors, *{name for each, _ in timings for name in each.record.factors}]
-    labels = {name for _, timing in timings for name in timing.workload if name in promoted}
+def _experiment(subject: str, timings: Sequence[_Timed], paths: Sequence[str], factors: Sequence[str]) -> Experiment:
+    promoted = [*factors, *{name for each, *_ in timings for name in each.record.factors}]
+    labels = {name for _, timing, _ in timings for name in timing.workload if name in promoted}
     facts = [
         _factors(each.record, on_gpu=timing.device != "cpu")
         | {name: str(label) for name, label in timing.workload.items() if name in labels}
-        for each, timing in timings
+        for each, timing, _ in timings
     ]
     # A library that one run never loaded has no version there, which is not a change of version.
     names = [name for name in _distinct(n for f in facts for n in f) if len({f[name] for f in facts if name in f}) > 1]
     settings = [tuple(f.get(name, NONE) for name in names) for f in facts]
     # A label that only one path has does not make that path's environment another one.
     environments = [tuple(f.get(name, NONE) for name in names if name not in labels) for f in facts]
-    runs = _run_levels(environments, [each.source for each, _ in timings], paths)
-    workloads = [_workload(timing, labels) for _, timing in timings]
-    # GPU time cannot be set against wall time, and every timing has the latter.
-    on_wall = {workload for workload, (_, timing) in zip(workloads, timings, strict=True) if timing.by == "wall"}
-    readings = []
-    for (each, timing), setting, run, workload in zip(timings, settings, runs, workloads, strict=True):
-        samples = timing.samples.wall if workload in on_wall else timing.counted
-        seconds = [max(sample, _SHORTEST) for sample in samples]
-        readings.append(Reading((*setting, run), workload, seconds, each.source, timing.kernels))
+    runs = _run_levels(environments, [each.source for each, *_ in timings], paths)
+    workloads = [_workload(timing, labels) for _, timing, _ in timings]
+    by_wall = {workload for workload, each in zip(workloads, timings, strict=True) if each.timing.by == "wall"}
+    readings = [
+        _reading(each, on_wall(timing) if workload in by_wall else timing, process, (*setting, run), workload)
+        for (each, timing, process), setting, run, workload in zip(timings, settings, runs, workloads, strict=True)
+    ]
     levels = [_distinct(column) for column in zip(*(reading.setting for reading in readings), strict=True)]
     return Experiment(subject, dict(zip([*names, RUN], levels, strict=True)), readings)
+
+
+def _reading(
+    each: Loaded, timing: Timing, process: tuple[int, int], setting: tuple[str, ...], workload: Workload
+) -> Reading:
+    record, is_race = each.record, each.record.study == RACE and "cpu_seconds" in timing.metrics
+    seconds = max(timing.seconds, _SHORTEST)
+    summary = Estimate.of_interval(seconds, timing.interval)
+    if 1 < len(timing.counted) < SEQUENTIAL_FROM:  # So few samples leave their spread in doubt too.
+        summary = replace(Estimate.of_median([max(s, _SHORTEST) for s in timing.counted]), log=summary.log)
+    probe = None
+    if timing.by == "wall" and 0 < timing.metrics.get(PROBE, 0) < math.inf:
+        host = (record.environment.get("cpu"), record.environment.get("libraries", {}).get("python"))
+        probe = Probe(str(host), math.log(timing.metrics[PROBE]))
+    values = [max(sample, _SHORTEST) for sample in timing.counted] if is_race else [seconds]
+    command = "race --runs" if is_race else "run --repeat"
+    rerun = f"Measure {record.study or 'it'} on each side with `gpulab {command} {{count}}`."
+    return Reading(setting, workload, values, each.source, process, rerun, is_race, summary, probe, timing.kernels)
 
 
 def _workload(timing: Timing, promoted: set[str]) -> Workload:

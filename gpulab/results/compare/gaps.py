@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from itertools import combinations, permutations
 
 from gpulab.results.compare.effects import Effect
-from gpulab.results.compare.experiment import Experiment, Group, Setting, joined, spell
+from gpulab.results.compare.experiment import Experiment, Group, joined, spell
 from gpulab.results.compare.interactions import Interaction
+from gpulab.results.compare.observations import Setting
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def _unchecked(
 def _gap(experiment: Experiment, factors: tuple[str, ...], problem: str, a: Setting, b: Setting, group: Group) -> Gap:
     """Setting `a` with `group` taken from `b`. The other way round serves too, if a table has left the first blank."""
     run = _moved(a, b, group)
-    if run in experiment.blank and _moved(b, a, group) not in experiment.runs:
+    if any(row.setting == run for row in experiment.blank) and _moved(b, a, group) not in experiment.runs:
         run = _moved(b, a, group)
     return Gap(factors, problem, experiment.named(run, experiment.groups))
 

@@ -1,17 +1,23 @@
-"""The check behind --fail-slower."""
+"""The gate behind --fail-slower."""
 
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import NormalDist
 
 from gpulab.errors import InputError
 from gpulab.results.compare import wording
 from gpulab.results.compare.comparison import Comparison
 from gpulab.results.compare.effects import Effect, Pair
+from gpulab.results.compare.experiment import FILE, RUN
 
-_TOO_LARGE = 2
-"""So many times the time never passes, even where the noise could explain it."""
+CONFIDENCE = 0.95
+"""Of the intervals of all workloads at once. Only one end counts, so noise crosses it in 2.5% of comparisons."""
+MOST_DRIFT = 2.5
+"""Where drift was not measured, it is taken to be less than this ratio. A core that is shared loses about half."""
+
+_LEAST_REPEATS, _MOST_REPEATS = 5, 100
 
 
 def parse_limit(text: str) -> float:
@@ -23,36 +29,66 @@ def parse_limit(text: str) -> float:
 
 
 def find_slowdowns(comparison: Comparison, limit: float) -> list[Effect]:
-    """The single pairs, and whole effects, that take over `limit` more time and are slower beyond the noise."""
-    effects = comparison.effects
-    across = [replace(e, pairs=pairs) for e in _with_reverses(effects) if (pairs := tuple(filter(_is_later, e.pairs)))]
-    # With several paths the question is whether a later one is slower, not how the devices within one compare.
-    checked = across or list(effects)
+    """The single pairs, and whole effects, that take over `limit` more time and are slower beyond the drift.
+
+    An empty list means that none was seen and that nothing is missing. What cannot be told raises InputError.
+    """
+    checked = _to_check(comparison.effects)
+    least = math.log1p(limit) + 1e-9
+    slower = sorted((e for e in checked if -e.estimate.log > least), key=lambda effect: effect.speedup)
+    if clear := [effect for effect in slower if _is_clear(effect, len(checked))]:
+        return clear
+    doubts = []
+    if unsure := slower or [e for e in checked if len(e.pairs) == 1 and _is_slower_as_measured(e.pairs[0], least)]:
+        count = max(_processes_needed(effect, least, len(checked)) for effect in unsure)
+        doubts += wording.first_few([wording.unconfirmed(effect, least) for effect in unsure])
+        doubts += dict.fromkeys(effect.pairs[0].after.rerun.replace("{count}", str(count)) for effect in unsure)
+    if comparison.failures:
+        doubts += ["What failed or is missing cannot be checked. " + " ".join(wording.first_few(comparison.failures))]
+        doubts += ["Run that again or, if it was dropped on purpose, make a new baseline."]
     if not checked:
-        raise InputError("No two runs differ in just one factor, so there is no slowdown to check. Give two runs.")
-    checked += [replace(effect, pairs=(pair,)) for effect in checked if len(effect.pairs) > 1 for pair in effect.pairs]
-    slower = [effect for effect in checked if -effect.estimate.log > math.log1p(limit) + 1e-9]
-    # Of hundreds of unchanged workloads a few would fall outside their own intervals, so all share one confidence.
-    clear = [e for e in slower if e.interval and not e.estimate.within_noise(among=len(checked))]
-    if not clear and (unknown := next((effect for effect in slower if not effect.interval), None)):
-        raise InputError(
-            f"Changing {unknown} takes {1 / unknown.speedup - 1:.0%} more time, but a value measured once does not "
-            "show the noise. Repeat each measurement, one row each."
-        )
-    if not clear and (vague := next((effect for effect in slower if effect.speedup <= 1 / _TOO_LARGE), None)):
-        raise InputError(
-            f"Changing {vague} takes {1 / vague.speedup - 1:.0%} more time, but the samples are too few or too noisy "
-            "to confirm it. Repeat each measurement more often."
-        )
-    if not clear and comparison.failures:
-        named = " ".join(wording.first_few(comparison.failures))
-        raise InputError(f"What failed cannot be checked for a slowdown. {named} Run that again.")
-    return sorted(clear, key=lambda effect: effect.speedup)
+        doubts += ["No two runs differ in just one factor.", *wording.first_few([str(gap) for gap in comparison.gaps])]
+    if doubts:
+        raise InputError("\n  ".join(["Cannot tell whether there is a slowdown.", *doubts]))
+    return []
 
 
-def _with_reverses(effects: Sequence[Effect]) -> list[Effect]:
-    return [each for effect in effects for each in (effect, effect.reversed())]
+def _to_check(effects: Sequence[Effect]) -> list[Effect]:
+    """With several paths the question is whether a later one is slower, not how the devices within one compare."""
+    later = [
+        (e, pair) for effect in effects for e in (effect, effect.reversed()) for pair in e.pairs if _is_later(pair)
+    ]
+    # What was run again in the same setting is not also set against another device of the later path.
+    rerun = {(id(pair.before), pair.after.source) for effect, pair in later if effect.factor in (RUN, FILE)}
+    pairs: dict[int, tuple[Effect, list[Pair]]] = {}
+    for effect, pair in later:
+        if effect.factor in (RUN, FILE) or (id(pair.before), pair.after.source) not in rerun:
+            pairs.setdefault(id(effect), (effect, []))[1].append(pair)
+    whole = [replace(effect, pairs=tuple(found)) for effect, found in pairs.values()] or list(effects)
+    return whole + [replace(e, pairs=(pair,)) for e in whole if len(e.pairs) > 1 for pair in e.pairs]
 
 
 def _is_later(pair: Pair) -> bool:
     return pair.after.source > pair.before.source
+
+
+def _is_clear(effect: Effect, among: int) -> bool:
+    # Of hundreds of unchanged workloads a few would fall outside their own intervals, so all share one confidence.
+    interval = effect.estimate.interval(among=among, confidence=CONFIDENCE)
+    highest = interval[1] if interval else effect.speedup
+    return highest < (1 if effect.estimate.processes > 1 else 1 / MOST_DRIFT)
+
+
+def _is_slower_as_measured(pair: Pair, least: float) -> bool:
+    """In every later process against every earlier one. A change that slows the probe too is no busy host."""
+    return pair.before.extremes[0] - pair.after.extremes[1] > least
+
+
+def _processes_needed(effect: Effect, least: float, among: int) -> int:
+    """About how many on each side would confirm a slowdown of this size, nine times in ten."""
+    estimate = effect.estimate
+    if estimate.processes == 1:
+        return _LEAST_REPEATS
+    errors = NormalDist().inv_cdf(1 - (1 - CONFIDENCE) / (2 * among)) + NormalDist().inv_cdf(0.9)
+    needed = math.ceil(estimate.processes * estimate.variance * (errors / max(-estimate.log, least)) ** 2)
+    return max(min(needed, _MOST_REPEATS), 2 * estimate.processes, _LEAST_REPEATS)

@@ -32,10 +32,25 @@ def sentence(effect: Effect) -> str:
 
 
 def slowdown(effect: Effect) -> str:
+    return f"{_more_time(effect)}."
+
+
+def unconfirmed(effect: Effect, least: float) -> str:
+    """`least` is the logarithm of the slowdown that counts."""
+    if -effect.estimate.log <= least:
+        return f"{_more_time(effect)} if a busy host is allowed for, but every later process was slower."
+    if effect.estimate.processes > 1:
+        return f"{_more_time(effect)}, but the processes are too few or too noisy to confirm it."
+    once = "one process" if effect.interval else "a value measured once"
+    return f"{_more_time(effect)}, but {once} does not show the drift between processes."
+
+
+def _more_time(effect: Effect) -> str:
     where = effect.held | (effect.pairs[0].workload if len(effect.pairs) == 1 else {})
     scope = f" over {len(effect.pairs)} pairs" if len(effect.pairs) > 1 else ""
     scope += f" at {spell(where)}" if where else ""
-    return f"Changing {effect} takes {1 / effect.speedup - 1:.0%} more time{scope} (speed {_span(effect.interval)})."
+    change = 1 / effect.speedup - 1
+    return f"Changing {effect} takes {abs(change):.0%} {'more' if change >= 0 else 'less'} time{scope}"
 
 
 def interaction(each: Interaction) -> str:

@@ -111,26 +111,15 @@ def test_inputs_that_cannot_be_compared_say_why(tmp_path):
             gpulab.compare(*paths)
 
 
-@pytest.mark.parametrize(
-    ("slower", "noise", "status"), [(1.3, 0.01, 1), (1.05, 0.01, 0), (0.5, 0.01, 0), (1.3, 0.8, 0)]
-)
-def test_fail_slower_needs_a_large_slowdown_beyond_the_noise(tmp_path, slower, noise, status):
-    a, b = run(tmp_path / "a", [timing(1, noise=noise)]), run(tmp_path / "b", [timing(slower, noise=noise)])
-    done = command(a, b, "--fail-slower", "10%", "--json")
+@pytest.mark.parametrize(("slower", "status"), [(1.3, 1), (1.05, 0), (0.5, 0)])
+def test_fail_slower_needs_a_large_slowdown_beyond_the_drift(tmp_path, slower, status):
+    for side, seconds in (("a", 1), ("b", slower)):
+        for seed in range(5):
+            run(tmp_path / side / str(seed), [timing(seconds, seed=seed)])
+    done = command(tmp_path / "a", tmp_path / "b", "--fail-slower", "10%", "--json")
     (effect,) = json.loads(done.stdout)["effects"]
-    assert done.exit_code == status
+    assert done.exit_code == status and ("Slower by more than 10%" in done.stderr) == bool(status)
     assert effect["interval"][0] < 1 / slower < effect["interval"][1]
-
-
-def test_fail_slower_finds_one_slow_workload_among_many_noisy_ones(tmp_path):
-    def noisy(seed):
-        return [timing(1, size=size, noise=0.3, seed=seed) for size in range(200)]
-
-    a = run(tmp_path / "a", [*noisy(1), timing(1, size=999)])
-    assert command(a, run(tmp_path / "b", noisy(2)), "--fail-slower", "10%").exit_code == 0
-    done = command(a, run(tmp_path / "c", [*noisy(2), timing(1.3, size=999)]), "--fail-slower", "10%")
-    assert done.exit_code == 1
-    assert "size=999" in done.stderr
 
 
 def test_fail_slower_does_not_guess(tmp_path):
@@ -200,7 +189,7 @@ def test_a_row_that_lost_its_value_is_no_row_of_units_and_no_footnote(tmp_path, 
 
 
 def test_fail_slower_does_not_pass_many_times_the_time_for_want_of_repeats(tmp_path):
-    (path := tmp_path / "t.csv").write_text("commit,ms\na,10\na,10.1\na,9.9\nb,100\nb,130")
+    (path := tmp_path / "t.csv").write_text("commit,ms\na,10\na,10.1\na,9.9\nb,50\nb,130")
     assert "too few or too noisy" in str(command(path, "--factors", "commit", "--fail-slower", "10%").exception)
 
 

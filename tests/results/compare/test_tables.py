@@ -230,12 +230,11 @@ def test_a_unit_of_time_outweighs_a_vague_name(tmp_path):
         two(tmp_path, "model,mean accuracy\nnet,90", "model,mean accuracy\nnet,45")
 
 
-def test_rows_of_units_must_agree(tmp_path):
+def test_a_row_of_units_counts(tmp_path):
     before = "model,time\n,s\nnet,1"
     assert two(tmp_path, before, "model,time\n,(sec)\nnet,2") == pytest.approx(0.5)
     assert two(tmp_path, before, "model,time\nnet,2") == pytest.approx(0.5)
-    with pytest.raises(InputError, match=r"different units: \['ms', 's'\]"):
-        two(tmp_path, before, "model,time\n,ms\nnet,500")
+    assert two(tmp_path, before, "model,time\n,ms\nnet,500") == pytest.approx(2)
 
 
 @pytest.mark.parametrize(("separator", "agrees", "contradicts"), [("\t", "517", "1,51"), (";", "0,517", "700")])

@@ -216,3 +216,35 @@ def test_nvml_sees_a_commands_memory_load_and_energy(gpu):
     assert 0 < user.metrics["gpu_utilization"] <= 1, result
     if gpu.capability >= (7, 0):
         assert user.metrics["gpu_joules"] > 0, result
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["no-such-program | cat", "false | cat | cat", "false; true", "false | yes | head -1", "(false | cat); true"],
+)
+def test_a_failure_anywhere_in_a_shell_command_counts(command):
+    with pytest.raises(CommandError, match="failed with exit status"):
+        race_commands([command, "true"], runs=1, warmup=0, shell=True)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "yes | head -1",
+        "yes | head -1; true",
+        "x=$(yes | head -1)",
+        "false | cat || true",
+        "if false; then :; fi # note",
+    ],
+)
+def test_a_reader_that_leaves_early_and_a_handled_failure_do_not(command):
+    assert race_commands([command, "true"], runs=1, warmup=0, shell=True).runs == 1
+
+
+def test_a_commands_secrets_reach_it_and_no_output(tmp_path):
+    commands = [f"env API_KEY=zqxj{n} printenv API_KEY" for n in "12"]
+    done = CliRunner().invoke(app, ["race", *commands, "--runs", "1", "--json", "--out", str(tmp_path / "out")])
+    assert "The output differs" in done.output and "API_KEY=*** printenv API_KEY (again)" in done.output
+    assert "zqxj" not in done.output + next(tmp_path.glob("out/*/race-1.json")).read_text()
+    with pytest.raises(CommandError, match=r"ended with:\n\*\*\*$"):
+        race_commands(["TOKEN=zqxj1; echo $TOKEN; false", "true"], shell=True)
