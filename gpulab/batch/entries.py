@@ -35,6 +35,7 @@ class Entry:
         if self.record is None:
             return {}
         facts = {"date": self.record.created, "parameters": self.record.parameters, **self.record.environment}
+        facts["processes"] = len(self.record.repeats) + 1 if self.record.repeats else None
         return {name: _as_text(value) for name, value in facts.items() if value}
 
 

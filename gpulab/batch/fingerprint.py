@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import gpulab
@@ -15,11 +16,12 @@ from gpulab.batch.jobs import Job
 from gpulab.paths import user_path
 
 MOST_FILES = 100_000
-_HASHED_BYTES = 2**28  # A larger file goes by its size and time.
+_HASHED_BYTES = 2**30  # Of the smallest files, in all. The others go by their size and time.
 _SOURCES = (".py", ".ipy", ".sh", ".cu", ".cuh", ".c", ".cpp", ".h", ".hpp")
 _PACKAGE = Path(gpulab.__file__).resolve().parent
 # The last group marks a file that is opened for writing, and so is no input.
 _STRING = re.compile(r"""(["'])((?:(?!\1).){1,300})\1(,\s*(?:mode=)?["'][wax]|\)\.(?:write_|touch|open\(["'][wax]))?""")
+_IMPORT = re.compile(r"^\s*(?:from|import) (\w[\w.]*)", re.MULTILINE)  # For scripts that run in other processes.
 _COMMAND = re.compile(r"^\s*[!%].*", re.MULTILINE)
 
 
@@ -38,7 +40,9 @@ class Fingerprint:
 
     def encode(self, modules: Sequence[str]) -> str:
         """For a job that has ended, and has imported these files."""
-        if any(Path(file).is_file() and Path(file).stat().st_mtime > self._started for file in modules):
+        # Only nearby ones can have been edited meanwhile. Libraries generate modules elsewhere, in every process.
+        near = (file for file in map(Path, modules) if self._folder in file.parents or Path.cwd() in file.parents)
+        if any(file.is_file() and file.stat().st_mtime > self._started for file in near):
             return "{}"
         relative = [os.path.relpath(file, self._folder) for file in modules]
         salt = os.urandom(16).hex()
@@ -59,29 +63,35 @@ class Fingerprint:
                 with suppress(OSError):
                     unread += self._mentioned([source.read_text(errors="replace")], source.parent) - files
                     files.update(unread)
-        stamps = self._stamps([*files, *self._named]) | self._before
-        if len(stamps) > MOST_FILES or not all(map(os.path.exists, self._absolute)):
+        stamps = self._stamps(files) | self._before
+        if len(stamps) >= MOST_FILES or not all(map(os.path.exists, self._absolute)):
             return None
         facts = [request.notebook.code, request.defaults | request.given, request.repeat, self._job.target.name]
         content = json.dumps([gpulab.__version__, facts, sorted(stamps.items())], default=str).encode()
         # A parameter may be a password, so this is a hash that is made for those.
         return hashlib.scrypt(hashlib.sha256(content).digest(), salt=salt.encode(), n=2**14, r=8, p=1).hex()
 
-    def _mentioned(self, code: Iterable[str], folder: Path) -> set[Path]:
+    def _mentioned(self, code: Sequence[str], folder: Path) -> set[Path]:
         """A string may be a path only by chance, so of folders only those count that are not above the code."""
         texts = [match[2] for cell in code for match in _STRING.finditer(cell) if not match[3]]
         texts += [word for cell in code for line in _COMMAND.findall(cell) for word in line.split()]
+        texts += [f"{name.replace('.', '/')}.py" for cell in code for name in _IMPORT.findall(cell)]
         # An f-string stands for every file that it could name.
         found = _matches({re.sub(r"\{.*?\}", "*", text) for text in texts}, list({folder, self._folder}))
         return {path for path in found if not folder.is_relative_to(path) and (path.is_file() or len(path.parts) > 2)}
 
     def _stamps(self, paths: Iterable[Path]) -> dict[str, str]:
-        stamps: dict[str, str] = {}
-        for file in (file for path in paths for file in self._files(path)):
-            if (name := os.path.relpath(file, self._folder)) not in stamps:
-                stamps[name] = _stamp(file)
-            if len(stamps) > MOST_FILES:
-                break
+        """By content where that is quick, so that a fresh checkout of the same files reruns nothing."""
+        statuses, stamps, total = {}, {}, 0
+        for file in islice((file for path in set(paths) for file in self._files(path)), 2 * MOST_FILES):
+            with suppress(OSError):
+                statuses[file] = file.stat()
+        for file, status in sorted(statuses.items(), key=lambda item: (item[1].st_size, item[0])):
+            stamp = f"{status.st_size} {status.st_mtime_ns}"
+            if (total := total + status.st_size) <= _HASHED_BYTES and file.is_file():
+                with suppress(OSError), file.open("rb") as content:
+                    stamp = hashlib.file_digest(content, "sha256").hexdigest()
+            stamps[os.path.relpath(file, self._folder)] = stamp
         return stamps
 
     def _files(self, path: Path) -> Iterator[Path]:
@@ -116,15 +126,3 @@ def _matches(texts: Iterable[str], folders: Sequence[Path]) -> Iterator[Path]:
                 for name in glob.iglob(str(path), root_dir=folder, recursive=True) if is_pattern else [path]:  # noqa: PTH207
                     if os.path.exists(folder / name):  # noqa: PTH110 (Path.exists raises on a name that is too long)
                         yield Path(os.path.normpath(folder / name))
-
-
-def _stamp(file: Path) -> str:
-    """By content, so that a fresh checkout of the same files reruns nothing."""
-    try:
-        status = file.stat()
-        if status.st_size > _HASHED_BYTES or not file.is_file():
-            return f"{status.st_size} {status.st_mtime_ns}"
-        with file.open("rb") as content:
-            return hashlib.file_digest(content, "sha256").hexdigest()
-    except OSError:
-        return "unreadable"

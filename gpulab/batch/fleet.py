@@ -16,7 +16,7 @@ from gpulab.batch.launch import WAITING, Progress
 from gpulab.batch.locks import StoppedError
 from gpulab.errors import GpulabError, InputError, NoGpuError
 
-MAX_FILE_BYTES = 2**30
+MAX_FILE_BYTES = 2**32
 _ATTEMPTS = 2
 _CONNECT_SECONDS = 10
 _RESTART_SECONDS = 15  # How long a device may be without a worker: Dask's nanny needs a moment to restart one.

@@ -34,8 +34,9 @@ class Request:
 
     @property
     def parameters(self) -> dict[str, Any]:
-        """Every parameter but the device."""
-        return {name: value for name, value in (self.defaults | self.given).items() if name != "device"}
+        """Every parameter but the device, as a record holds it: without secrets and the home folder."""
+        values = {name: value for name, value in (self.defaults | self.given).items() if name != "device"}
+        return dict(self.redactor().value(values))
 
     def redactor(self) -> Redactor:
         return Redactor([self.defaults, self.given], code=self.notebook.code, home=self.home)

@@ -106,7 +106,7 @@ def _parse(digits: str, decimal: str, exponent: str) -> float:
 
 def seconds_in(unit: str) -> float | None:
     """1e-3 for "ms", and also for "ms/iter". None for what is not a time."""
-    return SECONDS.get(unit.partition("/")[0].strip())
+    return SECONDS.get(unit.partition("/")[0].strip(". "))
 
 
 def unit_in_name(name: str) -> str:

@@ -22,9 +22,9 @@ _TOKEN = re.compile(r"(token|authorization|bearer|cookie|webhook)( \d+)?$")
 _VAGUE = re.compile(r"\b(key|keys|tokens|pass|pwd|pw|pat|auth|creds|sig|signature)( id| \d+)?$")
 _QUALIFIED = re.compile(r"\b(api|access|secret|private|license|auth|account|db|user|wandb|openai|hf|aws) \w+( id)?$")
 _OF_A_MODEL = re.compile(r"\b(pad|eos|bos|unk|sep|cls|mask|stop|start|end|special|next|first|last|per|max|num) token$")
-_RANDOM = re.compile(r"(?=.*\d\D+\d|.*[a-z].*[A-Z].*\d|.{20})\S{8,}")
-_NO_SECRET = re.compile(r"|true|false|none|null|\*+|\$\{?\w+\}?|\$\(.*|\{.*\}", re.IGNORECASE)
-_QUANTITY = re.compile(r"[-+]?[\d.,]{1,9}(e[-+]?\d+)? ?[a-zµ%]{0,2}")
+_RANDOM = re.compile(r"(?=.*\d\D+\d|.*[a-z].*[A-Z].*\d|(?=.*\d).{20})\S{8,}")
+_NO_SECRET = re.compile(r"|true|false|none|null|\*+|\$\{?\w+\}?|\$\(.*|\{.*\}|(os|getpass)\.\w.*", re.IGNORECASE)
+_QUANTITY = re.compile(r"[-+]?\d{1,4}([.,]\d+)*(e[-+]?\d+)? ?([mµun]?s|%)?")
 
 _QUOTED = r"""\\?(?P<quote>["'])(?P<quoted>[^\n]{0,4000}?)\\?(?P=quote)"""
 _NAME = r"(?<![\w.-])(?=[\w.-]{0,80}?(?i:pass|secret|cred|key|token|auth|bearer|cookie|webhook|pw|pat|sig))"
@@ -73,13 +73,15 @@ class Redactor:
             done = max(done, end)
         return self._home.sub("~", "".join([*pieces, text[done:]]))
 
-    def value(self, value: Any, name: str = "") -> Any:
-        """The same for all the text in nested lists and dicts."""
+    def value(self, value: Any, name: str = "", *, is_data: bool = False) -> Any:
+        """The same for all the text in nested lists and dicts. In data, a column of tokens may well hold words."""
         if isinstance(value, Mapping):
-            return {self.value(key): self.value(item, _inherited(name, key)) for key, item in value.items()}
+            return {self.value(k): self.value(item, _inherited(name, k), is_data=is_data) for k, item in value.items()}
         if isinstance(value, list | tuple):
-            return (tuple if isinstance(value, tuple) else list)(self.value(item, name) for item in value)
-        if isinstance(value, str | int) and name and _is_secret(name, str(value)):
+            items = [self.value(item, name, is_data=is_data) for item in value]
+            return tuple(items) if isinstance(value, tuple) else items
+        is_named = name and isinstance(value, str | int) and _is_secret(name, str(value))
+        if is_named and (not is_data or _PASSWORD.search(name.lower()) or _RANDOM.fullmatch(str(value))):
             return MASK
         return self.text(str(value)) if isinstance(value, str | Path) else value
 
@@ -100,7 +102,8 @@ def _is_secret(name: str, value: str) -> bool:
         is_secret = name.isupper() or bool(_QUALIFIED.search(spelt) or _RANDOM.fullmatch(value))
     else:
         return False
-    return is_secret and not _NO_SECRET.fullmatch(value) and not _QUANTITY.fullmatch(value)
+    is_quantity = _QUANTITY.fullmatch(value) or (spelt.endswith(("keys", "tokens")) and re.fullmatch(r"\d+[kKmMbB]?", value))
+    return is_secret and not _NO_SECRET.fullmatch(value) and not is_quantity
 
 
 def _spans(text: str, is_code: bool = False) -> Iterator[tuple[int, int]]:

@@ -17,7 +17,7 @@ def redacted(record: Record, redactor: Redactor | None = None) -> Record:
         return replace(
             each,
             contender=text(each.contender),
-            workload=hide.value(each.workload),
+            workload=hide.value(each.workload, is_data=True),
             notes=tuple(map(text, each.notes)),
             kernels=tuple(map(text, each.kernels)),
         )
@@ -29,7 +29,7 @@ def redacted(record: Record, redactor: Redactor | None = None) -> Record:
         environment=hide.value(record.environment),
         verdict=text(record.verdict),
         figure=record.figure and Picture(record.figure.png, text(record.figure.alt)),
-        tables=hide.value(record.tables),
+        tables=hide.value(record.tables, is_data=True),
         timings=list(map(timing, record.timings)),
         repeats=[list(map(timing, timings)) for timings in record.repeats],
     )

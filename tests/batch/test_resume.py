@@ -12,7 +12,8 @@ from gpulab.results.records import load_record
 FILES = {
     "given.csv": "",
     "listed.csv": "",
-    "train.py": "weights = open('weights.bin')",
+    "train.py": "from model import net\nweights = open('weights.bin')",
+    "model.py": "",
     "weights.bin": "",
     "shards/0.bin": "",
     "study/default.csv": "",

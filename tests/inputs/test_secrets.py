@@ -37,7 +37,7 @@ def home(monkeypatch):
         "Server=x;Password=@@;",
     ],
 )
-@pytest.mark.parametrize("secret", ["hunter2", "x9Yq-7_abc.DEF+1"])
+@pytest.mark.parametrize("secret", ["hunter2", "12345678", "x9Yq-7_abc.DEF+1"])
 def test_a_secret_is_masked_and_nothing_else(text, secret):
     text, masked = text.replace("@@", secret, 1), text.replace("@@", "***", 1)
     assert Redactor().text(text) == masked
@@ -74,6 +74,11 @@ def test_parameters_go_by_their_names_at_any_depth():
 def test_a_secret_of_the_environment_or_of_a_known_form_is_masked_without_its_name(monkeypatch):
     monkeypatch.setenv("SERVICE_TOKEN", "correct horse")
     assert Redactor().text(f"correct horse, correct%20horse, hf_{'aB3' * 9}") == "***, ***, ***"
+
+
+def test_a_table_of_tokens_keeps_its_words():
+    rows = [{"token": "the"}, {"token": "a1b2c3d4e5"}]
+    assert Redactor().value(rows, is_data=True) == [{"token": "the"}, {"token": "***"}]
 
 
 def test_code_keeps_its_variables():

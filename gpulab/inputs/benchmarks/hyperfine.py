@@ -1,13 +1,16 @@
 """hyperfine's --export-json and --export-csv. Times are seconds, and every sample is a process."""
 
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from gpulab.inputs.benchmarks.results import JsonRows, Noise, Results
+from gpulab.inputs.secrets import Redactor
 
 _TIMES = ("mean", "stddev", "median", "user", "system", "min", "max")
 
 
+@dataclass
 class Hyperfine(Results):
     tool = "hyperfine"
     marks = ("command", *_TIMES)
@@ -16,11 +19,17 @@ class Hyperfine(Results):
     sample_is_process = True
     rerun = "Measure each side with `hyperfine --runs {count} --export-json FILE`."
 
+    def __post_init__(self) -> None:
+        """A command may hold a secret, which would be printed."""
+        hide = Redactor()
+        rows = tuple(row._replace(cells=tuple(map(hide.text, row.cells))) for row in self.table.rows)
+        self.table = replace(self.table, rows=rows)
+
     @staticmethod
     def json_rows(content: Any, path: Path) -> JsonRows:
         for result in content["results"]:
             # Under --ignore-failure, a command that has begun to fail must not pass for a faster one.
-            statuses = sorted({str(status) for status in result.get("exit_codes", ()) if status != 0})
+            statuses = sorted({str(status) for status in result.get("exit_codes", ())} - {"0"})
             command = result["command"] + f" (exit status {', '.join(statuses)})" * bool(statuses)
             parameters = {f"parameter_{name}": value for name, value in result.get("parameters", {}).items()}
             yield {"command": command, **{name: result[name] for name in _TIMES}, **parameters}, result.get("times")

@@ -13,7 +13,7 @@ from gpulab.inputs.rows import Row
 
 _GPU, _BATCH, _CPU = "GPU Time (sec)", "Batch GPU (sec)", "CPU Time (sec)"
 _UNITS = {"duration": " (sec)", "item_rate": " (elem/sec)", "bytes": " (bytes)", "byte_rate": " (bytes/sec)"}
-_MEASURED = re.compile(r"(?!.*(0{8}|9{8})\d{1,3}(e.*)?$)\d+\.\d{9,}(e.*)?")  # but not 0.30000000000000004
+_MEASURED = re.compile(r"(?!.*(0{8}|9{8})\d{1,3}(e.*)?$)\d+[.,]\d{9,}(e.*)?")  # but not 0.30000000000000004
 _SAMPLES = "nv/json/bin:nv/cold/sample_times"
 
 
@@ -65,18 +65,25 @@ class Nvbench(Results):
 
     @property
     def labels(self) -> list[str]:
-        """The axes. In the CSV those of the first benchmark come before Skipped, and the others among the measures."""
-        names, skipped = self.table.columns, self.table.index("Skipped")
-        axes = [*names[:skipped], *(names[i] for i in range(skipped + 1, len(names)) if self._is_later_axis(i))]
-        return [name for name in axes if not name.endswith("(pow2)") and fold(name) != "devicename"]
+        return [name for column, name in enumerate(self.table.columns) if self._is_axis(column)]
 
-    def _is_later_axis(self, column: int) -> bool:
-        """Unlike a summary of the user's own, it is empty for the first benchmark and holds no measured fractions."""
-        name, rows, benchmark = self.table.columns[column], self.table.rows, self.table.index("Benchmark")
+    def _is_axis(self, column: int) -> bool:
+        """In the CSV the first benchmark's axes come before Skipped, and the others' among the measures.
+
+        Unlike a summary of the user's own, those are empty for the first benchmark and hold no measured fractions.
+        """
+        table, rows = self.table, self.table.rows
+        name, benchmark = table.columns[column], table.index("Benchmark")
+        in_order = (benchmark, table.index("Device")) == (0, 1)  # A spreadsheet may have moved them.
+        if name.endswith("(pow2)") or fold(name) in ("devicename", "skipped"):
+            return False
+        if in_order and column < table.index("Skipped"):
+            return True
+        first = (row for row in rows if in_order and row.cells[benchmark] == rows[0].cells[benchmark])
         return not (
             name.endswith((*_UNITS.values(), " noise"))
             or name.split()[0] in ("Samples", "BWUtil")
-            or any(row.cells[column] for row in rows if row.cells[benchmark] == rows[0].cells[benchmark])
+            or any(row.cells[column] for row in first)
             or any(_MEASURED.fullmatch(row.cells[column]) for row in rows)
         )
 

@@ -4,9 +4,12 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+from gpulab.inputs.cells import is_number
+
 EMPTY = "-"
 
 _FRACTION = re.compile(r"(?<![\d.])(\d+\.\d+(e[-+]?\d{1,3})?|\d+e[-+]\d{1,3})(?![\d.])", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,' ]\d{3})+")
 _TELLING_ZEROS = re.compile(r"\d+\.[1-9]0|[1-9]\d{0,2}\.\d\d0")  # The version 5.10 is not 5.1, nor is 1,000 one.
 
 
@@ -18,6 +21,13 @@ def unify(tables: Sequence[Sequence[str]], *, is_factor: bool, exact: bool) -> l
     workload's only if one table has both.
     """
     distinct = [dict.fromkeys(cells) for cells in tables]
+    # 1,024 is a count if only other tables have 1024.
+    bare = {cell: re.sub(r"\D", "", cell) for cells in distinct for cell in cells if _THOUSANDS.fullmatch(cell)}
+    bare = {
+        cell: count for cell, count in bare.items() if {cell in each for each in distinct if count in each} == {False}
+    }
+    if bare:
+        return unify([[bare.get(cell, cell) for cell in cells] for cells in tables], is_factor=is_factor, exact=exact)
     strict = {cell: _key(cell, exact, strict=True) for cells in distinct for cell in cells}
     loose = (
         strict
@@ -35,6 +45,6 @@ def _key(cell: str, exact: bool, *, strict: bool) -> str:
         return match[0] if strict and _TELLING_ZEROS.fullmatch(match[0]) else f"{float(match[0]):.15g}"
 
     if exact:
-        return _FRACTION.sub(number, cell)
+        return _FRACTION.sub(number, cell.replace(",", ".") if is_number(cell) else cell)
     text = unicodedata.normalize("NFKC", cell).casefold().replace(",", ".").rstrip(". ")
     return _FRACTION.sub(number, text).replace(" ", "")

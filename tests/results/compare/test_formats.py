@@ -133,6 +133,11 @@ def test_one_file_of_hyperfine_compares_its_commands(tmp_path):
     assert gpulab.compare(tmp_path / "one.json").effect("command").speedup == pytest.approx(0.25)
 
 
+def test_a_commands_secret_is_not_shown_and_may_change(tmp_path):
+    result = compare(tmp_path, *(hyperfine({f"TOKEN=zqxj{n} ./a": n}, "json") for n in (1, 2)))
+    assert [pair.workload for pair in result.effects[0].pairs] == [{"command": "TOKEN=*** ./a"}]
+
+
 def test_nvbenchs_binary_samples_are_used(tmp_path):
     (tmp_path / "after.json-bin").mkdir()
     np.array([7e-3, 8e-3, 9e-3], "<f4").tofile(tmp_path / "after.json-bin" / "0.bin")
@@ -167,6 +172,7 @@ def test_the_samples_of_one_process_fail_no_gate_and_a_folder_of_runs_does(tmp_p
         ("unit,ms\nALU,1\nFPU,3", "unit,ms\nALU,2\nFPU,3"),
         ("n,ms\n256,1\n0.5,3", "n,ms\n256.000000,2\n0.50,3"),
         ("n,ms\nsort/256.0,1\n1000000,3", "n,ms\nsort/256,2\n1e+06,3"),
+        ("n,ms\n1024,1\n16,3", 'n,ms\n"1,024",2\n16,3'),
         ("python,ms\n3.1,1\n3.10,3", "python,ms\n3.1,2\n3.10,3"),
         ("n;ms\n1;1\n1,000;3", "n;ms\n1;2\n1,000;3"),
         ("op,ms\na,1\na,1\na_mean,1\na_stddev,0\nb,3", "op,ms\na,2\na,2\na_mean,2\na_stddev,0\nb,3"),
