@@ -74,7 +74,7 @@ def run(
         str | None, typer.Option(metavar="ADDRESS", help="Run on a Dask cluster, by default on all of its devices.")
     ] = None,
 ) -> None:
-    """Run notebooks once on each device, and write an HTML report."""
+    """Run notebooks on each device, and write an HTML report."""
     from gpulab.batch import fleet, jobs, local, run
     from gpulab.batch.notebooks import find_notebooks
 

@@ -1,4 +1,4 @@
-"""Writes docs/results.md, its pictures and the README's headlines from data/recorded/. Needs no GPU.
+"""Writes docs/results.md, its pictures and the README's headlines from data/. Needs no GPU.
 
 python -m tools.write_results
 """
@@ -18,6 +18,7 @@ from gpulab.studies import parallelism, timers, your_code
 from gpulab.studies.parallelism import libraries, verdict
 from gpulab.timing.units import format_rate
 from tools import study_results
+from tools.gate_results import GateResults
 from tools.gemm_results import GemmResults
 
 ROOT = Path(__file__).parents[1]
@@ -64,6 +65,7 @@ def _templates(records: Mapping[str, list[Record]]) -> Environment:
         "generations": [study_results.generations(record) for record in records["generations"]],
         "parallelism": parallelism.Study("cpu"),
         "parallel_verdict": verdict.on_gpu(parallel),
+        "gate": GateResults(),
         "radix_from": libraries.radix_takes_over(parallel),
     }
     templates.globals |= shown

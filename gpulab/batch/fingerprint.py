@@ -11,14 +11,14 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-import gpulab
+from gpulab import __version__
 from gpulab.batch.jobs import Job
 from gpulab.paths import user_path
 
 MOST_FILES = 100_000
 _HASHED_BYTES = 2**30  # Of the smallest files, in all. The others go by their size and time.
 _SOURCES = (".py", ".ipy", ".sh", ".cu", ".cuh", ".c", ".cpp", ".h", ".hpp")
-_PACKAGE = Path(gpulab.__file__).resolve().parent
+_PACKAGE = Path(__file__).resolve().parents[1]
 # The last group marks a file that is opened for writing, and so is no input.
 _STRING = re.compile(r"""(["'])((?:(?!\1).){1,300})\1(,\s*(?:mode=)?["'][wax]|\)\.(?:write_|touch|open\(["'][wax]))?""")
 _IMPORT = re.compile(r"^\s*(?:from|import) (\w[\w.]*)", re.MULTILINE)  # For scripts that run in other processes.
@@ -67,7 +67,7 @@ class Fingerprint:
         if len(stamps) >= MOST_FILES or not all(map(os.path.exists, self._absolute)):
             return None
         facts = [request.notebook.code, request.defaults | request.given, request.repeat, self._job.target.name]
-        content = json.dumps([gpulab.__version__, facts, sorted(stamps.items())], default=str).encode()
+        content = json.dumps([__version__, facts, sorted(stamps.items())], default=str).encode()
         # A parameter may be a password, so this is a hash that is made for those.
         return hashlib.scrypt(hashlib.sha256(content).digest(), salt=salt.encode(), n=2**14, r=8, p=1).hex()
 

@@ -2,6 +2,7 @@
 
 import logging
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
@@ -16,7 +17,7 @@ from gpulab.batch.launch import WAITING, Progress
 from gpulab.batch.locks import StoppedError
 from gpulab.errors import GpulabError, InputError, NoGpuError
 
-MAX_FILE_BYTES = 2**32
+MAX_FILE_BYTES = 2**31
 _ATTEMPTS = 2
 _CONNECT_SECONDS = 10
 _RESTART_SECONDS = 15  # How long a device may be without a worker: Dask's nanny needs a moment to restart one.
@@ -37,6 +38,7 @@ class Fleet:
         # Dask logs a lost connection with tracebacks. It is reported here in a sentence.
         for name in ("distributed", "distributed.client"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
+        warnings.filterwarnings("ignore", "Sending large graph")  # That is how input files travel.
         try:
             self._client: Any = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False, direct_to_workers=False)
         except (OSError, ValueError, TypeError, RuntimeError) as error:

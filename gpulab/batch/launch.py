@@ -1,7 +1,9 @@
 """Running one job in a process of its own, so that a hang, a crash or a GPU fault costs that job only."""
 
+import errno
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -24,6 +26,7 @@ from gpulab.batch.pages import render_notebook
 from gpulab.batch.redaction import redacted_notebook
 from gpulab.cuda.compiler import cache_folder
 from gpulab.cuda.devices import Device, devices
+from gpulab.paths import explain_os_error
 from gpulab.resources import checkout
 from gpulab.results.environment import environment
 from gpulab.results.files import write_atomically
@@ -147,6 +150,8 @@ def _watch(
                 process.kill()
     if process.returncode == 0:
         return None
+    if not shutil.disk_usage(scratch).free:  # Then the log could not say so.
+        return explain_os_error(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)), str(scratch.parent))
     log = (scratch / _LOG).read_text(errors="replace").strip()
     log = log if len(log) <= _LOG_TAIL else log[-_LOG_TAIL:].partition("\n")[2]  # Half a secret would not be known.
     return log or f"The notebook's process ended with status {process.returncode}."

@@ -22,7 +22,7 @@ _TOKEN = re.compile(r"(token|authorization|bearer|cookie|webhook)( \d+)?$")
 _VAGUE = re.compile(r"\b(key|keys|tokens|pass|pwd|pw|pat|auth|creds|sig|signature)( id| \d+)?$")
 _QUALIFIED = re.compile(r"\b(api|access|secret|private|license|auth|account|db|user|wandb|openai|hf|aws) \w+( id)?$")
 _OF_A_MODEL = re.compile(r"\b(pad|eos|bos|unk|sep|cls|mask|stop|start|end|special|next|first|last|per|max|num) token$")
-_RANDOM = re.compile(r"(?=.*\d\D+\d|.*[a-z].*[A-Z].*\d|(?=.*\d).{20})\S{8,}")
+_RANDOM = re.compile(r"(?=.*\d\D+\d|.*[a-z].*[A-Z].*\d|(?=.*\d).{20})[\w+/=.!@#$%^&*~-]{8,}")
 _NO_SECRET = re.compile(r"|true|false|none|null|\*+|\$\{?\w+\}?|\$\(.*|\{.*\}|(os|getpass)\.\w.*", re.IGNORECASE)
 _QUANTITY = re.compile(r"[-+]?\d{1,4}([.,]\d+)*(e[-+]?\d+)? ?([mµun]?s|%)?")
 
@@ -102,7 +102,9 @@ def _is_secret(name: str, value: str) -> bool:
         is_secret = name.isupper() or bool(_QUALIFIED.search(spelt) or _RANDOM.fullmatch(value))
     else:
         return False
-    is_quantity = _QUANTITY.fullmatch(value) or (spelt.endswith(("keys", "tokens")) and re.fullmatch(r"\d+[kKmMbB]?", value))
+    is_quantity = _QUANTITY.fullmatch(value) or (
+        spelt.endswith(("keys", "tokens")) and re.fullmatch(r"\d+[kKmMbB]?", value)
+    )
     return is_secret and not _NO_SECRET.fullmatch(value) and not is_quantity
 
 

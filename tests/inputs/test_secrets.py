@@ -53,6 +53,7 @@ def test_a_secret_is_masked_and_nothing_else(text, secret):
         "MAX_TOKENS=4096 NUM_KEYS=1000000 TOKENIZERS_PARALLELISM=false run --eos-token '</s>'",
         "TOKEN=$HF_TOKEN run --token-file token.txt --password-stdin",
         "Time per token: 12 ms, pass=forward, key=float16, ms_per_token=3.5",
+        "----> 3 keys = np.random.default_rng(0).random(10_000)",
         "SyntaxError: invalid token: expected a name",
         "https://example.com:8080/a@b and git@example.com:ada/x.git",
         "/home/adam/x and /mnt/home/ada/x and PWD=/tmp",
