@@ -44,17 +44,23 @@ class Fingerprint:
         near = (file for file in map(Path, modules) if self._folder in file.parents or Path.cwd() in file.parents)
         if any(file.is_file() and file.stat().st_mtime > self._started for file in near):
             return "{}"
-        relative = [os.path.relpath(file, self._folder) for file in modules]
+        names = [self._name(file) for file in map(Path, modules) if file.is_file()]
         salt = os.urandom(16).hex()
-        return json.dumps({"modules": relative, "salt": salt, "digest": self._digest(relative, salt)})
+        return json.dumps({"modules": names, "salt": salt, "digest": self._digest(names, salt)})
 
     def matches(self, encoded: str) -> bool:
         stored = json.loads(encoded)
         return bool(stored.get("digest")) and stored["digest"] == self._digest(stored["modules"], stored["salt"])
 
+    def _name(self, file: Path) -> str:
+        """It holds for a copy of the notebook's folder too, and does not name the user."""
+        if file.is_relative_to(Path.home()) and not self._folder.is_relative_to(Path.home()):
+            return str("~" / file.relative_to(Path.home()))
+        return os.path.relpath(file, self._folder)
+
     def _digest(self, modules: Sequence[str], salt: str) -> str | None:
         request = self._job.request
-        files = {Path(os.path.normpath(self._folder / module)) for module in modules}
+        files = {Path(os.path.normpath(self._folder / user_path(module))) for module in modules}
         files |= self._mentioned(request.notebook.code, self._folder)
         # Sources name files in their turn, as a helper names its data and a kernel its headers.
         unread = [*files, *self._named]

@@ -85,6 +85,16 @@ def test_so_do_the_repeats_a_secret_and_a_path_that_cannot_be_checked(job):
     assert not job(data="/only/on/a/worker").matches(finish(job(data="/only/on/a/worker")))
 
 
+def test_a_module_in_the_home_folder_counts_without_naming_the_user(job, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path / "ada"))
+    Path("ada").mkdir()
+    (module := tmp_path / "ada" / "mine.py").touch()
+    stored = job().encode([str(module)])
+    assert "ada/" not in stored and job().matches(stored)
+    module.write_text("changed")
+    assert not job().matches(stored)
+
+
 def test_a_helper_that_a_helper_imports_counts(notebook, cli):
     notebook("mine", "import gpulab, helper; gpulab.record([], verdict=helper.word)")
     Path("helper.py").write_text("from deep.words import word")
