@@ -1,10 +1,12 @@
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gpulab.cuda.compiler import find_nvcc
+from gpulab.cuda import compiler, nvrtc
 from gpulab.cuda.context import activate
 from gpulab.cuda.devices import gpu_required, gpus
+from gpulab.cuda.nvcc import find as find_nvcc
 from gpulab.errors import CompileError, NoGpuError
 from gpulab.peers.optional import gpu_library
 
@@ -42,17 +44,21 @@ def torch():
 
 @pytest.fixture(scope="session")
 def nvcc():
-    try:
-        return find_nvcc()
-    except CompileError:
-        pytest.skip("not run: needs nvcc")
+    return find_nvcc() or pytest.skip("not run: needs nvcc")
 
 
 @pytest.fixture
 def build_for(nvcc):
-    """Compiles kernels for an architecture and returns their images, or skips where this nvcc does not know it."""
+    """Compiles kernels for an architecture and returns their images, or skips where this nvcc does not know it.
+
+    One kernel of each file also goes through NVRTC, as it does for a user who has no nvcc.
+    """
 
     def build(architecture, kernels):
+        kernels = list(kernels)
+        for kernel in {each.source: each for each in kernels}.values():
+            if architecture == "sm_90a" and nvrtc.library() and "studies" not in kernel.source.parts:
+                assert nvrtc.compile_file(kernel.source, architecture, compiler.options(dict(kernel.defines)))
         try:
             with ThreadPoolExecutor(4) as pool:
                 return list(pool.map(lambda kernel: kernel.build(architecture), kernels))
@@ -62,3 +68,15 @@ def build_for(nvcc):
             raise
 
     return build
+
+
+@pytest.fixture
+def shell(tmp_path, monkeypatch):
+    from IPython.core.interactiveshell import InteractiveShell
+
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    shell = InteractiveShell.instance()
+    shell.run_line_magic("load_ext", "gpulab")
+    yield shell
+    InteractiveShell.clear_instance()

@@ -36,13 +36,7 @@ class Sweep(Displayed):
     @property
     def table(self) -> "pd.DataFrame":
         """A row per size and contender: `seconds`, its interval from `low` to `high`, and whether it `won`."""
-        import pandas as pd  # Late, because it is slow to import.
-
-        rows = [
-            (size, name, timing.seconds, *timing.interval, self.races[size].winner == name)
-            for (size, name), timing in self.timings.items()
-        ]
-        return pd.DataFrame(rows, columns=["size", "contender", "seconds", "low", "high", "won"])
+        return self.frame[["size", "contender", "seconds", "low", "high", "won"]]
 
     @property
     def break_even(self) -> float | None:
@@ -53,6 +47,9 @@ class Sweep(Displayed):
 
     @property
     def verdict(self) -> str:
+        return " ".join([self._outcome(), *self._at_sizes(Race._warnings)])
+
+    def _outcome(self) -> str:
         decided, even = self._decided(), self.break_even
         if not decided:
             return "Too close to call at every size."
@@ -73,15 +70,28 @@ class Sweep(Displayed):
             [f"{size:,}", *(times.get((size, name), "") for name in names), each.winner or "too close to call"]
             for size, each in self.races.items()
         ]
-        return Summary(self.verdict, rows, ["size", *names, "winner"])
+        return Summary(self.verdict, rows, ["size", *names, "winner"], self._at_sizes(Race._timing_notes))
+
+    def _at_sizes(self, remarks_of: Callable[[Race], list[str]]) -> list[str]:
+        """Each remark once, with its sizes unless it holds at all."""
+        sizes: dict[str, list[str]] = {}
+        for size, each in self.races.items():
+            for remark in remarks_of(each):
+                sizes.setdefault(remark, []).append(f"{size:,}")
+        return [
+            remark if len(at) == len(self.races) else f"At size {' and '.join(at)}: {remark}"
+            for remark, at in sizes.items()
+        ]
 
 
 def sweep(
     make: Callable[[Any], Mapping[str, Work]],
     sizes: Iterable[float],
     *,
+    reference: str | Callable[[Any], object] | None = None,
     device: str | Device = "auto",
     setup: Work | None = None,
+    restore: bool = True,
     cache: str = "warm",
     flops: Amount = None,
     nbytes: Amount = None,
@@ -94,7 +104,8 @@ def sweep(
 ) -> Sweep:
     """Race the contenders that `make(size)` returns, at each size.
 
-    The options are those of `race`. `budget` is per size, and `flops` and `nbytes` may be functions of the size.
+    The options are those of `race`. `budget` is per size, and `flops`, `nbytes` and `reference` may be functions of
+    the size. `reference(size)` is called after `make(size)`.
     """
     require_callable(make, "make")
     given = list(sizes) if isinstance(sizes, Iterable) else []
@@ -108,8 +119,10 @@ def sweep(
             try:
                 races[size] = race(
                     make(size),
-                    device=chosen,
+                    reference=reference(size) if callable(reference) else reference,
+                    device=device,
                     setup=setup,
+                    restore=restore,
                     cache=cache,
                     flops=flops(size) if callable(flops) else flops,
                     nbytes=nbytes(size) if callable(nbytes) else nbytes,

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-import numpy as np
-
-from gpulab.cuda import arrays, context, driver
+from gpulab.cuda import context
 from gpulab.cuda.architectures import tensor_paths
 from gpulab.cuda.devices import Device
+from gpulab.cuda.events import Event
 from gpulab.cuda.launch import Kernel
+from gpulab.cuda.memory import Buffer
 from gpulab.timing.options import Work
 from gpulab.timing.sampling import sample_rounds
 
@@ -30,9 +30,9 @@ class Reader:
     def __init__(self, nbytes: int) -> None:
         pieces = nbytes // _PIECE + 1
         self.nbytes = pieces * _PIECE
-        self._data, self._sink = arrays.empty(self.nbytes // 4, np.uint32), arrays.empty(1, np.uint32)
-        FILL(self.nbytes // 4 // _THREADS, _THREADS, self._data)
-        self._read = READ.bind(pieces, _THREADS, self._data, self._sink)
+        self._data, self._sink = Buffer(self.nbytes), Buffer(4)
+        FILL(self.nbytes // 4 // _THREADS, _THREADS, self._data.pointer)
+        self._read = READ.bind(pieces, _THREADS, self._data.pointer, self._sink.pointer)
 
     def __call__(self) -> None:
         self._read()
@@ -48,25 +48,35 @@ def arithmetic_kernel(architecture: str, kind: str) -> Kernel | None:
     return Kernel(_HERE / f"{paths[-1]}.cu", f"rate_{kind}").specialized(FLOPS_PER_STEP=32768)
 
 
+class Arithmetic:
+    """A call queues a few milliseconds of an `arithmetic_kernel` in the current context."""
+
+    def __init__(self, kernel: Kernel, device: Device) -> None:
+        blocks, trial = device.sm_count * _BLOCKS_PER_SM, 4
+        self._sink = Buffer(4 * blocks * _THREADS)
+        seconds = _fastest(kernel.bind(blocks, _THREADS, trial, self._sink.pointer), 0.005)
+        steps = max(round(trial * _LAUNCH_SECONDS / seconds), trial)
+        self._launch = kernel.bind(blocks, _THREADS, steps, self._sink.pointer)
+        self.flops = blocks * _THREADS * steps * dict(kernel.defines)["FLOPS_PER_STEP"]
+
+    def __call__(self) -> None:
+        self._launch()
+
+
 def rate(device: Device, architecture: str, kind: str) -> float | None:
     with context.activate(device):
         if kind == "memory":
             reader = Reader(max(20 * device.l2_bytes, 128 * 2**20))
             return reader.nbytes / _fastest(reader, 0.05)
         kernel = arithmetic_kernel(architecture, kind)
-        return _arithmetic_rate(kernel, device.sm_count * _BLOCKS_PER_SM) if kernel else None
-
-
-def _arithmetic_rate(kernel: Kernel, blocks: int) -> float:
-    sink = arrays.empty(blocks * _THREADS, np.float32)
-    trial = 4
-    steps = max(round(trial * _LAUNCH_SECONDS / _fastest(kernel.bind(blocks, _THREADS, trial, sink), 0.005)), trial)
-    seconds = _fastest(kernel.bind(blocks, _THREADS, steps, sink), 0.1)
-    return blocks * _THREADS * steps * dict(kernel.defines)["FLOPS_PER_STEP"] / seconds
+        if kernel is None:
+            return None
+        work = Arithmetic(kernel, device)
+        return work.flops / _fastest(work, 0.1)
 
 
 def _fastest(launch: Work, budget: float) -> float:
-    start, end = driver.pycuda().Event(), driver.pycuda().Event()
+    start, end = Event(), Event()
 
     def sample() -> float:
         launch()  # Keeps the GPU busy while the timed launch is queued.
@@ -74,6 +84,6 @@ def _fastest(launch: Work, budget: float) -> float:
         launch()
         end.record()
         end.synchronize()
-        return float(end.time_since(start)) / 1000
+        return end.seconds_since(start)
 
     return min(sample_rounds({"launch": sample}, budget=budget)["launch"])
