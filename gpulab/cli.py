@@ -2,10 +2,11 @@
 
 import io
 import json
+import os
 import shlex
 import signal
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,7 +16,7 @@ from typer.core import TyperCommand
 
 from gpulab import __version__
 from gpulab.errors import GpulabError, InputError
-from gpulab.paths import user_path
+from gpulab.paths import explain_os_error, user_path
 
 FAILED, REFUSED, INTERRUPTED = 1, 2, 130
 
@@ -65,18 +66,21 @@ def run(
     ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder.")] = Path("reports"),
     timeout: Annotated[int, typer.Option(min=1, metavar="SECONDS", help="The limit for each notebook.")] = 1800,
-    resume: Annotated[bool, typer.Option("--resume", help="Skip the jobs that the folder has results for.")] = False,
+    repeat: Annotated[
+        int, typer.Option(min=1, max=1000, metavar="N", help="Run each job in N processes, for `gpulab compare`.")
+    ] = 1,
+    resume: Annotated[bool, typer.Option("--resume", help="Skip finished jobs whose inputs are unchanged.")] = False,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on a Dask cluster, by default on all of its devices.")
     ] = None,
 ) -> None:
-    """Run notebooks once on each device, and write an HTML report."""
+    """Run notebooks on each device, and write an HTML report."""
     from gpulab.batch import fleet, jobs, local, run
     from gpulab.batch.notebooks import find_notebooks
 
     words = parameter or []
     settings = list(zip(words[::2], words[1::2], strict=True))
-    requests = jobs.make_requests(find_notebooks(studies or []), settings, size=size, timeout=timeout)
+    requests = jobs.make_requests(find_notebooks(studies or []), settings, size=size, timeout=timeout, repeat=repeat)
     names = [name.strip().lower() for name in device or []]
     # A batch system's stop is treated as Ctrl-C is.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -120,7 +124,10 @@ def _show(result: Any, as_json: bool) -> None:
 @app.command()
 def compare(
     paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH...", help="Run folders, records or CSV tables, the baseline first.")
+        list[Path],
+        typer.Argument(
+            metavar="PATH...", help="Run folders, records, tables or other tools' files, the baseline first."
+        ),
     ],
     value: Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's measure.")] = None,
     factors: Annotated[str, typer.Option(metavar="A,B", help="The columns that varied.")] = "",
@@ -131,7 +138,8 @@ def compare(
         bool | None, typer.Option("--higher-is-better/--lower-is-better", help="Default: by the measure's name.")
     ] = None,
     fail_slower: Annotated[
-        str | None, typer.Option(metavar="10%", help="Exit with 1 on a larger slowdown that is beyond the noise.")
+        str | None,
+        typer.Option(metavar="10%", help="Exit with 1 on a larger slowdown, and with 2 if that cannot be told."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the effects as JSON.")] = False,
 ) -> None:
@@ -144,6 +152,8 @@ def compare(
     _show(result, as_json)
     if limit is not None and (slowdowns := regression.find_slowdowns(result, limit)):
         print(f"Slower by more than {fail_slower}:", *map(wording.slowdown, slowdowns), sep="\n  ", file=sys.stderr)
+        if result.failures:
+            print("Not checked:", *wording.first_few(result.failures), sep="\n  ", file=sys.stderr)
         raise typer.Exit(FAILED)
 
 
@@ -155,7 +165,7 @@ def race(
     ] = None,
     warmup: Annotated[int, typer.Option(min=0, max=10_000, metavar="N", help="Untimed runs of each, first.")] = 1,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The limit for each run.")] = 1800,
-    shell: Annotated[bool, typer.Option("--shell", help="Hand the commands to /bin/sh.")] = False,
+    shell: Annotated[bool, typer.Option("--shell", help="Hand the commands to bash, with pipefail.")] = False,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder for the record.")] = Path("reports"),
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
@@ -231,12 +241,15 @@ def notebooks(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 
 def main() -> None:
     try:
-        app(prog_name="gpulab")
-    except GpulabError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(REFUSED)
-    except OSError as error:
-        if error.filename is None:
-            raise
-        print(f"Error: cannot use {error.filename}: {error.strerror}. Check the path.", file=sys.stderr)
+        try:
+            app(prog_name="gpulab")
+        finally:
+            sys.stdout.flush()
+    except (GpulabError, OSError) as error:
+        with suppress(OSError):
+            print(f"Error: {explain_os_error(error) if isinstance(error, OSError) else error}", file=sys.stderr)
+        try:
+            sys.stdout.flush()
+        except OSError:  # Python would try once more as it exits, and report that in its own way.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(REFUSED)
