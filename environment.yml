@@ -21,6 +21,7 @@ dependencies:
   - scipy
   - pandas
   - pyarrow
+  - openpyxl
   - scikit-learn
   - gensim
   - pytorch

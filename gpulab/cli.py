@@ -192,7 +192,8 @@ def explain(
     target: Annotated[str, typer.Argument(metavar="FILE.py:FUNCTION", help="It is called many times.")],
     cpu: Annotated[str | None, typer.Option(metavar="FILE.py:FUNCTION", help="The same job on the CPU.")] = None,
     setup: Annotated[str | None, typer.Option(metavar="FILE.py:FUNCTION", help="Runs before each call.")] = None,
-    device: Annotated[str, typer.Option(metavar="cpu|cuda:N", help="Default: the first GPU.")] = "auto",
+    restore: Annotated[bool, typer.Option(help="Put back the arrays and models that a call changes.")] = True,
+    device: Annotated[str, typer.Option(metavar="cpu|cuda:N", help="Default: the GPU that it uses.")] = "auto",
     nbytes: Annotated[float | None, typer.Option(metavar="N", help="The bytes that one call has to move.")] = None,
     flops: Annotated[float | None, typer.Option(metavar="N", help="The operations that one call does.")] = None,
     budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="For timing. Default: 0.5.")] = None,
@@ -207,7 +208,9 @@ def explain(
     try:
         with output_to_stderr():  # What the function prints must not end up in the result.
             fn, rival, before = load(target), load(cpu) if cpu else None, load(setup) if setup else None
-            result = explain(fn, cpu=rival, setup=before, device=device, nbytes=nbytes, flops=flops, budget=budget)
+            result = explain(
+                fn, cpu=rival, setup=before, restore=restore, device=device, nbytes=nbytes, flops=flops, budget=budget
+            )
     except (Exception, SystemExit) as error:
         if not (theirs := users_traceback(error)):
             raise

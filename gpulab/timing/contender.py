@@ -57,7 +57,7 @@ class Contender:
     def timed_call(self) -> tuple[float, object]:
         """The wall time of one call, and its result, which is freed only after the clock has stopped."""
         self.prepare()
-        self._queued = _time_queued()
+        self._queued = time_queued()
         started = perf_counter()
         result = self.call()
         self.wait()
@@ -68,7 +68,7 @@ class Contender:
         for _ in range(_MOST_RETAKES + 1):
             seconds = self.timed_call()[0]
             self.quickest = min(self.quickest, seconds)
-            if seconds <= _SLOW * self.quickest or _time_queued() - self._queued < 0.75 * (seconds - self.quickest):
+            if seconds <= _SLOW * self.quickest or time_queued() - self._queued < 0.75 * (seconds - self.quickest):
                 break
         return seconds
 
@@ -87,7 +87,7 @@ class Contender:
         return seconds, result
 
 
-def _time_queued() -> float:
+def time_queued() -> float:
     """How long this thread has been ready to run and had no core, or 0 where Linux does not tell."""
     try:
         file = os.open("/proc/thread-self/schedstat", os.O_RDONLY)

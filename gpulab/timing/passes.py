@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 from gpulab.errors import InputError
 from gpulab.timing import stalls
 from gpulab.timing.conditions import read_state, shares_of_ceilings
 from gpulab.timing.drift import drifts, settled
 from gpulab.timing.gpu_time import GpuSamples, sample_gpu
+from gpulab.timing.host_probe import HostProbe
 from gpulab.timing.options import Options, Work
 from gpulab.timing.sampling import Budget, sample_rounds
 from gpulab.timing.session import Session
@@ -47,7 +49,8 @@ def time_contenders(
     options = replace(session.options, asked="cpu", flops=None, nbytes=None) if on_cpu else session.options
     device, contenders = options.device, [session.contender(name, work, on_cpu=on_cpu) for name, work in works.items()]
     for_wall, for_gpu = _budgets(options, len(works))
-    walls = {each.name: each.wall for each in contenders}
+    probe = HostProbe()
+    walls = {each.name: partial(probe.sample, each.name, each.wall) for each in contenders}
     wall = sample_rounds(walls, **for_wall._asdict())
     drifting, wall = {name for name in works if drifts(wall[name], steadily=True)}, settled(wall)
     state, state_notes = read_state(device)
@@ -97,7 +100,7 @@ def time_contenders(
             kernels=on_gpu.kernels,
             unrestored=session.unrestored(name),
         )
-        return _judged(made, own)
+        return probe.noted_in(_judged(made, own))
 
     return {name: timing(name) for name in works}
 

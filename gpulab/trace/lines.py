@@ -16,6 +16,7 @@ from time import perf_counter
 from types import FrameType
 from typing import Any
 
+from gpulab.inputs.secrets import Redactor
 from gpulab.trace.calls import COPY, role
 from gpulab.trace.origins import is_library
 from gpulab.trace.spans import union, without
@@ -75,7 +76,8 @@ class LineLog:
         The n-th call of a CUDA function in one is taken for its n-th call in the other.
         """
         times = [time - began for time in self._times]
-        lines = {place: _describe(place) for place in set(self._places)}
+        hide = Redactor()  # These lines reach records and saved traces.
+        lines = {place: _describe(place, hide) for place in set(self._places)}
         labels: dict[str, deque[dict[str, Any]]] = defaultdict(deque)
         for call in followed.calls:
             step = bisect_right(times, (call.start + call.end) / 2) - 1
@@ -98,7 +100,7 @@ def function_of(work: Callable[..., object]) -> Any:
     return inspect.unwrap(work.func if isinstance(work, partial) else work)
 
 
-def _describe(place: Place | None) -> str:
+def _describe(place: Place | None, hide: Redactor) -> str:
     """Such as "train.py:12: total += loss.item()"."""
     if place is None:
         return ""
@@ -106,5 +108,5 @@ def _describe(place: Place | None) -> str:
     name = PurePath(file).name
     # IPython names the code of a cell after its hash.
     where = f"line {number}" if name.removesuffix(".py").isdigit() or name.startswith("<") else f"{name}:{number}"
-    text = linecache.getline(file, number).strip()[:100]
+    text = hide.text(linecache.getline(file, number).strip(), is_code=True)[:100]
     return f"{where}: {text}" if text else where

@@ -79,7 +79,7 @@ def test_a_time_that_never_settles_says_so(clock):
 
 def test_a_call_that_waited_for_a_core_is_taken_again(clock, monkeypatch):
     queued = [0.0]
-    monkeypatch.setattr("gpulab.timing.contender._time_queued", lambda: queued[0])
+    monkeypatch.setattr("gpulab.timing.contender.time_queued", lambda: queued[0])
 
     def cost(number):
         queued[0] += (delay := 4 * MS * (number % 5 == 4))

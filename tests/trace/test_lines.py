@@ -70,3 +70,11 @@ def test_an_earlier_trace_function_is_restored_after_an_error():
     with pytest.raises(ZeroDivisionError):
         labelled(lambda cuda: 1 / 0)
     assert sys.gettrace() is before
+
+
+def test_a_secret_in_a_line_is_masked():
+    def program(cuda):
+        cuda("cuLaunchKernel"), dict(password="correct-horse")  # noqa: C408
+
+    (text,) = texts(labelled(program))
+    assert "password" in text and "horse" not in text

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpulab.errors import InputError
 from gpulab.results.compare.estimates import Estimate
 from gpulab.results.compare.experiment import RUN, Experiment
-from gpulab.results.compare.observations import Probe, Reading, Workload
+from gpulab.results.compare.observations import DRIFT_OF_RECORDS, Probe, Reading, Workload
 from gpulab.results.records import ERROR, RACE, Record, find_records, load_record, on_wall, processes
 from gpulab.results.redaction import redacted
 from gpulab.timing.statistics import SEQUENTIAL_FROM
@@ -136,7 +136,8 @@ def _reading(
     values = [max(sample, _SHORTEST) for sample in timing.counted] if is_race else [seconds]
     command = "race --runs" if is_race else "run --repeat"
     rerun = f"Measure {record.study or 'it'} on each side with `gpulab {command} {{count}}`."
-    return Reading(setting, workload, values, each.source, process, rerun, is_race, summary, probe, timing.kernels)
+    about = (is_race, summary, probe, timing.kernels, DRIFT_OF_RECORDS)
+    return Reading(setting, workload, values, each.source, process, rerun, *about)
 
 
 def _workload(timing: Timing, promoted: set[str]) -> Workload:

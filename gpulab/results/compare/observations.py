@@ -13,6 +13,12 @@ Setting = tuple[str, ...]
 """One level for each of an experiment's factors."""
 Workload = tuple[tuple[str, str], ...]
 
+DRIFT_OF_TOOLS, DRIFT_OF_RECORDS = 1.75, 2.5
+"""Where drift was not measured, it is taken to be less than this ratio.
+
+A core that is shared loses about half its speed. For a record, which `--repeat` can settle, even that is allowed for.
+"""
+
 _STEEPEST = 1.5  # Code can lose somewhat more to a busy host than the probe does, and cannot gain.
 
 
@@ -36,6 +42,7 @@ class Reading(NamedTuple):
     summary: Estimate | None = None  # what the tool that took the samples makes of them
     probe: Probe | None = None
     kernels: tuple[str, ...] = ()
+    most_drift: float = DRIFT_OF_TOOLS
 
 
 class Observation(NamedTuple):
@@ -45,6 +52,7 @@ class Observation(NamedTuple):
     rerun: str
     extremes: tuple[float, float]
     """The logarithms of the speeds of the slowest and the fastest batch, as they were measured."""
+    most_drift: float
 
 
 def observe(readings: Sequence[Reading], *, higher_is_better: bool) -> dict[Setting, Observation]:
@@ -69,7 +77,9 @@ def observe(readings: Sequence[Reading], *, higher_is_better: bool) -> dict[Sett
         speeds = [log if higher_is_better else -log for log in logs[setting]]
         kernels = frozenset(name for batch in batches.values() for reading in batch for name in reading.kernels)
         speed = value if higher_is_better else -value
-        observations[setting] = Observation(speed, first.source, kernels, first.rerun, (min(speeds), max(speeds)))
+        observations[setting] = Observation(
+            speed, first.source, kernels, first.rerun, (min(speeds), max(speeds)), first.most_drift
+        )
     return observations
 
 

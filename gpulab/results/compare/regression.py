@@ -14,8 +14,6 @@ from gpulab.results.compare.experiment import FILE, RUN
 
 CONFIDENCE = 0.95
 """Of the intervals of all workloads at once. Only one end counts, so noise crosses it in 2.5% of comparisons."""
-MOST_DRIFT = 2.5
-"""Where drift was not measured, it is taken to be less than this ratio. A core that is shared loses about half."""
 
 _LEAST_REPEATS, _MOST_REPEATS = 5, 100
 
@@ -76,7 +74,7 @@ def _is_clear(effect: Effect, among: int) -> bool:
     # Of hundreds of unchanged workloads a few would fall outside their own intervals, so all share one confidence.
     interval = effect.estimate.interval(among=among, confidence=CONFIDENCE)
     highest = interval[1] if interval else effect.speedup
-    return highest < (1 if effect.estimate.processes > 1 else 1 / MOST_DRIFT)
+    return highest < (1 if effect.estimate.processes > 1 else 1 / max(pair.after.most_drift for pair in effect.pairs))
 
 
 def _is_slower_as_measured(pair: Pair, least: float) -> bool:

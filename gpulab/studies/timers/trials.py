@@ -34,13 +34,12 @@ def _answer_times(device: Device, full: bool) -> Iterator[tuple[str, str]]:
     for which in ("first", "second"):
         started = perf_counter()
         measure(launch, device=device)
-        yield f"The {which} measure of a 10 ms kernel takes", format_seconds(seconds := perf_counter() - started)
+        yield f"The {which} measure of a 10 ms kernel takes", format_seconds(perf_counter() - started)
     nbytes = min(20e9 if full else 0.5e9, context.free_memory() / 2)
     layers = [arrays.empty(int(nbytes / 200), np.uint8) for _ in range(200)]
     started = perf_counter()
     measure(lambda: (launch(), len(layers)), device=device)
-    more = max(perf_counter() - started - seconds, 0)
-    yield f"Watching {format_bytes(nbytes)} of arrays that it leaves unchanged adds", format_seconds(more)
+    yield f"With {format_bytes(nbytes)} of arrays within its reach, it takes", format_seconds(perf_counter() - started)
 
 
 def _races(device: Device, races: int) -> Iterator[tuple[str, str]]:

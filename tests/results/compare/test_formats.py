@@ -233,3 +233,12 @@ def test_a_spreadsheet_without_its_reader_is_named(tmp_path, monkeypatch):
     (path := tmp_path / "t.xls").write_bytes(b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(600))
     with pytest.raises(InputError, match=r"is a spreadsheet.*xlrd"):
         gpulab.compare(path)
+
+
+def test_twice_the_time_in_another_tools_file_fails_the_gate(tmp_path):
+    for name, time, unit in (("before", 1000, "us"), ("after", 1.95, "ms")):
+        (tmp_path / f"{name}.csv").write_text(
+            f"name,iterations,real_time,cpu_time,time_unit\nspin,9,{time},{time},{unit}\n"
+        )
+    (slowdown,) = find_slowdowns(gpulab.compare(tmp_path / "before.csv", tmp_path / "after.csv"), 0.1)
+    assert slowdown.speedup == pytest.approx(1 / 1.95)
