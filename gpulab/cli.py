@@ -170,9 +170,9 @@ def race(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Time programs in interleaved runs, and say which is fastest."""
-    from gpulab.results.command_race import check_writable, save_race
-    from gpulab.timing.commands.process import CommandError
-    from gpulab.timing.commands.race import race_commands
+    from gpulab.batch.commands.process import CommandError
+    from gpulab.batch.commands.race import race_commands
+    from gpulab.batch.commands.record import check_writable, save_race
 
     check_writable(out := user_path(out))
     signal.signal(signal.SIGTERM, signal.default_int_handler)

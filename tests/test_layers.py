@@ -12,13 +12,14 @@ import gpulab
 
 PACKAGE = Path(gpulab.__file__).parent
 LAYERS = [
-    {"errors", "paths", "resources"},
+    {"errors", "files", "paths", "resources"},
     {"cuda", "inputs"},
     {"trace"},
     {"timing"},
     {"explain", "kernels", "peers"},
     {"results"},
-    {"studies", "batch", "parallel"},
+    {"batch", "parallel"},
+    {"studies"},
     {"cli"},
     {"__init__", "__main__"},
 ]

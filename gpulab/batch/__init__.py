@@ -1,4 +1,4 @@
-"""Running notebooks on devices, here or on a Dask cluster, and the HTML reports of those runs."""
+"""Running notebooks on devices, here or on a Dask cluster, the HTML reports of those runs, and racing commands."""
 
 import sys
 from importlib import import_module

@@ -13,7 +13,7 @@ from gpulab.batch.cross_device import Row, cross_device_rows
 from gpulab.batch.entries import Entry, read_entries
 from gpulab.batch.pages import TEMPLATES
 from gpulab.errors import InputError
-from gpulab.results.files import write_atomically
+from gpulab.files import write_atomically
 
 _OURS = b'<meta name="generator" content="gpulab">'
 

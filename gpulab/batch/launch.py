@@ -26,10 +26,10 @@ from gpulab.batch.pages import render_notebook
 from gpulab.batch.redaction import redacted_notebook
 from gpulab.cuda.compiler import cache_folder
 from gpulab.cuda.devices import Device, devices
+from gpulab.files import write_atomically
 from gpulab.paths import explain_os_error
 from gpulab.resources import checkout
 from gpulab.results.environment import environment
-from gpulab.results.files import write_atomically
 from gpulab.results.records import RECORD_VARIABLE, Record, encode_record, load_record
 from gpulab.results.redaction import redacted
 

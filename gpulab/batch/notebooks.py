@@ -8,9 +8,9 @@ from pathlib import Path
 import nbformat
 
 from gpulab.errors import InputError
+from gpulab.files import write_atomically
 from gpulab.paths import user_path
 from gpulab.resources import notebook_folder
-from gpulab.results.files import write_atomically
 
 MAX_BYTES = 256 * 2**20
 INJECTED = "injected-parameters"  # papermill's tag for the cell that it adds.

@@ -10,7 +10,7 @@ from gpulab.batch.fingerprint import Fingerprint
 from gpulab.batch.jobs import Job, Outcome
 from gpulab.batch.locks import try_lock
 from gpulab.errors import InputError
-from gpulab.results.files import write_atomically
+from gpulab.files import write_atomically
 from gpulab.results.records import ERROR, HISTORY, load_record
 
 # The record comes last: once it is there the job counts as finished.

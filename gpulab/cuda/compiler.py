@@ -3,12 +3,12 @@
 import hashlib
 import os
 import re
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gpulab.cuda import libraries, nvcc, nvrtc
 from gpulab.errors import CompileError
+from gpulab.files import write_atomically
 from gpulab.paths import user_path
 
 INCLUDE = Path(__file__).parent / "include"
@@ -54,12 +54,7 @@ def store(name: Path, make: Callable[[], bytes]) -> Path:
     entry = cache_folder() / name
     try:
         if not entry.exists():
-            entry.parent.mkdir(parents=True, exist_ok=True)
-            # Processes that race here each rename a whole file into place, so a reader never sees half of one.
-            with tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
-                draft = Path(scratch) / entry.name
-                draft.write_bytes(make())
-                draft.replace(entry)
+            write_atomically(entry, make())  # So processes that race here never read half of a file.
     except OSError as error:
         raise CompileError(f"The compile cache cannot be used ({error}). Point GPULAB_CACHE elsewhere.") from None
     return entry

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from gpulab.errors import InputError
+from gpulab.files import write_atomically
 from gpulab.resources import data_path
-from gpulab.results.files import write_atomically
 from gpulab.timing.display import Result
 from gpulab.timing.timing import Samples, Timing
 

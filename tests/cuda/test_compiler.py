@@ -53,7 +53,7 @@ def test_the_key_follows_headers_macros_and_target_but_not_the_folder(source, tm
 def test_a_compile_error_shows_the_line_and_caches_nothing(source, nvcc):
     with pytest.raises(CompileError, match=r'put\.cu\(2\).*"EXTRA" is undefined'):
         compiler.build(source, "sm_80", {})
-    assert not list((compiler.cache_folder() / "kernels").iterdir())
+    assert not list(compiler.cache_folder().glob("kernels/*"))
 
 
 def test_an_architecture_that_nvcc_lacks_names_the_fix(source, nvcc):

@@ -3,10 +3,8 @@
 import hashlib
 import json
 import re
-import tempfile
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 from gpulab.cuda import arrays, context
 from gpulab.cuda.compiler import cache_folder
@@ -14,6 +12,7 @@ from gpulab.cuda.devices import Device
 from gpulab.cuda.graphs import Graph
 from gpulab.cuda.launch import build_together
 from gpulab.cuda.streams import Stream
+from gpulab.files import write_atomically
 from gpulab.kernels.gemm.chip import Chip
 from gpulab.kernels.gemm.cost import ranked_plans
 from gpulab.kernels.gemm.launches import Call
@@ -42,7 +41,7 @@ def tuned_plan(product: Product, chip: Chip, path: str, device: Device) -> Plan:
     trial = product._replace(out=spare, beta=0.0)
     winner = min(finalists, key=lambda plan: _seconds(trial, plan, chip, device, calls))
     with suppress(OSError):  # With a read-only cache, each process tunes for itself.
-        _remember(entry, winner)
+        write_atomically(entry, json.dumps(winner))
     return winner
 
 
@@ -58,10 +57,3 @@ def _seconds(product: Product, plan: Plan, chip: Chip, device: Device, calls: in
 def _repeat(call: Call, times: int, stream: Stream) -> None:
     for _ in range(times):
         call(stream)
-
-
-def _remember(entry: Path, plan: Plan) -> None:
-    entry.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=entry.parent, delete=False) as draft:
-        json.dump(plan, draft)
-    Path(draft.name).replace(entry)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpulab.errors import GpulabError
-from gpulab.results.files import write_atomically
+from gpulab.files import write_atomically
 from gpulab.studies.jobs import child_variables
 
 TIMEOUT = 180

@@ -7,10 +7,10 @@ from itertools import combinations, pairwise
 import numpy as np
 import pandas as pd
 
+from gpulab.batch.commands.notes import MOST_RUNS, runs_needed
 from gpulab.cuda.devices import Device
 from gpulab.studies.parallelism.contest import races
 from gpulab.studies.parallelism.programs import ALL_THREADS, COLLATZ, ON_GPU, ONE_THREAD, SUM, time_program
-from gpulab.timing.commands.doubts import MOST_RUNS, runs_needed
 from gpulab.timing.race_result import Race
 from gpulab.timing.statistics import SEQUENTIAL_FROM, ratio_interval
 from gpulab.timing.timing import Timing

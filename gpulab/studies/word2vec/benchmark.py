@@ -14,6 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from gensim.models import KeyedVectors
 
+from gpulab.batch.commands.gpu_usage import Watch
+from gpulab.batch.commands.process import run_once
 from gpulab.cuda.devices import Device
 from gpulab.inputs.corpus import Corpus
 from gpulab.inputs.corpus_pieces import pieces_of_file
@@ -23,8 +25,6 @@ from gpulab.peers.gensim_word2vec import ALPHA, LONGEST_LINE, trial, workers
 from gpulab.studies.jobs import WrongResultError, child_variables
 from gpulab.studies.word2vec import contender
 from gpulab.studies.word2vec.quality import scores
-from gpulab.timing.commands.gpu_usage import Watch
-from gpulab.timing.commands.process import run_once
 from gpulab.timing.race import race
 from gpulab.timing.timing import Label, Samples, Timing
 

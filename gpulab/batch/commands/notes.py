@@ -1,4 +1,4 @@
-"""Reasons to doubt a race, as notes, and how many runs would settle a close one."""
+"""Notes on outliers, drift and differing outputs, and how many runs would settle a close one."""
 
 import math
 import shlex
@@ -8,7 +8,7 @@ from itertools import zip_longest
 import numpy as np
 from scipy import stats
 
-from gpulab.timing.commands.process import Output
+from gpulab.batch.commands.process import Output
 from gpulab.timing.statistics import CONFIDENCE, SEQUENTIAL_FROM, median, median_interval
 from gpulab.timing.units import format_seconds
 

@@ -8,13 +8,13 @@ from functools import partial
 
 from tqdm import tqdm
 
+from gpulab.batch.commands import notes
+from gpulab.batch.commands.gpu_usage import Usage, Watch, busy_already
+from gpulab.batch.commands.process import SHELL_OPTIONS, CommandError, Run, run_once, split
+from gpulab.batch.commands.result import CommandRace
 from gpulab.cuda.devices import Device, devices
 from gpulab.errors import InputError
 from gpulab.inputs.secrets import Redactor
-from gpulab.timing.commands import doubts
-from gpulab.timing.commands.gpu_usage import Usage, Watch, busy_already
-from gpulab.timing.commands.process import SHELL_OPTIONS, CommandError, Run, run_once, split
-from gpulab.timing.commands.result import CommandRace
 from gpulab.timing.sampling import MOST_ROUNDS, sample_rounds
 from gpulab.timing.statistics import median
 from gpulab.timing.timing import Samples, Timing
@@ -106,7 +106,7 @@ def _result(
     # The same cards count for every command, so that their energy can be compared.
     counted = [gpu for gpu in gpus if any(_uses(entrant, gpu) for entrant in entrants)] or gpus[:1]
     printed = {each.name: [run.stdout for run in each.runs] for each in entrants}
-    outputs = list(doubts.output_differences(printed, hide.text))
+    outputs = list(notes.output_differences(printed, hide.text))
     timings = {
         entrant.name: Timing(
             contender=entrant.name,
@@ -114,19 +114,21 @@ def _result(
             device=next((str(gpu) for gpu in counted if _uses(entrant, gpu)), "cpu"),
             first_call=entrant.first_run,
             metrics=_metrics(entrant, counted),
-            notes=(*map(hide.text, _doubts(entrant)), *(note for name, note in outputs if name == entrant.name)),
+            notes=(*map(hide.text, _caveats(entrant)), *(note for name, note in outputs if name == entrant.name)),
         )
         for entrant in entrants
     }
-    notes = ["The race was interrupted. Only complete rounds count."] if interrupted else []
+    caveats = ["The race was interrupted. Only complete rounds count."] if interrupted else []
     for gpu in counted:
         if gpu in busy or any(usage[gpu].shared for entrant in entrants for usage in entrant.usages):
-            notes.append(f"Another process was on {gpu}. Its work slows these times, and is in the GPU figures.")
+            caveats.append(f"Another process was on {gpu}. Its work slows these times, and is in the GPU figures.")
     if not gpus:
-        notes.append("There are no GPU figures, since no GPU was found (`gpulab devices` says why).")
+        caveats.append("There are no GPU figures, since no GPU was found (`gpulab devices` says why).")
     elif min(timing.seconds for timing in timings.values()) < _NVML_PERIOD:
-        notes.append("NVML updates slowly, so for runs under a second the GPU figures are rough, and mix the commands.")
-    return CommandRace(timings, tuple(notes), interrupted)
+        caveats.append(
+            "NVML updates slowly, so for runs under a second the GPU figures are rough, and mix the commands."
+        )
+    return CommandRace(timings, tuple(caveats), interrupted)
 
 
 def _uses(entrant: _Entrant, gpu: Device) -> bool:
@@ -147,11 +149,11 @@ def _metrics(entrant: _Entrant, gpus: list[Device]) -> dict[str, float]:
     return metrics
 
 
-def _doubts(entrant: _Entrant) -> Iterator[str]:
+def _caveats(entrant: _Entrant) -> Iterator[str]:
     times = [run.wall for run in entrant.runs]
-    yield from doubts.outliers(times)
-    yield from doubts.drift(times)
+    yield from notes.outliers(times)
+    yield from notes.drift(times)
     if entrant.words[1:-1] != SHELL_OPTIONS:
-        yield from doubts.shell_syntax(entrant.words)
+        yield from notes.shell_syntax(entrant.words)
     if any(run.leftovers for run in entrant.runs):
         yield "It left processes running. They were killed, and their work is not in its time."

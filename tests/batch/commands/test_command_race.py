@@ -13,14 +13,14 @@ import pytest
 from typer.testing import CliRunner
 
 import gpulab
+from gpulab.batch.commands import race
+from gpulab.batch.commands.process import CommandError
+from gpulab.batch.commands.race import race_commands
 from gpulab.cli import app
 from gpulab.cuda import nvml
 from gpulab.cuda.devices import Device
 from gpulab.errors import InputError
 from gpulab.results.records import find_records, load_record
-from gpulab.timing.commands import race
-from gpulab.timing.commands.process import CommandError
-from gpulab.timing.commands.race import race_commands
 
 # One child stays in the command's process group, and one leaves for a session of its own.
 SPAWN = "sleep 600 & echo $! >> pids; setsid sleep 600 & echo $! >> pids"

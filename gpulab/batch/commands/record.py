@@ -8,12 +8,12 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from gpulab.batch.commands.result import CommandRace
 from gpulab.cuda.devices import resolve
 from gpulab.errors import InputError
 from gpulab.results.environment import environment
 from gpulab.results.records import RACE, Picture, Record, save_record
 from gpulab.results.style import figure, png
-from gpulab.timing.commands.result import CommandRace
 from gpulab.timing.units import format_seconds
 
 

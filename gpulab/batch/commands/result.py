@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from gpulab.timing.commands.doubts import MOST_RUNS, runs_needed
-from gpulab.timing.commands.process import LEAST_PEAK
+from gpulab.batch.commands.notes import MOST_RUNS, runs_needed
+from gpulab.batch.commands.process import LEAST_PEAK
 from gpulab.timing.race_result import Race
 from gpulab.timing.statistics import Interval
 from gpulab.timing.units import format_seconds, format_share

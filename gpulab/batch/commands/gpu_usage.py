@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from gpulab.batch.commands.process import POLL_SECONDS
 from gpulab.cuda import nvml
 from gpulab.cuda.devices import Device
-from gpulab.timing.commands.process import POLL_SECONDS
 
 _CONTEXT_BYTES = 32 * 2**20  # Every CUDA context takes more. A desktop's windows come and go with less.
 _BUSY = 0.1
