@@ -9,8 +9,10 @@ from urllib.parse import quote
 
 from gpulab.errors import InputError
 from gpulab.inputs.secrets import Redactor
+from gpulab.resources import data_path
 from gpulab.results.records import ERROR, Record, find_records, load_record
 from gpulab.results.redaction import redacted
+from gpulab.results.verdicts import Statement, answer, statements
 
 _LINKS = {"Read the study": ".html", "Notebook": ".ipynb", "Record": ".json"}
 
@@ -29,6 +31,15 @@ class Entry:
         """The address, from the index's folder, of each of the job's files that exists."""
         files = {text: self.path.with_suffix(suffix).resolve() for text, suffix in _LINKS.items()}
         return {text: quote(os.path.relpath(file, out.resolve())) for text, file in files.items() if file.exists()}
+
+    @property
+    def statements(self) -> list[Statement]:
+        shipped = self.path.resolve().is_relative_to(data_path("recorded").resolve())
+        return statements(self.record, stored=shipped) if self.record else []
+
+    @property
+    def answer(self) -> Statement | None:
+        return answer(self.statements)
 
     @property
     def facts(self) -> dict[str, str]:

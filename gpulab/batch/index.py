@@ -1,4 +1,4 @@
-"""index.html: each study's verdict and key picture on each device, in one file that needs no other."""
+"""index.html: each study's question and answer, then its results on each device, in one file that needs no other."""
 
 import re
 import sys
@@ -14,6 +14,7 @@ from gpulab.batch.entries import Entry, read_entries
 from gpulab.batch.pages import TEMPLATES
 from gpulab.errors import InputError
 from gpulab.results.files import write_atomically
+from gpulab.results.table import LONG_TABLE
 
 _OURS = b'<meta name="generator" content="gpulab">'
 
@@ -25,7 +26,17 @@ class Study:
 
     @property
     def title(self) -> str:
-        return self.entries[0].title
+        return self.lead.title
+
+    @cached_property
+    def lead(self) -> Entry:
+        """The entry that answers for the study: one measured here before a recorded one, and a GPU's before a CPU's."""
+
+        def rank(entry: Entry) -> tuple[bool, ...]:
+            on_gpu = bool(entry.record and entry.record.environment.get("gpu"))
+            return not entry.record, not entry.answer, bool(entry.answer and entry.answer.recorded), not on_gpu
+
+        return min(self.entries, key=rank)
 
     @property
     def finished(self) -> list[Entry]:
@@ -57,6 +68,7 @@ def write_index(folders: Sequence[Path], out: Path, *, announce: bool = False) -
         studies=studies,
         total=len(entries),
         failures=[f"{entry.study} on {entry.place}" for entry in entries if not entry.record],
+        long_table=LONG_TABLE,
         problems=problems,
         summary=templates.get_template("summary.md.j2").render(studies=studies).strip(),
         out=out,

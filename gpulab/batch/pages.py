@@ -1,17 +1,25 @@
-"""An executed notebook as one HTML file, with its code folded away."""
+"""An executed notebook as one HTML file: its verdict first, then contents, with code and long outputs folded away."""
 
 from pathlib import Path
 
 import nbformat
+from bs4 import BeautifulSoup, Tag
 
 from gpulab.batch.jobs import Job
+from gpulab.results.records import Record
+from gpulab.results.table import LONG_TABLE
+from gpulab.results.verdicts import statements
 
 TEMPLATES = Path(__file__).with_name("templates")
 # Only what shows without a script or a network.
 _OUTPUT_TYPES = ["text/html", "text/markdown", "image/svg+xml", "image/png", "image/jpeg", "text/plain"]
+_LONG_TEXT = 30  # Lines.
 
 
-def render_notebook(job: Job, executed: nbformat.NotebookNode, title: str, error: str | None) -> str:
+def render_notebook(
+    job: Job, executed: nbformat.NotebookNode, title: str, error: str | None, record: Record | None = None
+) -> str:
+    """The page holds what it is given, so secrets have to be masked in all of it first."""
     from nbconvert import HTMLExporter  # It takes a second to import, and only a run needs it.
 
     exporter = HTMLExporter(
@@ -26,6 +34,53 @@ def render_notebook(job: Job, executed: nbformat.NotebookNode, title: str, error
         "title": title,
         "setting": f"{job.study} on {job.target.name} ({job.target.folder})",
         "error": error,
+        "statements": statements(record) if record else [],
         "metadata": {"path": str(notebook.folder or "")},  # Where the pictures that its prose links to are.
     }
-    return exporter.from_notebook_node(executed, resources)[0]
+    page = BeautifulSoup(exporter.from_notebook_node(executed, resources)[0], "html.parser")
+    _raise_title(page)
+    _list_contents(page)
+    _fold_long_outputs(page)
+    return str(page)
+
+
+def _raise_title(page: BeautifulSoup) -> None:
+    """The notebook's own heading, with its markup, goes above the verdict."""
+    if own := page.select_one(".prose h1"):
+        page.select("header h1")[0].replace_with(own)
+
+
+def _list_contents(page: BeautifulSoup) -> None:
+    contents, headings = page.select("header nav")[0], page.select(".prose :is(h1, h2)")
+    if len(headings) < 2:
+        contents.decompose()
+        return
+    entries, taken = contents.select("ol")[0], set()
+    for heading in headings:
+        anchor = str(heading.get("id") or "section")
+        while anchor in taken:
+            anchor += "-"
+        taken.add(anchor)
+        heading["id"] = anchor
+        link = page.new_tag("a", href=f"#{anchor}")
+        link.string = heading.get_text().removesuffix("¶")
+        entries.append(link)
+        link.wrap(page.new_tag("li"))
+
+
+def _fold_long_outputs(page: BeautifulSoup) -> None:
+    """Each table also gets a box of its own to scroll in, whichever library or cell made it."""
+    for table in page.select("table:not(table table)"):
+        box = table.wrap(page.new_tag("div", attrs={"class": "scroll"}))
+        if (rows := len(table.select("tr:not(thead tr)"))) >= LONG_TABLE:
+            _fold(page, box, f"Show the table ({rows} rows)")
+    for text in page.select(".output > pre"):
+        if (lines := len(text.get_text().splitlines())) >= _LONG_TEXT:
+            _fold(page, text, f"Show the output ({lines} lines)")
+
+
+def _fold(page: BeautifulSoup, part: Tag, label: str) -> None:
+    if not part.find_parent("details"):
+        summary = page.new_tag("summary")
+        summary.string = label
+        part.wrap(page.new_tag("details")).insert(0, summary)

@@ -7,7 +7,7 @@ from html import escape
 import numpy as np
 import pandas as pd
 
-_FOLD_FROM = 25
+LONG_TABLE = 16  # From this many rows on, a table is folded, in Jupyter and in reports.
 _BEFORE_UNIT = re.compile(r"(?<=\d) (?=\S{1,7}$)")
 
 
@@ -22,11 +22,10 @@ class Table:
         return f"{self.frame.to_string(index=False, na_rep='')}\n{self.caption}."
 
     def _repr_html_(self) -> str:
-        cells = self.frame.apply(_as_text)
-        shown = f"{cells.to_html(index=False, border=0)}<p><small>{escape(self.caption)}.</small></p>"
-        if len(self.frame) < _FOLD_FROM:
-            return shown
-        return f"<details><summary>Show the table ({len(self.frame)} rows)</summary>{shown}</details>"
+        table = self.frame.apply(_as_text).to_html(index=False, border=0)
+        if len(self.frame) >= LONG_TABLE:
+            table = f"<details><summary>Show the table ({len(self.frame)} rows)</summary>{table}</details>"
+        return f'<div class="tex2jax_ignore mathjax_ignore">{table}<p><small>{escape(self.caption)}.</small></p></div>'
 
 
 def _as_text(column: pd.Series) -> pd.Series:

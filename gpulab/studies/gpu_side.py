@@ -3,6 +3,7 @@
 from gpulab.cuda.devices import Device
 from gpulab.errors import InputError
 from gpulab.results.records import Record, recorded
+from gpulab.results.verdicts import recorded_on
 
 
 def stand_in(study: str, device: Device) -> Record | None:
@@ -17,8 +18,7 @@ def stand_in(study: str, device: Device) -> Record | None:
 
 def caption(device: Device, stored: Record | None, *also: str) -> str:
     """Name the source of the GPU figures. `also` is any other hardware that took part."""
-    machine = " and ".join([stored.machine if stored else device.name, *also])
-    return f"Recorded on {machine}, {stored.created[:10]}, not on this machine" if stored else f"Measured on {machine}"
+    return recorded_on(stored, *also) if stored else f"Measured on {' and '.join([device.name, *also])}"
 
 
 def joint_verdict(on_cpu: str, source: str, on_gpu: str) -> str:

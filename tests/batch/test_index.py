@@ -3,7 +3,9 @@ from pathlib import Path
 import pytest
 
 from gpulab.batch.cross_device import cross_device_rows
+from gpulab.batch.index import write_index
 from gpulab.batch.notebooks import studies
+from gpulab.resources import data_path
 from gpulab.results.records import Record, save_record
 from gpulab.timing.timing import Samples, Timing
 
@@ -81,3 +83,9 @@ def test_the_table_never_sets_gpu_time_against_wall_time():
 
     assert cross_device_rows([on("gpu", 20, (2,)), on("wall", 10)])[0].cells == ["20.0 s (2.00x)", "10.0 s"]
     assert cross_device_rows([on("gpu", 20, (2,)), on("gpu", 10, (4,))])[0].cells == ["2.00 s", "4.00 s (2.00x)"]
+
+
+def test_the_records_that_ship_are_not_called_measured_here(tmp_path):
+    write_index([data_path("recorded")], tmp_path)
+    index = (tmp_path / "index.html").read_text()
+    assert "Recorded elsewhere" in index and "Measured here" not in index

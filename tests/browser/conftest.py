@@ -1,9 +1,35 @@
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
 from gpulab.resources import checkout
+
+DISPLAYS = """
+import gzip, json, time
+import pandas as pd
+import gpulab
+from gpulab.explain.diagnosis import Diagnosis
+from gpulab.explain.observation import Observation
+from gpulab.results.table import Table
+
+contenders = {"short": lambda: sum(range(99)), "long": lambda: sum(range(9999))}
+race = gpulab.race(contenders, device="cpu", budget=0.05, check=False)
+with gpulab.phases(device="cpu") as phases, phases.phase("sleep"):
+    time.sleep(0.01)
+diagnosis = Diagnosis(Observation.from_dict(json.load(gzip.open(TRACE))[0]))
+frame = pd.DataFrame({f"column {n}": [1234.5 * n] * 40 for n in range(9)})
+display(race.timings["short"], race, phases, diagnosis, Table(frame[:2], "Wide"), Table(frame, "Long"), race.plot())
+gpulab.record(race, verdict=race.verdict)
+"""
+
+
+@pytest.fixture(scope="session")
+def displays():
+    """The source of a cell that shows one of each of gpulab's displays."""
+    trace = Path(__file__).parents[1] / "explain" / "recorded" / "torch-transfers.json.gz"
+    return DISPLAYS.replace("TRACE", repr(str(trace)))
 
 
 @pytest.fixture(scope="module")
