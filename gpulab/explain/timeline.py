@@ -1,4 +1,4 @@
-"""A trace as a picture: one lane for each part, darker where more of the time is its own."""
+"""A trace as a picture: one lane for each part, stronger where more of the time is its own."""
 
 from html import escape
 from itertools import groupby
@@ -18,7 +18,8 @@ COLOURS = {
     _WAITING: "#009E73",
 }
 _SHADES = " ░▒▓█"
-_LEFT, _WIDTH, _LANE = 90, 600, 20
+_OPACITIES = (0.1, 0.45, 0.6, 0.75, 0.9, 1)  # The least work still shows against an empty lane, on dark as on white.
+_LEFT, _WIDTH, _LANE = 80, 600, 20
 
 
 def as_text(split: Split, columns: int = 64) -> str:
@@ -30,22 +31,24 @@ def as_text(split: Split, columns: int = 64) -> str:
 
 
 def as_svg(split: Split) -> str:
+    """The lanes stretch to the width at hand. The labels keep their size, and take the colour of the text around."""
     lanes, shapes = _lanes(split), []
     for row, (name, spans) in enumerate(lanes.items()):
-        x, top = _LEFT, row * _LANE
-        shapes.append(f'<text x="{_LEFT - 6}" y="{top + 13}" text-anchor="end">{escape(name)}</text>')
-        for level, run in groupby(_levels(spans, split, _WIDTH, 5)):
+        column, top = 0, row * _LANE
+        shapes.append(f'<text x="-6" y="{top + 13}" text-anchor="end">{escape(name)}</text>')
+        for level, run in groupby(_levels(spans, split, _WIDTH, len(_OPACITIES) - 1)):
             width = len(list(run))
-            paint = f'fill="{COLOURS[name]}" fill-opacity="{max(level / 5, 0.06):.2f}"'
-            shapes.append(f'<rect x="{x}" y="{top + 1}" width="{width}" height="{_LANE - 4}" {paint}/>')
-            x += width
+            place = f'x="{column / _WIDTH:.3%}" y="{top + 1}" width="{width / _WIDTH:.3%}" height="{_LANE - 4}"'
+            shapes.append(f'<rect {place} fill="{COLOURS[name]}" fill-opacity="{_OPACITIES[level]}"/>')
+            column += width
     bottom = len(lanes) * _LANE + 12
     for share, anchor in ((0, "start"), (0.5, "middle"), (1, "end")):
         label = format_seconds(share * split.trace.seconds) + ", traced" * (share == 1)
-        shapes.append(f'<text x="{_LEFT + share * _WIDTH}" y="{bottom}" text-anchor="{anchor}">{label}</text>')
+        shapes.append(f'<text x="{share:.0%}" y="{bottom}" text-anchor="{anchor}">{label}</text>')
+    size = f"width:calc(100% - {_LEFT}px);max-width:{_WIDTH}px;height:{bottom + 4}px"
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" role="img" aria-label="Timeline: {", ".join(lanes)}" '
-        f'viewBox="0 0 {_LEFT + _WIDTH} {bottom + 4}" width="{_LEFT + _WIDTH}" style="max-width:100%" '
+        f'style="display:block;{size};margin-left:{_LEFT}px;overflow:visible" '
         f'font-family="sans-serif" font-size="12" fill="currentColor" shape-rendering="crispEdges">'
         f"{''.join(shapes)}</svg>"
     )
