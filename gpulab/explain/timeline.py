@@ -9,7 +9,7 @@ from gpulab.trace.spans import Span, union
 
 _WAITING = "host waits"
 COLOURS = {
-    KERNELS: "#0072B2",
+    KERNELS: "#2B92D6",
     COPIES: "#D55E00",
     ALLOCATION: "#E69F00",
     COMPILATION: "#CC79A7",
@@ -18,7 +18,7 @@ COLOURS = {
     _WAITING: "#009E73",
 }
 _SHADES = " ░▒▓█"
-_OPACITIES = (0.1, 0.45, 0.6, 0.75, 0.9, 1)  # The least work still shows against an empty lane, on dark as on white.
+_OPACITIES = (0.1, 0.55, 0.7, 0.8, 0.9, 1)  # The least work still shows against an empty lane, on dark as on white.
 _LEFT, _WIDTH, _LANE = 80, 600, 20
 
 
@@ -48,7 +48,7 @@ def as_svg(split: Split) -> str:
     size = f"width:calc(100% - {_LEFT}px);max-width:{_WIDTH}px;height:{bottom + 4}px"
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" role="img" aria-label="Timeline: {", ".join(lanes)}" '
-        f'style="display:block;{size};margin-left:{_LEFT}px;overflow:visible" '
+        f'style="display:block;{size};margin:0 0 1em {_LEFT}px;overflow:visible" '
         f'font-family="sans-serif" font-size="12" fill="currentColor" shape-rendering="crispEdges">'
         f"{''.join(shapes)}</svg>"
     )

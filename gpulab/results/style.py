@@ -40,7 +40,12 @@ _FIXED = {
 }
 _others: dict[str, str] = {}
 
+# A figure is black on white whatever the user's settings, since those for a dark theme would leave white on white.
+_PAPER = ("axes.facecolor", "figure.facecolor", "savefig.facecolor")
+_INK = ("axes.edgecolor", "axes.labelcolor", "text.color", "xtick.color", "ytick.color")
 _STYLE = {
+    **dict.fromkeys(_PAPER, "white"),
+    **dict.fromkeys(_INK, "black"),
     "axes.axisbelow": True,
     "axes.grid": True,
     "axes.prop_cycle": cycler(color=_PALETTE),

@@ -1,5 +1,6 @@
-"""A study in JupyterLab, with its cells run in order and out of it."""
+"""A study in JupyterLab, with its cells run in order and out of it, and gpulab's displays in the dark theme."""
 
+import io
 import json
 import os
 import subprocess
@@ -8,10 +9,37 @@ import time
 
 import nbformat
 import pytest
+from matplotlib.image import imread
 
 from gpulab.batch.notebooks import studies
 
 MAGIC = "%load_ext gpulab\n%gpulab --device cpu --name '<i>mine</i>' --budget 0.05 sum(range(10_000))"
+IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'"
+# The WCAG contrast of each piece of text, bar and solid stretch of a timeline against what lies behind it.
+CONTRASTS = """outputs => {
+    const channels = colour => colour.match(/[\\d.]+/g).map(Number);
+    const linear = c => c <= 10 ? c / 3295 : ((c / 255 + 0.055) / 1.055) ** 2.4;
+    const light = ([r, g, b]) => 0.2126 * linear(r) + 0.7152 * linear(g) + 0.0722 * linear(b) + 0.05;
+    const paper = each => {
+        const colour = channels(getComputedStyle(each).backgroundColor);
+        return (colour[3] ?? 1) < 0.5 ? paper(each.parentElement) : colour;
+    };
+    const contrast = (ink, each) => {
+        const ratio = light(channels(ink)) / light(paper(each));
+        return Math.max(ratio, 1 / ratio);
+    };
+    const all = outputs.flatMap(output => [...output.querySelectorAll("*")]), found = {text: [], shapes: []};
+    for (const each of all) {
+        const style = getComputedStyle(each);
+        if ([...each.childNodes].some(node => node.nodeType == Node.TEXT_NODE && node.data.trim()))
+            found.text.push(contrast(each.closest("svg") ? style.fill : style.color, each));
+        else if (each.matches("rect[fill-opacity='1']"))
+            found.shapes.push(contrast(style.fill, each));
+        else if (each.matches("td > div"))
+            found.shapes.push(contrast(style.backgroundColor, each.parentElement));
+    }
+    return found;
+}"""
 
 
 @pytest.fixture
@@ -44,9 +72,7 @@ def test_a_study_runs_reruns_and_takes_the_magic(lab, page, tmp_path):
     page.set_viewport_size({"width": 1200, "height": 9000})  # JupyterLab draws only the cells in view.
     page.set_default_timeout(180_000)
     page.goto(lab.format("timers.ipynb"))
-    page.wait_for_function(
-        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'", polling=200
-    )
+    page.wait_for_function(IDLE, polling=200)
 
     def cell(source):
         return page.locator(".jp-CodeCell", has=page.locator(".cm-content", has_text=source))
@@ -69,3 +95,33 @@ def test_a_study_runs_reruns_and_takes_the_magic(lab, page, tmp_path):
     run("study.run()")
     run("study.record()").get_by_text("gpulab's GPU time is within").wait_for()
     run("%gpulab").get_by_text("<i>mine</i> takes").wait_for()
+
+
+def test_every_display_reads_in_the_dark_theme(lab, page, displays, tmp_path):
+    sources = ["import matplotlib.style\nmatplotlib.style.use('dark_background')", displays]
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)), metadata=kernel)
+    nbformat.write(notebook, tmp_path / "displays.ipynb")
+    page.set_viewport_size({"width": 1280, "height": 3000})
+    page.set_default_timeout(180_000)
+    page.goto(lab.format("displays.ipynb"))
+    page.wait_for_function(IDLE, polling=200)
+    page.evaluate(
+        "async () => { await jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'}) }"
+    )
+    page.locator("body[data-jp-theme-light='false']").wait_for(state="attached")
+    page.locator("#jupyterlab-splash").wait_for(state="detached")
+    page.evaluate("async () => { await jupyterapp.commands.execute('notebook:run-all-cells') }")
+    outputs = page.locator(".jp-OutputArea-output")
+    outputs.get_by_text("Run on").wait_for()
+
+    contrasts = outputs.evaluate_all(CONTRASTS)
+    assert outputs.count() == 8 and outputs.locator("svg text").count() >= 5
+    assert min(contrasts["text"]) >= 4.5
+    assert min(contrasts["shapes"]) >= 3
+
+    picture = imread(io.BytesIO(outputs.locator("img").screenshot()))[2:-2, 2:-2, :3].mean(axis=2)
+    assert (picture > 0.85).mean() > 0.5
+    rows, columns = picture.shape
+    for labels in (picture[: rows // 8], picture[-rows // 8 :], picture[:, : columns // 16]):
+        assert labels.min() < 0.3
