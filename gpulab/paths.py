@@ -10,6 +10,12 @@ def user_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises instead)
 
 
+def without_home(path: Path) -> str:
+    """For output that may be shared: the home folder, which names its owner, as ~."""
+    home = Path.home()
+    return str("~" / path.relative_to(home) if home != home.parent and path.is_relative_to(home) else path)
+
+
 def explain_os_error(error: OSError, place: str = "the output") -> str:
     """The cause and the fix. `place` stands in where the error names no file, as that of a write does not."""
     place, cause = error.filename or place, error.strerror or error

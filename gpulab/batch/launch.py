@@ -174,14 +174,14 @@ def _outcome(job: Job, device: Device, runs: Sequence[_Run]) -> Outcome:
     """The page shows the first process, or else the one that failed."""
     hide, error = job.request.redactor(), runs[-1].error
     executed = runs[-1 if error else 0].executed
-    files = {}
+    files, record = {}, None
+    if error is None:
+        record = redacted(_complete_record(job, device, [run.record for run in runs if run.record]), hide)
+        files[".json"] = encode_record(record)
     if executed:
         executed = redacted_notebook(executed, hide)
-        page = render_notebook(job, executed, hide.text(job.request.notebook.title), error and hide.text(error))
-        files = {".ipynb": nbformat.writes(executed), ".html": page}
-    if error is None:
-        record = _complete_record(job, device, [run.record for run in runs if run.record])
-        files[".json"] = encode_record(redacted(record, hide))
+        page = render_notebook(job, executed, hide.text(job.request.notebook.title), error and hide.text(error), record)
+        files |= {".ipynb": nbformat.writes(executed), ".html": page}
     modules = tuple(sorted({module for run in runs for module in run.modules}))
     return Outcome({suffix: text.encode() for suffix, text in files.items()}, error and hide.text(error), modules)
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import replace
 
+from gpulab.errors import InputError
 from gpulab.inputs.rows import Row
 from gpulab.inputs.tables import Table
 
@@ -14,22 +15,22 @@ _ANY_STATISTIC = re.compile(r"(.+)_([^_/]+)")
 def without_aggregates(table: Table, *, certain: bool = False) -> Table:
     """Where the repetitions themselves are absent, their median, or else their mean, stands for them.
 
-    A kernel may be called reduce_mean. So a name counts only beside its repeated stem, or beside both a _mean and a
-    _cv. A _stddev does for the _cv if it is `certain` that a tool which writes aggregates made the table.
+    A kernel may be called reduce_mean. So a name counts only beside its repeated stem, or beside enough other
+    statistics. A _mean and a _stddev alone do if it is `certain` that a tool which writes aggregates made the table.
     """
     for column in range(len(table.columns)):
         counts = Counter(row.cells[column].lower() for row in table.rows)
-        stems = {
-            match[1]
-            for name in counts
-            if (match := _AGGREGATE.fullmatch(name))
-            and (
-                counts[match[1]] > counts[name]
-                or (
-                    match[2] == "mean" and any(counts[f"{match[1]}_{each}"] for each in ("cv", "stddev")[: 1 + certain])
+        named = [match for name in counts if (match := _AGGREGATE.fullmatch(name))]
+        stems = {match[1] for match in named if counts[match[1]] > counts[match[0]]}
+        for stem in (match[1] for match in named if match[2] == "mean" and match[1] not in stems):
+            spread, more = counts[f"{stem}_stddev"], counts[stem] or counts[f"{stem}_median"]
+            if counts[f"{stem}_cv"] or (spread and (certain or more)):
+                stems.add(stem)
+            elif spread:
+                raise InputError(
+                    f"{table.path.name} has {stem}_mean and {stem}_stddev, which could be two workloads or the "
+                    "statistics of one. Remove the _stddev rows, or rename them if they are workloads."
                 )
-            )
-        }
         if stems:
             kept = _rows(table, column, stems, counts)
             note = f"{table.path.name}: aggregates such as {min(stems)}_mean are not counted as workloads."

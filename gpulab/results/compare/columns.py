@@ -1,7 +1,7 @@
 """What a table's columns are: measurements, bookkeeping, or labels of the workload."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from gpulab.errors import InputError
@@ -25,10 +25,10 @@ _SPEED = re.compile(r"\bspeed\b")
 _OTHER_MEASURE = re.compile(r"\b(std|stde?d?ev|ratio|error|loss|accuracy|peak)\b")
 # Google Benchmark picks its iterations by the speed, and hyperfine gives CPU times as user and system.
 _BY_PRODUCTS = ("iterations", "user", "system")
-_BOOKKEEPING = re.compile(
+_COUNTER = re.compile(
     r"(run|rep|repeat|repetition|replicate|trial|attempt|round|sample|iter|iteration|seed|row|)(id|no|number|index|idx|)"
-    r"|date|datetime|timestamp|unnamed\d+|(note|comment|remark)s?"
 )
+_BOOKKEEPING = re.compile(r"date|datetime|timestamp|unnamed\d+|(note|comment|remark)s?")
 
 
 def is_higher_better(name: str, unit: str) -> bool:
@@ -63,11 +63,26 @@ def workload_columns(columns: Mapping[str, Sequence[str]], settings: Sequence[ob
     labels = [
         name
         for name, cells in columns.items()
-        if not _BOOKKEEPING.fullmatch(fold(name)) and not _is_outcome(name, cells, settings)
+        if not _is_bookkeeping(name, cells, settings) and not _is_outcome(name, cells, settings)
     ]
     # A column that differs on every row can match nothing. Beside real labels it is a row's name or a count.
     recurring = [name for name in labels if not _is_unique(columns[name])]
     return recurring if any(len(set(columns[name])) > 1 for name in recurring) else labels
+
+
+def _is_bookkeeping(name: str, cells: Sequence[str], settings: Sequence[object]) -> bool:
+    if not _COUNTER.fullmatch(fold(name)):
+        return bool(_BOOKKEEPING.fullmatch(fold(name)))
+    # An "id" of gemm, sort and scan names workloads. One of run1 and run2, or of a and b, counts repeats.
+    recurring = [cell for cell, seen in _settings_of(cells, settings).items() if len(seen) > 1]
+    return len({word for cell in recurring if len(word := re.sub(r"[\W\d_]", "", cell)) > 1}) < 2
+
+
+def _settings_of(cells: Sequence[str], settings: Sequence[object]) -> dict[str, set[object]]:
+    seen_in = defaultdict(set)
+    for cell, setting in zip(cells, settings, strict=True):
+        seen_in[cell].add(setting)
+    return seen_in
 
 
 def _is_outcome(name: str, cells: Sequence[str], settings: Sequence[object]) -> bool:
@@ -79,10 +94,12 @@ def _is_outcome(name: str, cells: Sequence[str], settings: Sequence[object]) -> 
     if name == "column 1" and _is_unique(cells):  # the index that pandas writes
         return True
     # Whole numbers that each come back in another setting were chosen, like timeout_s, and not measured.
-    seen_in = defaultdict(set)
-    for cell, setting in zip(cells, settings, strict=True):
-        seen_in[cell].add(setting)
-    return measured and any(len(each) == 1 for each in seen_in.values())
+    # So were those of the first setting that went missing along with their rows.
+    lone = [cell for cell, seen in _settings_of(cells, settings).items() if len(seen) == 1]
+    first = Counter(cell for cell, setting in zip(cells, settings, strict=True) if setting == settings[0])
+    gone, rows = sum(first[cell] for cell in lone), Counter(settings).values()
+    dropped = all(first[cell] for cell in lone) and first.total() - gone == min(rows)
+    return measured and bool(lone) and not dropped
 
 
 def _is_numeric(cells: Sequence[str]) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpulab.errors import InputError
-from gpulab.paths import user_path
+from gpulab.paths import user_path, without_home
 from gpulab.results.compare.comparison import Comparison
 from gpulab.results.compare.effects import find_effects
 from gpulab.results.compare.experiment import Experiment
@@ -39,7 +39,7 @@ def compare(
     given = _checked(paths)
     if not isinstance(value, str | None):
         raise InputError(f"value is {value!r}. Give the name of a column.")
-    names = list(map(str, given))
+    names = list(map(without_home, given))
     if files := table_files(given):
         labels = None if workload is None else _names(workload)
         experiment, notes = from_tables(

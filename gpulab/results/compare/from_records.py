@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpulab.errors import InputError
+from gpulab.paths import without_home
 from gpulab.results.compare.estimates import Estimate
 from gpulab.results.compare.experiment import RUN, Experiment
 from gpulab.results.compare.observations import DRIFT_OF_RECORDS, Probe, Reading, Workload
@@ -43,15 +44,19 @@ def load_all(paths: Sequence[Path]) -> tuple[list[Loaded], list[str], list[str]]
     notes, failures = [], []
     for source, path in enumerate(paths):
         before = len(loaded)
-        faults = [f"{file} says that its job failed." for file in find_records(path, suffix=ERROR)]
+        faults = [f"{without_home(file)} says that its job failed." for file in find_records(path, suffix=ERROR)]
         for file in find_records(path) if path.is_dir() else [path]:
             try:
                 record = redacted(load_record(file))  # So that a command of an older race has today's name.
             except InputError as error:
                 faults.append(str(error))
                 continue
-            loaded.append(Loaded(record, source, str(file.parent if path.is_dir() else file)))
-            faults += [f"In {file}, {row['job']} failed." for row in record.tables.get("failed", []) if "job" in row]
+            loaded.append(Loaded(record, source, without_home(file.parent if path.is_dir() else file)))
+            faults += [
+                f"In {without_home(file)}, {row['job']} failed."
+                for row in record.tables.get("failed", [])
+                if "job" in row
+            ]
         if len(loaded) == before:
             raise InputError(" ".join(faults[:3]) or f"{path} holds no record. Give a folder that `gpulab run` wrote.")
         notes += [f"Skipped: {fault}" for fault in faults]

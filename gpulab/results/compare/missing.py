@@ -1,7 +1,7 @@
 """What the baseline measured and a later run did not."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from gpulab.results.compare.effects import Effect
 from gpulab.results.compare.experiment import Experiment, spell
@@ -31,7 +31,26 @@ def find_missing(experiment: Experiment, effects: Sequence[Effect], paths: Seque
                 missing.append(f"{spell(levels | dict(workload))} has no value.")
             else:
                 missing.append(f"{experiment.name(workload)} is missing from {stages[stage]}.")
+    missing += _partly_lost(experiment, stages, stage_of)
     return missing + (list(_unmatched(experiment, effects, paths, lost)) if several else [])
+
+
+def _partly_lost(experiment: Experiment, stages: Sequence[str], stage_of: Callable[[Reading], int]) -> Iterator[str]:
+    """Workloads that still have a value, but failed in more repeats than at first, or are not in every process."""
+    blanks = Counter((reading.workload, stage_of(reading)) for reading in experiment.blank)
+    batches: dict[int, set[Hashable]] = defaultdict(set)
+    found: dict[Workload, dict[int, set[Hashable]]] = defaultdict(lambda: defaultdict(set))
+    for reading in experiment.readings:
+        batches[stage_of(reading)].add(reading.batch)
+        found[reading.workload][stage_of(reading)].add(reading.batch)
+    for workload, within in found.items():
+        first, *later = sorted(within)
+        for stage in later:
+            count, total = len(within[stage]), len(batches[stage])
+            if (failed := blanks[workload, stage]) > blanks[workload, first]:
+                yield f"{experiment.name(workload)} has no value in {failed} of its repeats in {stages[stage]}."
+            elif within[first] == batches[first] and count < min(total, len(within[first])):
+                yield f"{experiment.name(workload)} is in only {count} of the {total} processes of {stages[stage]}."
 
 
 def _unmatched(

@@ -50,8 +50,8 @@ class Observation(NamedTuple):
     source: int
     kernels: frozenset[str]
     rerun: str
-    extremes: tuple[float, float]
-    """The logarithms of the speeds of the slowest and the fastest batch, as they were measured."""
+    measured: Sequence[float]
+    """The logarithm of the speed in each process, whatever the host probe says."""
     most_drift: float
 
 
@@ -74,12 +74,13 @@ def observe(readings: Sequence[Reading], *, higher_is_better: bool) -> dict[Sett
             if setting in offsets:
                 error = replace(slope, log=0, processes=len(batches))
                 value = Estimate.sum([value, error], [1, -fmean(shifts)])
-        speeds = [log if higher_is_better else -log for log in logs[setting]]
+        measured = logs[setting]
+        if len(batches) == 1 and first.separate:
+            measured = [math.log(each) for batch in batches.values() for reading in batch for each in reading.values]
+        speeds = [log if higher_is_better else -log for log in measured]
         kernels = frozenset(name for batch in batches.values() for reading in batch for name in reading.kernels)
         speed = value if higher_is_better else -value
-        observations[setting] = Observation(
-            speed, first.source, kernels, first.rerun, (min(speeds), max(speeds)), first.most_drift
-        )
+        observations[setting] = Observation(speed, first.source, kernels, first.rerun, speeds, first.most_drift)
     return observations
 
 

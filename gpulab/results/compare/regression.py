@@ -2,9 +2,10 @@
 
 import math
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import NormalDist
+from statistics import NormalDist, median
 
 from gpulab.errors import InputError
 from gpulab.results.compare import wording
@@ -16,6 +17,7 @@ CONFIDENCE = 0.95
 """Of the intervals of all workloads at once. Only one end counts, so noise crosses it in 2.5% of comparisons."""
 
 _LEAST_REPEATS, _MOST_REPEATS = 5, 100
+_MOSTLY = 0.8
 
 
 def parse_limit(text: str) -> float:
@@ -78,8 +80,13 @@ def _is_clear(effect: Effect, among: int) -> bool:
 
 
 def _is_slower_as_measured(pair: Pair, least: float) -> bool:
-    """In every later process against every earlier one. A change that slows the probe too is no busy host."""
-    return pair.before.extremes[0] - pair.after.extremes[1] > least
+    """Two slowdowns that the estimate hides: one that slows the host probe too, and one in only some processes."""
+    before, after = sorted(pair.before.measured), sorted(pair.after.measured)
+    slower = sum(bisect_left(after, speed) for speed in before) / (len(before) * len(after))
+    if median(before) - median(after) > least and slower >= _MOSTLY:
+        return True
+    slow_quarter = before[(len(before) - 1) // 4] - after[(len(after) - 1) // 4]
+    return slow_quarter > max(least, math.log(pair.after.most_drift))
 
 
 def _processes_needed(effect: Effect, least: float, among: int) -> int:

@@ -1,7 +1,9 @@
 """Effects and interactions as sentences and table rows."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from statistics import median
 
 from gpulab.results.compare.effects import Effect
 from gpulab.results.compare.experiment import joined, spell
@@ -38,7 +40,12 @@ def slowdown(effect: Effect) -> str:
 def unconfirmed(effect: Effect, least: float) -> str:
     """`least` is the logarithm of the slowdown that counts."""
     if -effect.estimate.log <= least:
-        return f"{_more_time(effect)} if a busy host is allowed for, but every later process was slower."
+        before, after = effect.pairs[0].before.measured, effect.pairs[0].after.measured
+        usual, worst = (format_ratio(math.exp(pick(before) - pick(after))) for pick in (median, min))
+        return (
+            f"{_more_time(effect)} once drift is allowed for, but as measured the median process takes {usual} "
+            f"the time, and the slowest {worst}."
+        )
     if effect.estimate.processes > 1:
         return f"{_more_time(effect)}, but the processes are too few or too noisy to confirm it."
     once = "one process" if effect.interval else "a value measured once"

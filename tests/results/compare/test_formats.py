@@ -176,7 +176,10 @@ def test_the_samples_of_one_process_fail_no_gate_and_a_folder_of_runs_does(tmp_p
         ("python,ms\n3.1,1\n3.10,3", "python,ms\n3.1,2\n3.10,3"),
         ("n;ms\n1;1\n1,000;3", "n;ms\n1;2\n1,000;3"),
         ("op,ms\na,1\na,1\na_mean,1\na_stddev,0\nb,3", "op,ms\na,2\na,2\na_mean,2\na_stddev,0\nb,3"),
-        ("op,ms\nreduce_mean,1\nreduce_stddev,3", "op,ms\nreduce_mean,2\nreduce_stddev,3"),
+        ("op,ms\nreduce_mean,1\nreduce_max,3", "op,ms\nreduce_mean,2\nreduce_max,3"),
+        ("op,ms\na,1\na_mean,1\na_stddev,1\nb,3", "op,ms\na,2\na_mean,2\na_stddev,9\nb,3"),
+        ("op,ms\na_median,1\na_mean,1\na_stddev,1\nb,3", "op,ms\na_median,2\na_mean,2\na_stddev,9\nb,3"),
+        ("id,ms\ngemm,1\nsort,3", "id,ms\ngemm,2\nsort,3"),
         ("op,ms\npool,1\npool_mean,3", "op,ms\npool,2\npool_mean,3"),
     ],
 )
@@ -189,6 +192,7 @@ def test_units_labels_and_aggregates_in_any_table(tmp_path, before, after):
 @pytest.mark.parametrize(
     ("before", "after", "message"),
     [
+        ("op,ms\na_mean,1\na_stddev,1", "op,ms\na_mean,1\na_stddev,0.1", "two workloads or the statistics of one"),
         ("op,time_ms\na,1", "op,time\na,1", "a time in .*before.csv, no unit in"),
         ("op,value,unit\na,8,GB/s", "op,value,unit\na,8,MB/s", "different units"),
         ("op,value,unit\na,8,ms\nb,8,ops/s", "op,value,unit\na,8,ms", "line 3: .* one unit"),
@@ -242,3 +246,23 @@ def test_twice_the_time_in_another_tools_file_fails_the_gate(tmp_path):
         )
     (slowdown,) = find_slowdowns(gpulab.compare(tmp_path / "before.csv", tmp_path / "after.csv"), 0.1)
     assert slowdown.speedup == pytest.approx(1 / 1.95)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "message"),
+    [
+        ("op,ms" + "\na,1" * 5, "op,ms\na,1" + "\na,OOM" * 4, "no value in 4 of its repeats"),
+        ("op,ms" + "\na,1" * 5, "op,ms" + "\na,1" * 3 + "\na,9" * 2, "the slowest 9"),
+        ("op,iterations,ms\na,10,1\na,100,10\na,1000,99", "op,iterations,ms\na,10,1\na,100,10", "1000 is missing"),
+    ],
+)
+def test_what_goes_wrong_in_only_some_rows_does_not_pass(tmp_path, before, after, message):
+    with pytest.raises(InputError, match=message):
+        find_slowdowns(compare(tmp_path, before, after), 0.1)
+
+
+def test_the_home_folder_is_not_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    shown = str(compare(tmp_path, "op,ms\na,1", "op,ms\na,2").to_dict())
+    assert "~/" in shown
+    assert str(tmp_path) not in shown

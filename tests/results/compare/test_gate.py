@@ -68,6 +68,17 @@ def test_a_change_that_slows_the_probe_too_does_not_pass():
     assert status(before, after) == 2
 
 
+def test_nor_does_it_pass_on_a_host_so_noisy_that_the_runs_overlap():
+    sides = (250, 161, 282, 158, 294), (521, 440, 471, 510, 265)
+    assert status(*(record([timing(each, probe=each)] for each in side) for side in sides)) == 2
+
+
+def test_a_workload_that_only_some_processes_have_does_not_pass():
+    whole = [timing(1, 1), timing(1, 2)]
+    assert status(record([whole] * 3), record([whole, whole[:1], whole[:1]])) == 2
+    assert status(record([whole] * 5), record([whole] * 3)) == 0
+
+
 def test_the_probe_of_another_cpu_excuses_nothing():
     before, after = (
         record(([timing(k * each, probe=k * each)] for each in (1, 1.1, 1.05, 1.2, 1)), environment={"cpu": str(k)})
