@@ -42,6 +42,8 @@ class GateResults:
             ("Unchanged", "at most 5%", self.unchanged, {}),
             ("30% slower", "at least 90%", self.slower, {}),
             ("One workload of the three 30% slower", "", self.one_slower, {}),
+            ("30% slower, and the probe too", "", self._all_slower(1.3), {}),
+            ("Twice as slow, and the probe too", "", self._all_slower(2), {}),
             ("Unchanged, without the probe", "", self.unchanged, {"probed": False}),
             ("30% slower, without the probe", "", self.slower, {"probed": False}),
             ("Unchanged, first process only", "", self.unchanged, {"processes": 1}),
@@ -50,6 +52,15 @@ class GateResults:
             {"later run": name, "pairs": len(pairs), **_shares(pairs, **options), "target for status 1": target}
             for name, target, pairs, options in rows
         )
+
+    def _all_slower(self, factor: float) -> Pairs:
+        return [
+            (
+                before,
+                {name: [[factor * each for each in process] for process in found] for name, found in after.items()},
+            )
+            for before, after in self.unchanged
+        ]
 
 
 def _shares(pairs: Pairs, **options: int) -> dict[str, str]:

@@ -30,7 +30,8 @@ class GoogleBenchmark(Results):
     def json_rows(content: Any, path: Path) -> JsonRows:
         for result in content["benchmarks"]:
             cells = {name: value for name, value in result.items() if name not in _BOOKKEEPING}
-            if result.get("error_occurred") or result.get("skipped"):  # Its times are written as zero.
+            # The times of these are written as zero, as are those of a loop that the compiler removed.
+            if result.get("error_occurred") or result.get("skipped") or result.get("real_time") == 0:
                 cells |= {"real_time": None, "cpu_time": None}
             yield cells, None
 

@@ -17,7 +17,7 @@ CONFIDENCE = 0.95
 """Of the intervals of all workloads at once. Only one end counts, so noise crosses it in 2.5% of comparisons."""
 
 _LEAST_REPEATS, _MOST_REPEATS = 5, 100
-_MOSTLY = 0.8
+_MOSTLY = 7 / 8  # Of the pairs of processes. With five on each side, chance gives this in 3% of comparisons.
 
 
 def parse_limit(text: str) -> float:

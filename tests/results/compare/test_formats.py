@@ -266,3 +266,11 @@ def test_the_home_folder_is_not_named(tmp_path, monkeypatch):
     shown = str(compare(tmp_path, "op,ms\na,1", "op,ms\na,2").to_dict())
     assert "~/" in shown
     assert str(tmp_path) not in shown
+
+
+def test_a_benchmark_that_takes_no_time_leaves_the_others_readable(tmp_path):
+    content = json.loads(google_benchmark(BASE, "json"))
+    content["benchmarks"].append(
+        {"name": "empty", "iterations": 9, "real_time": 0.0, "cpu_time": 0.0, "time_unit": "ns"}
+    )
+    assert speedups(compare(tmp_path, json.dumps(content), json.dumps(content))) == pytest.approx([1, 1])
