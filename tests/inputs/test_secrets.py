@@ -16,7 +16,7 @@ def home(monkeypatch):
     "text",
     [
         "API_KEY=@@ ./train",
-        "env KEY=@@ OMP_NUM_THREADS=4 ./train",
+        "env SECRET_KEY=@@ OMP_NUM_THREADS=4 ./train",
         "PGPASSWORD='@@' psql",
         'AWS_SECRET_ACCESS_KEY="@@" aws s3 ls',
         "DB_PASS=@@; run",
@@ -35,6 +35,13 @@ def home(monkeypatch):
         "{'password': '@@', 'n': 1}",
         '{"client_secret": "@@"}',
         "Server=x;Password=@@;",
+        "postgres://ada@srv:@@@db/x",
+        "pip install git+https://ada:@@@example.com/x.git@main",
+        "DB_PASSWORD_PROD=@@ run",
+        "SECRET_KEY_BASE=@@ run",
+        "GITHUB_TOKEN_RO=@@ run",
+        'password  = "@@"',
+        "https://example.com/x?X-Amz-Signature=@@&n=2",
     ],
 )
 @pytest.mark.parametrize("secret", ["hunter2", "12345678", "x9Yq-7_abc.DEF+1"])
@@ -55,12 +62,56 @@ def test_a_secret_is_masked_and_nothing_else(text, secret):
         "Time per token: 12 ms, pass=forward, key=float16, ms_per_token=3.5",
         "----> 3 keys = np.random.default_rng(0).random(10_000)",
         "SyntaxError: invalid token: expected a name",
+        "KEY=int32 PASS=forward NUM_KEYS=1_000 ./sort --key float32x4 --sig f32_f32_i64 --cache-key resnet50_b32",
+        "ms/token: 12345.6, PASS: test_gemm_fp16, token_mixer=attention, API_KEY_FILE=key.txt, secret_len=32",
+        "ssh://git@example.com:ada/x.git@main and http://[::1]:80/a@b",
         "https://example.com:8080/a@b and git@example.com:ada/x.git",
         "/home/adam/x and /mnt/home/ada/x and PWD=/tmp",
     ],
 )
 def test_ordinary_text_stays(text):
     assert Redactor(texts=[text]).text(text) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        ("postgres://ada:{}@h", "zzF/1b"),
+        ("postgres://ada:{}@h", "z@zF/1b"),
+        ('curl -H "X-Api-Key: {}"', "zzDabcdefghij"),
+        ('curl -H "X-Auth-Token: {}"', "abcdef"),
+        ("PASSWORD='{}' run", "$ecret1"),
+        ("curl -u 'ada:{}' localhost", "$ecret1"),
+        ("curl -H 'Cookie: a=1; session={}'", "abcd1234efgh"),
+        ("DB_PASS={} run", "123456"),
+        ("API_KEY={} run", "-abcd1234"),
+        ("redis-cli -a {} ping", "hunter22"),
+        ("docker login -u ada -p {}", "hunter22"),
+        ("https://hooks.slack.com/services/{}", "T000/B000/XXXXabcd1234"),
+        ("KEY={} run", "9f86d081884c7d659a2feaa0c55ad015"),
+    ],
+)
+def test_a_secret_of_an_awkward_form_is_masked(text, secret):
+    assert secret not in Redactor().text(text.format(secret))
+    assert Redactor(texts=[text.format(secret)]).text(f"Refused {secret}.") == "Refused ***."
+
+
+@pytest.mark.parametrize("name", ["api_key_prod", "hf_token_read", "token_str"])
+def test_a_name_may_go_on_after_its_telling_word(name):
+    parameters = {name: "abcd1234efgh"}
+    assert Redactor(parameters).value([parameters, "abcd1234efgh"]) == [{name: "***"}, "***"]
+
+
+def test_innocent_code_and_parameters_stay():
+    code = 'cfg={"key":"resnet50_b32","image_token":"image"}\nmodel="resnet50_b32"\nfrom PIL import Image as image'
+    parameters = {"batch_token": 16384, "key": "float32x4"}
+    hide = Redactor(parameters, code=[code])
+    assert (hide.text(code, is_code=True), hide.value(parameters)) == (code, parameters)
+
+
+def test_a_word_is_not_masked_inside_another_nor_on_a_doubtful_name():
+    hide = Redactor({"password": "postgres", "token": "hello"})
+    assert hide.text("postgres postgresql postgres_db hello") == "*** postgresql postgres_db hello"
 
 
 def test_parameters_go_by_their_names_at_any_depth():

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gpulab.inputs.benchmarks.results import JsonRows, Noise, Results
-from gpulab.inputs.secrets import Redactor
+from gpulab.inputs.secrets import Redactor, kept_apart
 
 _TIMES = ("mean", "stddev", "median", "user", "system", "min", "max")
 
@@ -20,9 +20,16 @@ class Hyperfine(Results):
     rerun = "Measure each side with `hyperfine --runs {count} --export-json FILE`."
 
     def __post_init__(self) -> None:
-        """A command may hold a secret, which would be printed."""
-        hide = Redactor()
-        rows = tuple(row._replace(cells=tuple(map(hide.text, row.cells))) for row in self.table.rows)
+        """A command may hold a secret, which would be printed. Commands that differ only in one are numbered."""
+        hide = Redactor(texts=[row.cells[self.table.index("command")] for row in self.table.rows])
+        shown = [
+            kept_apart({cell: hide.value(cell, name, is_data=True) for cell in cells})
+            for name, *cells in zip(self.table.columns, *(row.cells for row in self.table.rows), strict=False)
+        ]
+        rows = tuple(
+            row._replace(cells=tuple(column[cell] for column, cell in zip(shown, row.cells, strict=False)))
+            for row in self.table.rows
+        )
         self.table = replace(self.table, rows=rows)
 
     @staticmethod

@@ -138,6 +138,16 @@ def test_a_commands_secret_is_not_shown_and_may_change(tmp_path):
     assert [pair.workload for pair in result.effects[0].pairs] == [{"command": "TOKEN=*** ./a"}]
 
 
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [("KEY", ["int32 ./a", "int64 ./a", "float ./a"]), ("API_KEY", ["*** ./a", "*** ./a (2)", "*** ./a (3)"])],
+)
+def test_masking_merges_no_commands(tmp_path, name, shown):
+    sides = ({f"{name}=int32 ./a": 1, f"{name}=int64 ./a": 2, f"{name}=float ./a": last} for last in (3, 9))
+    result = compare(tmp_path, *(hyperfine(side, "json") for side in sides))
+    assert {pair.workload["command"] for pair in result.effects[0].pairs} == {f"{name}={each}" for each in shown}
+
+
 def test_nvbenchs_binary_samples_are_used(tmp_path):
     (tmp_path / "after.json-bin").mkdir()
     np.array([7e-3, 8e-3, 9e-3], "<f4").tofile(tmp_path / "after.json-bin" / "0.bin")
