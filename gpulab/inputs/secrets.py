@@ -52,7 +52,8 @@ _NAME = r"(?<![\w.-])(?=[\w.-]{0,80}?(?i:pass|secret|cred|key|token|auth|bearer|
 # The value is only looked ahead at, since it may hold an assignment of its own: --env=TOKEN=x.
 _ASSIGNMENT = re.compile(
     rf"""{_NAME}(?P<name>[\w.-]{{1,80}})(?P<sign>\\?["']?\]?(: ?str)?[ \t]{{0,40}}[=:][ \t]{{0,40}}|(?<=\w) +)"""
-    rf"""(?=(?:(?i:bearer|basic|token) )?(?:{_QUOTED}|(?P<bare>(?!(?<!=)-)(?:\\.|[^\s"'&;|<>=\\])(?:\\ |[^\s"'&;|<>])*)))"""
+    rf"""(?=(?:(?i:bearer|basic|token) )?(?:{_QUOTED}|"""
+    r"""(?P<bare>(?!(?<!=)-)(?:\\.|[^\s"'&;|<>=\\])(?:\\ |[^\s"'&;|<>])*)))"""
 )
 _FORMS = re.compile(
     # A URL's password ends at the @ before an evident host, or else at the last one. A port is no password.
