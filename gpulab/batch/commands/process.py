@@ -23,8 +23,10 @@ _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _KEPT = 2000
 SHELL_OPTIONS = ["--norc", "-E", "-o", "pipefail", "-c"]
 # This is `set -e`, except for a pipeline whose reader has left early, as `head` does: its writers get SIGPIPE, or 141.
+# The trap signals the supervisor, since the status of a substitution such as $(...) or <(...) is lost.
 _PRELUDE = (
-    "trap 'for _s in ${PIPESTATUS[@]} $?; do ((_s == 0 || _s == 141)) || exit $_s; done; _cut=1' ERR"
+    "trap 'for _s in ${PIPESTATUS[@]} $?; do ((_s == 0 || _s == 141)) || { kill -USR1 $PPID; exit $_s; }; done"
+    "; _cut=1' ERR"
     "; trap '(($? != 141 || ! _cut)) || exit 0' EXIT"
 )
 
@@ -134,6 +136,8 @@ def _failure(outcome: str, details: str, timeout: float) -> str:
         return f"timed out after {timeout:g} s (--timeout allows longer)"
     if outcome == "unstarted":
         return f"could not start ({details})"
+    if outcome == "broken":
+        return "had a part that failed (add `|| true` to it if that is expected)"
     if outcome != "ended":
         return "was stopped from outside"
     status = int(details.split()[0])

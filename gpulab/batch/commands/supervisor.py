@@ -19,7 +19,7 @@ _GRACE_SECONDS = 1.0
 def main(report: int, timeout: float, words: list[str]) -> None:
     os.set_inheritable(report, False)
     # Blocked signals wait until they are asked for, so none can arrive between two steps.
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, signal.SIGTERM})
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, signal.SIGTERM, signal.SIGUSR1})
     for option, value in ((_PR_SET_PDEATHSIG, signal.SIGTERM), (_PR_SET_CHILD_SUBREAPER, 1)):
         ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
     started = time.perf_counter()
@@ -51,6 +51,8 @@ def _wait(pid: int, started: float, timeout: float) -> str:
             return "timeout" if received is None else "stopped"
         ended, status, usage = os.wait4(pid, os.WNOHANG)
         if ended:
+            if status == 0 and signal.SIGUSR1 in signal.sigpending():  # A shell's report of a failure within it.
+                return "broken"
             cpu, peak = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
             return f"ended {os.waitstatus_to_exitcode(status)} {wall} {cpu} {peak}"
 
