@@ -1,5 +1,9 @@
-"""What a job's result depends on, so that --resume keeps only the results that still stand."""
+"""What a job's result depends on, so that --resume keeps only the results that still stand.
 
+Inputs are inferred from the text of the code. An audit hook would see each `open`, but would slow the code being timed.
+"""
+
+import fnmatch
 import glob
 import hashlib
 import json
@@ -8,6 +12,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -18,15 +23,25 @@ from gpulab.paths import user_path
 MOST_FILES = 100_000
 _HASHED_BYTES = 2**30  # Of the smallest files, in all. The others go by their size and time.
 _SOURCES = (".py", ".ipy", ".sh", ".cu", ".cuh", ".c", ".cpp", ".h", ".hpp")
+_SETTINGS = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".txt")
+_SETTINGS_BYTES = 2**20
 _PACKAGE = Path(__file__).resolve().parents[1]
-# The last group marks a file that is opened for writing, and so is no input.
-_STRING = re.compile(r"""(["'])((?:(?!\1).){1,300})\1(,\s*(?:mode=)?["'][wax]|\)\.(?:write_|touch|open\(["'][wax]))?""")
+# What lies between any two like quotes in a row. They are not paired, so no language's syntax can put this out of step.
+_STRING = re.compile(r"""(?=(["'])((?:(?!\1).){1,300})\1)""")
+# A name that is only written to is no input.
+_OUTPUT = re.compile(
+    r"""\bopen\(f?(["'])[^"'\n]*\1,\s*(?:mode=)?["'][wax][bt]?["']"""
+    r"""|\(f?(["'])[^"'\n]*\2\)\.(?:write_|touch|open\(["'][wax][bt]?["'])"""
+    r"""|\.(?:to_(?:csv|json|parquet)|save(?:fig|txt|z)?)\(f?(["'])[^"'\n]*\3"""
+)
+_FIELD = re.compile(r"\$?\{.*?\}|%(?:\(\w+\))?[-\d.]*[a-zA-Z]|\$\w+")
+_WORD = re.compile(r"""[^\s"'=:,;<>|()\[\]]+""")
 _IMPORT = re.compile(r"^\s*(?:from|import) (\w[\w.]*)", re.MULTILINE)  # For scripts that run in other processes.
 _COMMAND = re.compile(r"^\s*[!%].*", re.MULTILINE)
 
 
 class Fingerprint:
-    """Made before a job runs: a file that a parameter names is then stamped as the job will find it."""
+    """Made before a job runs: a file that it names is then stamped as the job will find it."""
 
     def __init__(self, job: Job, out: Path) -> None:
         self._job, self._out, self._started = job, out.resolve(), time.time()
@@ -34,17 +49,22 @@ class Fingerprint:
         given = list(_strings(job.request.given))
         defaults = _strings({name: v for name, v in job.request.defaults.items() if name not in job.request.given})
         self._named = [*_matches(given, [Path.cwd(), self._folder]), *_matches(defaults, [self._folder])]
-        self._before = self._stamps(self._named)
+        self._early = self._inputs(())
+        self._before = self._stamps(self._early)
         # Such a path may exist on a Dask worker, where it cannot be checked.
         self._absolute = [Path(_file_part(text)) for text in given if re.fullmatch(r"(/[^/\0]{1,200}){2,}/?", text)]
 
     def encode(self, modules: Sequence[str]) -> str:
         """For a job that has ended, and has imported these files."""
-        # Only nearby ones can have been edited meanwhile. Libraries generate modules elsewhere, in every process.
-        near = (file for file in map(Path, modules) if self._folder in file.parents or Path.cwd() in file.parents)
-        if any(file.is_file() and file.stat().st_mtime > self._started for file in near):
-            return "{}"
         names = [self._name(file) for file in map(Path, modules) if file.is_file()]
+        self.__dict__.pop("_tree", None)
+        # These were not stamped beforehand. Libraries generate modules in every process, but not nearby.
+        near = {file for file in map(Path, modules) if self._folder in file.parents or Path.cwd() in file.parents}
+        late = self._inputs(names) - self._early - set(map(Path, modules)) | near
+        for file in islice((file for path in late for file in self._files(path)), MOST_FILES):
+            with suppress(OSError):
+                if max(file.stat().st_mtime, file.stat().st_ctime) > self._started:
+                    return "{}"
         salt = os.urandom(16).hex()
         return json.dumps({"modules": names, "salt": salt, "digest": self._digest(names, salt)})
 
@@ -58,32 +78,45 @@ class Fingerprint:
             return str("~" / file.relative_to(Path.home()))
         return os.path.relpath(file, self._folder)
 
+    def _inputs(self, modules: Sequence[str]) -> set[Path]:
+        files = {Path(os.path.normpath(self._folder / user_path(module))) for module in modules}
+        files |= {*self._named, *self._mentioned(_names("\n".join(self._job.request.notebook.code)), self._folder)}
+        # Files name others in their turn, as a helper names its data and a kernel its headers.
+        unread = list(files)
+        while unread:
+            with suppress(OSError):
+                source = unread.pop()
+                is_small = source.suffix in _SETTINGS and source.stat().st_size <= _SETTINGS_BYTES
+                if (is_small or source.suffix in _SOURCES) and source.is_file() and _PACKAGE not in source.parents:
+                    names = _names(source.read_text(errors="replace"), bare=is_small or source.suffix == ".sh")
+                    unread += self._mentioned(names, source.parent) - files
+                    files.update(unread)
+        return files
+
     def _digest(self, modules: Sequence[str], salt: str) -> str | None:
         request = self._job.request
-        files = {Path(os.path.normpath(self._folder / user_path(module))) for module in modules}
-        files |= self._mentioned(request.notebook.code, self._folder)
-        # Sources name files in their turn, as a helper names its data and a kernel its headers.
-        unread = [*files, *self._named]
-        while unread:
-            if (source := unread.pop()).suffix in _SOURCES and not source.is_relative_to(_PACKAGE):
-                with suppress(OSError):
-                    unread += self._mentioned([source.read_text(errors="replace")], source.parent) - files
-                    files.update(unread)
-        stamps = self._stamps(files) | self._before
-        if len(stamps) >= MOST_FILES or not all(map(os.path.exists, self._absolute)):
+        stamps = self._stamps(self._inputs(modules) - self._early) | self._before
+        if max(len(stamps), len(self._tree)) >= MOST_FILES or not all(map(os.path.exists, self._absolute)):
             return None
         facts = [request.notebook.code, request.defaults | request.given, request.repeat, self._job.target.name]
         content = json.dumps([__version__, facts, sorted(stamps.items())], default=str).encode()
         # A parameter may be a password, so this is a hash that is made for those.
         return hashlib.scrypt(hashlib.sha256(content).digest(), salt=salt.encode(), n=2**14, r=8, p=1).hex()
 
-    def _mentioned(self, code: Sequence[str], folder: Path) -> set[Path]:
+    @cached_property
+    def _tree(self) -> dict[Path, str]:
+        """The files in and below the notebook's folder, with their names. A built-in study has none."""
+        files = self._files(self._folder) if self._job.request.notebook.folder else ()
+        return {file: file.name for file in islice(files, MOST_FILES)}
+
+    def _mentioned(self, texts: set[str], folder: Path) -> set[Path]:
         """A string may be a path only by chance, so of folders only those count that are not above the code."""
-        texts = [match[2] for cell in code for match in _STRING.finditer(cell) if not match[3]]
-        texts += [word for cell in code for line in _COMMAND.findall(cell) for word in line.split()]
-        texts += [f"{name.replace('.', '/')}.py" for cell in code for name in _IMPORT.findall(cell)]
-        # An f-string stands for every file that it could name.
-        found = _matches({re.sub(r"\{.*?\}", "*", text) for text in texts}, list({folder, self._folder}))
+        found = list(_matches(texts, list({folder, self._folder})))
+        # The folder may be computed, so a file's name counts anywhere in the tree.
+        names = {text.rpartition("/")[2] for text in texts}
+        patterns = [fnmatch.translate(name) for name in names if "*" in name and re.search(r"\w\w|\.\w", name)]
+        pattern = re.compile("|".join(patterns))
+        found += [file for file, name in self._tree.items() if name in names or pattern.fullmatch(name)]
         return {path for path in found if not folder.is_relative_to(path) and (path.is_file() or len(path.parts) > 2)}
 
     def _stamps(self, paths: Iterable[Path]) -> dict[str, str]:
@@ -105,9 +138,28 @@ class Fingerprint:
             return
         if path.is_file():
             yield path
-        for folder, below, names in os.walk(path):
-            below[:] = [n for n in below if not n.startswith((".", "__pycache__")) and Path(folder, n) != self._out]
+        seen = {str(self._out)} - {os.path.realpath(path)}
+        for folder, below, names in os.walk(path, followlinks=True):
+            if (real := os.path.realpath(folder)) in seen:
+                below.clear()
+                continue
+            seen.add(real)
+            below[:] = sorted(n for n in below if not n.startswith((".", "__pycache__", "site-packages")))
             yield from (Path(folder, name) for name in names if not name.startswith("."))
+
+
+def _names(code: str, *, bare: bool = False) -> set[str]:
+    """What may be a path in the code, with a * for each computed part. Where `bare`, it need not be in quotes."""
+    code = _OUTPUT.sub("", code)
+    texts = {f"{name.replace('.', '/')}.py" for name in _IMPORT.findall(code)}
+    words = _WORD.findall(code if bare else "\n".join(_COMMAND.findall(code)))
+    texts.update(word for word in words if word.strip("0123456789.+-eE"))  # A text file may hold many numbers.
+    for match in _STRING.finditer(code):
+        text, (start, end) = match[2], match.span(2)
+        is_tail = re.fullmatch(r"(\.\w+)+", text) or code[max(start - 20, 0) : start - 1].rstrip("rf \n").endswith("+")
+        is_head = code[end + 1 : end + 20].lstrip().startswith("+")
+        texts |= {text, "*" * bool(is_tail) + text + "*" * is_head}
+    return texts | {re.sub(r"\*+", "*", _FIELD.sub("*", text)) for text in texts}
 
 
 def _strings(value: object) -> Iterator[str]:

@@ -103,3 +103,64 @@ def test_a_helper_that_a_helper_imports_counts(notebook, cli):
         Path("deep/words.py").write_text(f"word = {word!r}")
         assert f"{kept} of 1 jobs were finished" in cli("run", "mine.ipynb", "--device", "cpu", "--resume")[1]
         assert load_record("reports/cpu/mine.json").verdict == word
+
+
+@pytest.fixture
+def reading(notebook):
+    def make(code, files):
+        mine = notebook("study/mine", code)
+        for name, text in files.items():
+            Path("study", name).parent.mkdir(parents=True, exist_ok=True)
+            Path("study", name).write_text(text)
+        (request,) = make_requests([mine], [], size=None, timeout=1, repeat=1)
+        return lambda: Fingerprint(Job(request, Target("cpu", "a CPU", None)), Path("reports"))
+
+    return make
+
+
+@pytest.mark.parametrize("during", [False, True])
+@pytest.mark.parametrize(
+    ("code", "name"),
+    [
+        ('files = ["points.csv", "weights.csv"]', "points.csv"),
+        ('files = ["points.csv", "weights.csv"]', "weights.csv"),
+        ('load("points.csv", "x")', "points.csv"),
+        ('"".join(open("g.txt"))', "g.txt"),
+        ('%%time\nopen("it\'s.txt")', "it's.txt"),
+        ('open(name + ".csv")', "a.csv"),
+        ('open("part_%s.txt" % size)', "part_1.txt"),
+        ('open("part_" + str(size))', "part_1"),
+        ('open(base / "x.bin")', "deep/x.bin"),
+        ('open("cfg.json")', "from_json.bin"),
+        ('open("cfg.yaml")', "from_yaml.bin"),
+    ],
+)
+def test_a_file_counts_however_it_is_named(reading, code, name, during):
+    job = reading(code, {name: "", "cfg.json": '{"a": "from_json.bin"}', "cfg.yaml": "a: from_yaml.bin"})
+    running = job()
+    stored = running.encode([])
+    assert job().matches(stored)
+    Path("study", name).write_text("changed")
+    assert not job().matches(running.encode([]) if during else stored)
+
+
+def test_a_change_to_a_helpers_data_while_the_job_runs_counts(job):
+    running = job()
+    os.utime("study/tile.cuh", (2**32, 2**32))
+    assert not job().matches(finish(running))
+
+
+def test_links_are_followed_without_looping(reading):
+    job = reading('folder = "linked"', {"linked/a": "", "../far/b": ""})
+    Path("study/linked/sub").symlink_to("../../far")
+    Path("far/back").symlink_to("../study/linked")
+    stored = job().encode([])
+    assert job().matches(stored)
+    Path("far/b").write_text("changed")
+    assert not job().matches(stored)
+
+
+def test_a_folder_too_large_to_search_reruns(reading, monkeypatch):
+    monkeypatch.setattr("gpulab.batch.fingerprint.MOST_FILES", 2)
+    job = reading("pass", {"a": "", "b": ""})
+    assert not job().matches(job().encode([]))
