@@ -53,7 +53,8 @@ _NAME = r"(?<![\w.-])(?=[\w.-]{0,80}?(?i:pass|secret|cred|key|token|auth|bearer|
 _ASSIGNMENT = re.compile(
     rf"""{_NAME}(?P<name>[\w.-]{{1,80}})(?P<sign>\\?["']?\]?(: ?str)?[ \t]{{0,40}}[=:][ \t]{{0,40}}|(?<=\w) +)"""
     rf"""(?=(?:(?i:bearer|basic|token) )?(?:{_QUOTED}|"""
-    r"""(?P<bare>(?!(?<!=)-)(?:\\.|[^\s"'&;|<>=\\])(?:\\ |[^\s"'&;|<>])*)))"""
+    r"""(?P<bare>(?!(?<!=)-)(?:\\.|[^\s"'&;|<>=\\])"""
+    r"""(?:\\ |'\w[^'\n]{0,200}'|"\w[^"\n]{0,200}"|[^\s"'&;|<>])*)))"""
 )
 _FORMS = re.compile(
     # A URL's password ends at the @ before an evident host, or else at the last one. A port is no password.
@@ -163,6 +164,8 @@ def _is_secret(name: str, value: str) -> bool:
     if value.startswith(("/", "~/", "./")):
         return False
     if _is_strong(name) or (_ABBREVIATED.search(spelt) and (name.isupper() or _MIXED.fullmatch(value))):
+        return True
+    if spelt == "pwd" or (spelt in ("auth", "creds", "pw") and not _WORD.fullmatch(value)):
         return True
     return bool(_VAGUE.search(spelt)) and _is_random(value)  # A sort has a key and a network has a pass.
 

@@ -156,3 +156,19 @@ def test_long_output_takes_little_time(unit):
     started = time.process_time()
     Redactor().text(unit * (300_000 // len(unit)), is_code=True)
     assert time.process_time() - started < 10
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("Server=db;Uid=ada;Pwd=hunter;", "Server=db;Uid=ada;Pwd=***;"),
+        ("PASSWORD=ab'cd ef' ./train", "PASSWORD=*** ./train"),
+        ("['PASSWORD=abcd','train']", "['PASSWORD=***','train']"),
+    ],
+)
+def test_a_password_is_masked_to_its_end(text, masked):
+    assert Redactor().text(text) == masked
+
+
+def test_a_login_pair_loses_its_password():
+    assert Redactor().value({"auth": ["ada", "hunter22"]}) == {"auth": ["ada", "***"]}

@@ -98,10 +98,11 @@ def _read_all(paths: Sequence[Path], expect: Sequence[str]) -> list[Results]:
 def _readings(
     results: Results, source: int, column: int, described: Iterator[tuple[Setting, Workload, float | None]]
 ) -> Iterator[Reading]:
-    """Takes as many from `described` as the table has rows. A tool's samples and noise are of its default measure."""
+    """Takes as many from `described` as the table has rows. A tool's noise holds for its default measure and mean."""
     table = results.table
     is_default = results.value is not None and table.has(results.value) and table.index(results.value) == column
-    noises = results.noise() if is_default else [None] * len(table.rows)
+    is_mean = results.value == "median" and fold(table.columns[column]) == "mean"
+    noises = results.noise() if is_default or is_mean else [None] * len(table.rows)
     for row, noise, (setting, workload, value) in zip(table.rows, noises, described, strict=False):
         values, separate, summary = [] if value is None else [value], results.row_is_process, None
         if value and is_default and (samples := [sample for sample in results.samples.get(row.line, ()) if sample > 0]):

@@ -284,3 +284,11 @@ def test_a_benchmark_that_takes_no_time_leaves_the_others_readable(tmp_path):
         {"name": "empty", "iterations": 9, "real_time": 0.0, "cpu_time": 0.0, "time_unit": "ns"}
     )
     assert speedups(compare(tmp_path, json.dumps(content), json.dumps(content))) == pytest.approx([1, 1])
+
+
+def test_the_mean_of_hyperfines_runs_can_confirm_a_slowdown(tmp_path):
+    for name, mean in (("before", 1.0), ("after", 1.3)):
+        result = {"command": "a", "mean": mean, "stddev": 0.01, "median": 1, "user": 1, "system": 0, "min": 1, "max": 2}
+        (tmp_path / f"{name}.json").write_text(json.dumps({"results": [result | {"times": [mean] * 10}]}))
+    found = gpulab.compare(tmp_path / "before.json", tmp_path / "after.json", value="mean")
+    assert [effect.speedup for effect in find_slowdowns(found, 0.1)] == pytest.approx([1 / 1.3])
