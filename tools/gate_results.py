@@ -9,9 +9,9 @@ import pandas as pd
 
 from gpulab.errors import InputError
 from gpulab.results.compare.compare import compare_records
-from gpulab.results.compare.from_records import PROBE
 from gpulab.results.compare.regression import find_slowdowns
 from gpulab.results.records import Record
+from gpulab.timing.host_probe import PROBE
 from gpulab.timing.timing import Samples, Timing
 from tools.measure_gate import STORED
 

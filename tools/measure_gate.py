@@ -15,8 +15,8 @@ import nbformat
 from tqdm import trange
 
 from gpulab.resources import data_path
-from gpulab.results.compare.from_records import PROBE
 from gpulab.results.records import Record, load_record, processes
+from gpulab.timing.host_probe import PROBE
 
 STORED = data_path("gate_runs.json")
 REPEAT, SLOWER = 5, 1.3

@@ -14,10 +14,10 @@ from gpulab.results.compare.experiment import RUN, Experiment
 from gpulab.results.compare.observations import DRIFT_OF_RECORDS, Probe, Reading, Workload
 from gpulab.results.records import ERROR, RACE, Record, find_records, load_record, on_wall, processes
 from gpulab.results.redaction import redacted
+from gpulab.timing.host_probe import PROBE
 from gpulab.timing.statistics import SEQUENTIAL_FROM
 from gpulab.timing.timing import Timing
 
-PROBE = "host_probe_seconds"
 """The metric in which the timers note how fast the host was."""
 NONE = "none"
 
