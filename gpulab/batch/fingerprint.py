@@ -24,6 +24,7 @@ MOST_FILES = 100_000
 _HASHED_BYTES = 2**30  # Of the smallest files, in all. The others go by their size and time.
 _SOURCES = (".py", ".ipy", ".sh", ".cu", ".cuh", ".c", ".cpp", ".h", ".hpp")
 _SETTINGS = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".txt")
+_ANY_NAME = "\0"  # Stands for every file of the tree, in code that lists a folder.
 _SETTINGS_BYTES = 2**20
 _PACKAGE = Path(__file__).resolve().parents[1]
 # What lies between any two like quotes in a row. They are not paired, so no language's syntax can put this out of step.
@@ -34,6 +35,7 @@ _OUTPUT = re.compile(
     r"""|\(f?(["'])[^"'\n]*\2\)\.(?:write_|touch|open\(["'][wax][bt]?["'])"""
     r"""|\.(?:to_(?:csv|json|parquet)|save(?:fig|txt|z)?)\(f?(["'])[^"'\n]*\3"""
 )
+_LISTING = re.compile(r"""\b(?:listdir|scandir|iterdir|walk)\(|glob\(["'][*/]+["']""")
 _FIELD = re.compile(r"\$?\{.*?\}|%(?:\(\w+\))?[-\d.]*[a-zA-Z]|\$\w+")
 _WORD = re.compile(r"""[^\s"'=:,;<>|()\[\]]+""")
 _IMPORT = re.compile(r"^\s*(?:from|import) (\w[\w.]*)", re.MULTILINE)  # For scripts that run in other processes.
@@ -117,6 +119,8 @@ class Fingerprint:
         patterns = [fnmatch.translate(name) for name in names if "*" in name and re.search(r"\w\w|\.\w", name)]
         pattern = re.compile("|".join(patterns))
         found += [file for file, name in self._tree.items() if name in names or pattern.fullmatch(name)]
+        if _ANY_NAME in texts:
+            found += self._tree
         return {path for path in found if not folder.is_relative_to(path) and (path.is_file() or len(path.parts) > 2)}
 
     def _stamps(self, paths: Iterable[Path]) -> dict[str, str]:
@@ -159,6 +163,9 @@ def _names(code: str, *, bare: bool = False) -> set[str]:
         is_tail = re.fullmatch(r"(\.\w+)+", text) or code[max(start - 20, 0) : start - 1].rstrip("rf \n").endswith("+")
         is_head = code[end + 1 : end + 20].lstrip().startswith("+")
         texts |= {text, "*" * bool(is_tail) + text + "*" * is_head}
+    texts |= {os.environ[name] for name in texts if name.isupper() and name in os.environ}
+    if _LISTING.search(code):
+        texts.add(_ANY_NAME)
     return texts | {re.sub(r"\*+", "*", _FIELD.sub("*", text)) for text in texts}
 
 

@@ -58,7 +58,8 @@ _ASSIGNMENT = re.compile(
 )
 _FORMS = re.compile(
     # A URL's password ends at the @ before an evident host, or else at the last one. A port is no password.
-    r"""://(?!git@)[^\s/:"'\[]{0,200}:(?!\d+[/?])"""
+    r"""://(?!git@|(?:localhost|[\w-]{1,63}\.[\w.-]{1,200}):\d+[/?])"""
+    r"""[^\s/:"'\[]{0,200}:(?!\d+[/?](?![^\s/"'=?@]+@))"""
     r"""(?:([^\s/"']{1,400})@(?=[\w-]+[.:]\w|localhost)|((?:(?!://)[^\s"']){1,400})@)"""
     r"""|[?&](?i:sig|signature)=([\w%+/=-]{8,})"""  # a signed URL
     r"""|https?://([\w-]{16,400})@"""  # a token in place of its user

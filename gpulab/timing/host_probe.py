@@ -3,6 +3,8 @@
 On a shared machine a core loses up to half its speed for seconds at a time, which no number of samples averages out.
 """
 
+import sys
+import tracemalloc
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -36,12 +38,21 @@ class HostProbe:
 
     def noted_in(self, timing: Timing) -> Timing:
         """With the probe's time that goes with its wall time, lengthened as that was by waits for a core."""
+        if _is_instrumented():  # That slows the probe as a busy host would, and so would pass for one.
+            return timing
         walls, waits, probes = np.transpose(self._samples[timing.contender][-len(timing.samples.wall) :])
         usual = float(np.median(probes))
         # What the samples would have been on a steady host, in seconds still, since the rules for stalls go by those.
         steady = np.maximum(walls - waits, walls.min()) * usual / probes
         taken, ideal = (replace(timing, samples=Samples(tuple(each)), by="wall").seconds for each in (walls, steady))
         return replace(timing, metrics=timing.metrics | {PROBE: usual * taken / ideal}) if ideal else timing
+
+
+def _is_instrumented() -> bool:
+    monitored = hasattr(sys, "monitoring") and any(
+        sys.monitoring.get_tool(tool) and sys.monitoring.get_events(tool) for tool in range(6)
+    )
+    return bool(sys.gettrace() or sys.getprofile() or tracemalloc.is_tracing() or monitored)
 
 
 def _probe() -> float:

@@ -164,3 +164,16 @@ def test_a_folder_too_large_to_search_reruns(reading, monkeypatch):
     monkeypatch.setattr("gpulab.batch.fingerprint.MOST_FILES", 2)
     job = reading("pass", {"a": "", "b": ""})
     assert not job().matches(job().encode([]))
+
+
+@pytest.mark.parametrize(
+    ("code", "name"), [("os.listdir()", "study/notes.txt"), ("open(os.environ['MY_DATA'])", "elsewhere.bin")]
+)
+def test_a_listed_file_or_one_that_the_environment_names_counts(job, monkeypatch, code, name):
+    monkeypatch.setenv("MY_DATA", str(Path("elsewhere.bin").absolute()))
+    Path(name).touch()
+    Path("study/helper.py").write_text(code)
+    stored = finish(job())
+    assert job().matches(stored)
+    Path(name).write_text("changed")
+    assert not job().matches(stored)

@@ -162,6 +162,7 @@ def test_long_output_takes_little_time(unit):
     ("text", "masked"),
     [
         ("Server=db;Uid=ada;Pwd=hunter;", "Server=db;Uid=ada;Pwd=***;"),
+        ("postgres://ada:123/x@db/y", "postgres://ada:***@db/y"),
         ("PASSWORD=ab'cd ef' ./train", "PASSWORD=*** ./train"),
         ("['PASSWORD=abcd','train']", "['PASSWORD=***','train']"),
     ],
