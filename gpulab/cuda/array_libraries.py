@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpulab.cuda import arrays, dlpack
-from gpulab.cuda.arrays import DeviceArray, UnknownTypeError, numpy_type
+from gpulab.cuda.arrays import BFLOAT16, DeviceArray, UnknownTypeError, numpy_type, type_name
 from gpulab.cuda.memory import allocation
 from gpulab.cuda.ordering import HIDDEN
 from gpulab.errors import InputError
@@ -43,15 +43,18 @@ class Library:
 
     def require_numpy_type(self, array: Any) -> None:
         dtype = getattr(array, "dtype", None)
-        if isinstance(dtype, np.dtype) and dtype.type.__module__ != "numpy":
+        if isinstance(dtype, np.dtype) and dtype.type.__module__ != "numpy" and dtype.name != "bfloat16":
             raise UnknownTypeError(str(dtype))  # as with ml_dtypes, some of whose types pass for NumPy's floats
 
     def layout(self, array: Any) -> DeviceArray | None:
         """None for a host array."""
         layout = arrays.describe(array)
-        if layout is not None and layout.dtype.kind == "V":
-            raise UnknownTypeError(str(getattr(array, "dtype", f"untyped elements of {layout.dtype.itemsize} bytes")))
-        return layout
+        if layout is None or layout.dtype.kind != "V":
+            return layout
+        name = type_name(getattr(array, "dtype", f"untyped elements of {layout.dtype.itemsize} bytes"))
+        if name != "bfloat16":
+            raise UnknownTypeError(name)
+        return replace(layout, dtype=BFLOAT16)
 
     def empty(self, like: Any, shape: Shape, dtype: np.dtype[Any]) -> Allocated:
         """A dense array beside `like`, whose GPU is current, with its address and its home stream."""
@@ -102,14 +105,14 @@ class _CuPy(Library):
         return (array.data.ptr, array.shape, array.strides, array.dtype), self._current_stream().ptr
 
     def empty(self, like: Any, shape: Shape, dtype: np.dtype[Any]) -> Allocated:
-        result = self._cupy.ndarray(shape, dtype)
+        result = self._cupy.ndarray(shape, like.dtype if dtype is BFLOAT16 else dtype)
         return result, result.data.ptr, self._current_stream().ptr
 
 
 class _PyTorch(Library):
     def __init__(self) -> None:
         torch = self._torch = import_module("torch")
-        self._strided, self._type = torch.strided, cache(lambda dtype: getattr(torch, dtype.name))
+        self._strided, self._type = torch.strided, cache(lambda dtype: getattr(torch, type_name(dtype)))
         # The public way builds a Stream object, which takes longer than a launch.
         public = lambda index: torch.cuda.current_stream(index).cuda_stream  # noqa: E731
         self._current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", public)
@@ -124,7 +127,7 @@ class _PyTorch(Library):
         return key, self._current_stream(array.get_device())
 
     def require_numpy_type(self, array: Any) -> None:
-        numpy_type(str(array.dtype).removeprefix("torch."))
+        numpy_type(type_name(array.dtype))
 
     def layout(self, array: Any) -> DeviceArray | None:
         if array.requires_grad:
@@ -170,7 +173,7 @@ class _DLPack(Library):
         if not (hasattr(like, "__array_namespace__") and dlpack.is_on_gpu(like)):
             return super().empty(like, shape, dtype)
         namespace = like.__array_namespace__()
-        result = namespace.empty(shape, dtype=getattr(namespace, dtype.name), device=like.device)
+        result = namespace.empty(shape, dtype=getattr(namespace, type_name(dtype)), device=like.device)
         return result, dlpack.layout_in(dlpack.export(result)).pointer, HIDDEN
 
 
@@ -187,7 +190,7 @@ class _Jax(_DLPack):
         (device,) = like.devices()
         # It is filled before anything else can see it, so to JAX it never changes.
         with jax.ensure_compile_time_eval():
-            result = jax.numpy.empty(shape, dtype, device=device).block_until_ready()
+            result = jax.numpy.empty(shape, type_name(dtype), device=device).block_until_ready()
         return result, dlpack.layout_in(dlpack.export(result)).pointer, HIDDEN
 
     def from_host(self, like: Any, values: NDArray[Any]) -> Any:

@@ -16,6 +16,9 @@ from gpulab.cuda.memory import Buffer
 from gpulab.cuda.prototypes import CU
 from gpulab.errors import CudaError, InputError, OutOfMemoryError
 
+BFLOAT16 = np.dtype([("bfloat16", "<u2")])
+"""NumPy has no such type, so this one stands for it in a `DeviceArray`."""
+
 
 @dataclass(frozen=True)
 class DeviceArray:
@@ -71,10 +74,17 @@ class UnknownTypeError(InputError):
 
 
 def numpy_type(name: str) -> np.dtype[Any]:
-    """One of NumPy's own types of number, whatever other libraries have taught it."""
+    """BFLOAT16, or one of NumPy's own types of number, whatever other libraries have taught it."""
+    if name == "bfloat16":
+        return BFLOAT16
     if not isinstance(getattr(np, name, None), type):
         raise UnknownTypeError(name)
     return np.dtype(name)
+
+
+def type_name(dtype: object) -> str:
+    """Of any library's type."""
+    return "bfloat16" if dtype is BFLOAT16 else str(dtype).removeprefix("torch.")
 
 
 def dense(pointer: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpulab.cuda import arrays, context
 from gpulab.cuda.array_libraries import Allocated, Identity, Shape, library_of
-from gpulab.cuda.arrays import DeviceArray, UnknownTypeError, gpu_index
+from gpulab.cuda.arrays import DeviceArray, UnknownTypeError, gpu_index, type_name
 from gpulab.cuda.devices import Device, default_gpu, gpus, resolve
 from gpulab.cuda.ordering import Homes
 from gpulab.errors import InputError, is_out_of_memory
@@ -27,19 +27,27 @@ def homes_of(*given: Any) -> Homes:
     return tuple(identify(array)[1] for array in given)
 
 
-def device_layout(array: Any, name: str, takes: str) -> DeviceArray | None:
-    """None for a host array. A type that NumPy lacks is refused by its own name, with what the kernel `takes`."""
+def device_layout(array: Any, name: str, takes: str, *, bfloat16: bool = False) -> DeviceArray | None:
+    """None for a host array. A type that NumPy lacks is refused by its own name, with what the kernel `takes`.
+
+    With `bfloat16`, that type is taken from a device array.
+    """
     library = library_of(array)
     try:
         library.require_numpy_type(array)
-        return library.layout(array)
+        layout = library.layout(array)
+        if type_name(getattr(layout or array, "dtype", None)) != "bfloat16" or (bfloat16 and layout):
+            return layout
+        if bfloat16:
+            raise InputError(f"{name} holds bfloat16 on the host. Move it to the GPU, or convert it to float32.")
+        raise UnknownTypeError("bfloat16")
     except UnknownTypeError as error:
         raise InputError(f"{name} holds {error}, but {takes}. Convert it first.") from None
 
 
-def operand(array: Any, name: str, takes: str) -> Operand:
+def operand(array: Any, name: str, takes: str, *, bfloat16: bool = False) -> Operand:
     """The layout of a device array, or anything else as a NumPy array in this machine's byte order."""
-    layout = device_layout(array, name, takes)
+    layout = device_layout(array, name, takes, bfloat16=bfloat16)
     if layout is None:
         return _on_host(array, name)
     size = layout.dtype.itemsize
@@ -48,10 +56,10 @@ def operand(array: Any, name: str, takes: str) -> Operand:
     return layout
 
 
-def target(out: Any, takes: str) -> Operand:
+def target(out: Any, takes: str, *, bfloat16: bool = False) -> Operand:
     """The same for `out`, which must be written where it is."""
-    if device_layout(out, "out", takes) is not None:
-        return operand(out, "out", takes)
+    if device_layout(out, "out", takes, bfloat16=bfloat16) is not None:
+        return operand(out, "out", takes, bfloat16=bfloat16)
     if not isinstance(out, np.ndarray):
         raise InputError(f"out must be a NumPy array or a device array, not {type(out).__name__}.")
     return out

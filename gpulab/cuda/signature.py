@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpulab.cuda.activity import demangle
-from gpulab.cuda.arrays import DeviceArray, describe
+from gpulab.cuda.arrays import DeviceArray, describe, type_name
 from gpulab.errors import InputError
 
 _PROBE = "gpulab_types"
@@ -97,7 +97,7 @@ def _address(pointee: str, value: Any) -> int:
     if array is None:
         raise TypeError(f"got {type(value).__name__}, which is not on the GPU; upload it first")
     if pointee in _NUMBERS and array.dtype != _NUMBERS[pointee]:
-        raise TypeError(f"got an array of {str(getattr(value, 'dtype', array.dtype)).removeprefix('torch.')}")
+        raise TypeError(f"got an array of {type_name(getattr(value, 'dtype', array.dtype))}")
     if not isinstance(value, DeviceArray) and not array.contiguous:
         raise TypeError("got a strided view, and a bare pointer would lose its strides; copy it first")
     return array.pointer

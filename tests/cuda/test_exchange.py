@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as hnp
 
 import gpulab
 from gpulab.cuda import dlpack, driver, exchange
-from gpulab.cuda.arrays import DeviceArray, UnknownTypeError
+from gpulab.cuda.arrays import BFLOAT16, DeviceArray
 from gpulab.cuda.ordering import HIDDEN, run_ordered
 from gpulab.cuda.streams import Stream
 from gpulab.errors import InputError
@@ -70,8 +70,17 @@ def test_a_type_that_numpy_lacks_is_named(kernel, name):
     for array in (tensor, SaysItIsOnGpu(tensor)):
         with pytest.raises(InputError, match=f"holds {name}, but .* takes .*float32"):
             kernel(array)
-    with pytest.raises(UnknownTypeError, match=name):
-        dlpack.layout_in(tensor.__dlpack__())
+
+
+def test_bfloat16_is_taken_from_a_device_array_by_a_kernel_that_asks():
+    torch = pytest.importorskip("torch")
+    tensor = torch.zeros(2, 3, dtype=torch.bfloat16).T
+    layout = DeviceArray(tensor.data_ptr(), (3, 2), (2, 6), BFLOAT16)
+    by_interface = SimpleNamespace(__cuda_array_interface__=layout.__cuda_array_interface__, dtype="bfloat16")
+    for array in (SaysItIsOnGpu(tensor), layout, by_interface):
+        assert exchange.operand(array, "x", "", bfloat16=True) == layout
+    with pytest.raises(InputError, match="bfloat16 on the host"):
+        exchange.operand(tensor, "x", "", bfloat16=True)
 
 
 @each_kernel
