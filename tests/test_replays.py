@@ -5,12 +5,8 @@ import pytest
 from gpulab.batch.notebooks import find_notebooks, studies
 from gpulab.results.records import recorded
 
-UNRECORDED = {
-    "your_code": pytest.mark.xfail(strict=True, reason="not run: its cells have no record; make one on a GPU")
-}
 
-
-@pytest.mark.parametrize("name", [pytest.param(name, marks=UNRECORDED.get(name, ())) for name in studies()])
+@pytest.mark.parametrize("name", studies())
 def test_every_experiment_is_as_it_was_recorded(name, shell, capsys, monkeypatch):
     monkeypatch.delenv("GPULAB_REQUIRE_GPU", raising=False)
     parameters, *cells = find_notebooks([name])[0].code
