@@ -199,9 +199,10 @@ class _Launches:
             return []
         rarest = repeats[np.argmin(in_all[repeats] / in_one[repeats])]
         count, left = (round(each[rarest] / in_one[rarest]) for each in (in_all, later))
-        counts = count, count + (len(spans) + left == count + 1)
         most = max(each.kernels for each in found)
-        return [each for each in found if len(each.cuts) in counts and each.kernels >= most / 5]
+        large = [each for each in found if each.kernels >= most / 5]
+        with_first = [each for each in large if len(each.cuts) == len(spans) + left == count + 1]
+        return with_first or [each for each in large if len(each.cuts) == count]
 
     def step_length(self, found: list[_Candidate]) -> int:
         """The launches in a pass of the loop that a person would call the step."""

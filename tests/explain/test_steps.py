@@ -201,13 +201,16 @@ def test_the_step_of_training_is_neither_a_layer_nor_an_epoch_nor_an_evaluation(
     assert model.program.chart()[0].steps == epochs * batches
 
 
-def test_a_first_step_that_only_copies_its_momentum_counts():
+@pytest.mark.parametrize("parameters", [1, 6, 40, 150])
+@pytest.mark.parametrize("later", ["mmp", "mpp"])
+def test_a_first_step_that_only_copies_its_momentum_counts(parameters, later):
     model = Model(lambda choices: choices[0], followed=True)
     for step in range(20):
         model.forward(100)
         model.backward(100)
         began = model.program.host
-        model.run("mmp" if step else "cp", 500)
+        for parameter in range(parameters):
+            model.run(later if step else "cp", 500 + parameter % 3)
         if step < 3:
             model.program.scopes.add(scopes.ANNOTATION, "Optimizer.step#SGD.step", 1, began, model.program.host)
     assert model.program.chart()[0].steps == 20
