@@ -3,6 +3,7 @@
 python -m tools.write_results
 """
 
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,11 +12,13 @@ import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from gpulab.results.records import recorded
+from gpulab.timing.units import format_seconds
 from tools.gate_results import GateResults
 from tools.reports.results import outcomes
 
 ROOT = Path(__file__).parents[1]
 STUDIES = ("timers", "your_code", "gemm", "kmeans", "word2vec", "parallelism", "generations")
+MEASURED = ("tracing_overhead",)
 _HEADLINES = re.compile(r"(?<=-->\n)(?:(?!<!--).)*(?=<!-- End of headlines)", re.DOTALL)
 
 
@@ -65,9 +68,10 @@ def files() -> dict[Path, bytes]:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters["markdown"] = markdown
+    templates.filters |= {"markdown": markdown, "seconds": format_seconds}
     sections = list(map(Section, STUDIES))
     shown = {"sections": sections, "templates": templates, "gate": GateResults(), "reports": outcomes()}
+    shown |= {name: json.loads((ROOT / "data" / f"{name}.json").read_text("utf-8")) for name in MEASURED}
     page, headlines = (templates.get_template(f"{name}.md.j2").render(shown) for name in ("results", "headlines"))
     readme, blocks = _HEADLINES.subn(lambda _: headlines, (ROOT / "README.md").read_text("utf-8"))
     if blocks != 1:
