@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from threadpoolctl import ThreadpoolController
 
+from gpulab.errors import InputError
 from gpulab.explain.causes.kernels import faster_products
 from gpulab.explain.fixes import SIXTEEN_BITS, TF32
 from gpulab.explain.observation import Observation
@@ -30,6 +31,8 @@ class Setting(NamedTuple):
     wrap: Callable[[Work], Work]
     precision: str = ""
     """What it computes in, where that changes."""
+    prunes: bool = False
+    """Whether it leaves out work whose result nothing uses."""
 
 
 def settings_for(seen: Observation, work: Work) -> list[Setting]:
@@ -37,7 +40,7 @@ def settings_for(seen: Observation, work: Work) -> list[Setting]:
     found = list({"torch": _of_torch, "cupy": _of_cupy, "jax": _of_jax}.get(seen.library, lambda *_: ())(seen, work))
     idle = seen.wall - (seen.gpu or 0) > _IDLE * seen.wall
     if idle and (pools := ThreadpoolController()).lib_controllers:
-        lines = "threadpoolctl.threadpool_limits(1)"
+        lines = "import threadpoolctl\nthreadpoolctl.threadpool_limits(1)"
         found.insert(0, Setting("one CPU thread", lines, _within(partial(pools.limit, limits=1))))
     if idle and seen.gpu and seen.library in _GRAPHS:
         found.append(Setting("CUDA graph", _GRAPHS[seen.library], _as_graph))
@@ -64,7 +67,7 @@ def _of_torch(seen: Observation, work: Work) -> Iterator[Setting]:
         if any(isinstance(each, torch.optim.Optimizer) for each in reached):
             yield Setting("torch.compile", "model.compile()", partial(_with_compiled_models, torch, models))
         else:
-            yield Setting("torch.compile", "fn = torch.compile(fn)", partial(_compiled, torch))
+            yield Setting("torch.compile", "fn = torch.compile(fn)", partial(_compiled, torch), prunes=True)
     configs = [each.config for each in modules if getattr(each, "_supports_sdpa", False) is True]
     if eager := [each for each in configs if getattr(each, "_attn_implementation", None) == "eager"]:
         switch = partial(_assigned, *((each, "_attn_implementation", "sdpa") for each in eager))
@@ -72,7 +75,8 @@ def _of_torch(seen: Observation, work: Work) -> Iterator[Setting]:
     if _ran(seen, _FLOAT32_PRODUCT) and SIXTEEN_BITS in faster:
         kind = "bfloat16" if seen.capability >= _FIRST_BFLOAT16 else "float16"
         autocast = partial(torch.autocast, "cuda", getattr(torch, kind), cache_enabled=False)
-        lines = f'with torch.autocast("cuda", torch.{kind}):  # around the forward pass'
+        lines = f'fn = torch.autocast("cuda", torch.{kind}, cache_enabled=False)(fn)'
+        lines += "  # To train, also scale the loss with torch.amp.GradScaler." * (kind == "float16")
         yield Setting("autocast", lines, _within(autocast), kind)
     if _ran(seen, "sgemm|_ffma|_simt_") and TF32 in faster:
         yield Setting("TF32", 'torch.set_float32_matmul_precision("high")', _within(partial(_tf32, torch)), "TF32")
@@ -92,7 +96,7 @@ def _of_torch(seen: Observation, work: Work) -> Iterator[Setting]:
 def _of_cupy(seen: Observation, work: Work) -> Iterator[Setting]:
     cupy = sys.modules["cupy"]
     if _ran(seen, "sgemm|_ffma|_simt_") and TF32 in faster_products(seen.model, seen.capability):
-        lines = 'os.environ["CUPY_TF32"] = "1"  # before CuPy is imported'
+        lines = 'import os\nos.environ["CUPY_TF32"] = "1"  # before CuPy is imported'
         yield Setting("TF32", lines, _within(partial(_cupy_tf32, cupy)), "TF32")
     if seen.trace and any(call.name == "cudaMalloc" for call in seen.trace.calls):
         pooled = partial(cupy.cuda.using_allocator, cupy.cuda.MemoryPool().malloc)
@@ -101,7 +105,8 @@ def _of_cupy(seen: Observation, work: Work) -> Iterator[Setting]:
 
 def _of_jax(seen: Observation, work: Work) -> Iterator[Setting]:
     jax = sys.modules["jax"]
-    yield Setting("jax.jit", "fn = jax.jit(fn)  # and pass its arrays as arguments", partial(_jitted, jax))
+    lines = "fn = jax.jit(fn)  # and pass its arrays as arguments"
+    yield Setting("jax.jit", lines, partial(_jitted, jax), prunes=True)
     if _ran(seen, "gemm|dot|nvjet") and seen.capability >= _FIRST_BFLOAT16:
         lines = 'jax.config.update("jax_default_matmul_precision", "BF16_BF16_F32")'
         yield Setting("bfloat16", lines, _within(partial(jax.default_matmul_precision, "BF16_BF16_F32")), "bfloat16")
@@ -130,12 +135,15 @@ def _assigned(*places: tuple[object, str, object]) -> Iterator[None]:
 
 @contextmanager
 def _tf32(torch: Any) -> Iterator[None]:
-    before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("high")
-    try:
+    """From PyTorch 2.9, that call also sets each backend's own precision, which otherwise follows the global one."""
+    backends = [getattr(each, "matmul", None) for each in (torch.backends.cuda, torch.backends.mkldnn)]
+    with ExitStack() as undo:
+        for each in backends:
+            if hasattr(each, "fp32_precision"):
+                undo.callback(setattr, each, "fp32_precision", getattr(each, "fp32_precision"))  # noqa: B009
+        undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("high")
         yield
-    finally:
-        torch.set_float32_matmul_precision(before)
 
 
 @contextmanager
@@ -187,7 +195,13 @@ def _autotuned(torch: Any, work: Work) -> Work:
 
 def _jitted(jax: Any, work: Work) -> Work:
     """Its arrays become arguments. As constants, the compiler could work the whole result out in advance."""
-    closed, shapes = jax.make_jaxpr(lambda: work(), return_shape=True)()
+    try:
+        with jax.checking_leaks():
+            closed, shapes = jax.make_jaxpr(lambda: work(), return_shape=True)()
+    except Exception as error:
+        if str(error).startswith("Leaked"):
+            raise InputError("It stores arrays outside itself. Pass them in, and return the new ones.") from None
+        raise
     compiled = jax.jit(lambda arrays: jax.core.eval_jaxpr(closed.jaxpr, arrays))
     return lambda: jax.tree.unflatten(jax.tree.structure(shapes), compiled(closed.consts))
 

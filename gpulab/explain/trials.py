@@ -1,5 +1,6 @@
 """`Diagnosis.try_fixes`: each fix that needs no edit, checked and raced against the code as written."""
 
+import random
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpulab.errors import DeviceFaultError, InputError
+from gpulab.explain.flags import only_options
 from gpulab.explain.observation import Observation
 from gpulab.explain.settings import Setting, settings_for
 from gpulab.timing.contender import Contender, waiting_on
@@ -28,6 +30,8 @@ AS_WRITTEN, TOGETHER = "as written", "together"
 
 _WORTHWHILE = 1.02
 _SAME_PRECISION, _FEWER_BITS = 0.02, 0.1  # The relative error of the result from which a fix counts as wrong.
+_TOO_NOISY = 0.3  # An error that is allowed for randomness alone. From here on, the check means little.
+_UNCHECKED = "The result was not checked"
 _RIVALS = {"cuDNN's autotuner", "no autotuner", "no cuDNN"}  # Only the best of these joins the other winners.
 
 
@@ -58,6 +62,7 @@ class Trials(Race):
             best = self.helped[0]
             what = "The fixes that help, together, make" if best == TOGETHER else f"With {best} it is"
             said = [f"{what}{' it' * (best == TOGETHER)} {format_ratio(self.speedup(best, AS_WRITTEN))} as fast."]
+            said += [note for note in self.timings[best].notes if note.startswith(_UNCHECKED)]
         said += [f"Slower than as written: {losses}."] * bool(slower)
         said += [f"Failed: {', '.join(self.failed)}."] * bool(self.failed)
         return " ".join([*said, *self._warnings()])
@@ -77,7 +82,7 @@ class Trials(Race):
 
 def try_fixes(seen: Observation, work: Work, options: Options) -> Trials:
     with warnings.catch_warnings(action="ignore"), _untouched(work), _seeds() as reseed:
-        bench = _Bench(work, replace(options, budget=None, flops=None, nbytes=None), reseed)
+        bench = _Bench(work, replace(options, flops=None, nbytes=None), reseed)
         settings = settings_for(seen, work)
         for each in progress(settings, "fix"):
             bench.add(each.name, [each])
@@ -89,75 +94,117 @@ def try_fixes(seen: Observation, work: Work, options: Options) -> Trials:
         return bench.race() if bench.add(TOGETHER, winners) else replace(alone, failed=dict(bench.failed))
 
 
+class _FixFailed(Exception):
+    """It holds the fix's name, and is caused by its error."""
+
+
 class _Bench:
     def __init__(self, work: Work, options: Options, reseed: Work) -> None:
         self._work, self._options, self._reseed = work, options, reseed
         self._works, self._lines, self._notes = {AS_WRITTEN: work}, dict[str, str](), dict[str, list[str]]()
         self.failed: dict[str, str] = {}
-        self._expected = self._result(work)
-        self._noise = relative_error(self._expected, self._result(work, reseed=False)) or 0.0
-        """How far two runs are apart anyway, as they are with dropout."""
+        with _untouched(work) as checkpoint:
+            self._expected = self._call_once(work)
+        self._noise = relative_error(self._expected, self._result(work)) or 0.0
+        """How far two runs from the same random state are apart anyway."""
+        self._chance = relative_error(self._expected, self._result(work, reseed=False)) or 0.0
+        """How far they are with other random numbers, which a fix may draw."""
+        self._has_effect = checkpoint.has_changes or relative_error(self._expected, self._expected) is not None
 
     def add(self, name: str, settings: Sequence[Setting]) -> bool:
+        if not self._has_effect and any(each.prunes for each in settings):
+            self.failed[name] = "It would skip work that nothing uses. Return the function's result."
+            return False
         try:
             fixed = self._work
             for each in settings:
                 with _untouched(self._work):
                     fixed = each.wrap(fixed)
-            error = relative_error(self._expected, self._result(fixed))
+            result = self._result(fixed)
         except DeviceFaultError:
             raise
         except Exception as failure:
-            reason = str(
-                failure.__cause__ if isinstance(failure, InputError) and failure.__cause__ else failure
-            ).strip()
-            self.failed[name] = f"It could not be applied: {(reason or type(failure).__name__).splitlines()[0]:.200}"
+            self.failed[name] = f"It could not be applied: {_reason(failure)}"
             return False
         types = " and ".join(each.precision for each in settings if each.precision)
-        if error is not None and not error <= (_FEWER_BITS if types else _SAME_PRECISION) + 2 * self._noise:
+        error, limit = relative_error(self._expected, result), _FEWER_BITS if types else _SAME_PRECISION
+        noise = self._noise
+        if error is not None and not error <= limit + 2 * noise:
+            noise = max(noise, self._chance)
+        # An error relative to the original alone is at most 1 for any result that has shrunk.
+        if error is not None and not max(error, self._seen_from(result, noise)) <= limit + 2 * noise:
             self.failed[name] = f"It changes the result, by a relative error of {error:.2g}."
             return False
         notes = [f"It is {', '.join(each.name for each in settings)}."] * (len(settings) > 1)
         notes += [f"It computes in {types}."] * bool(types)
-        self._notes[name] = [*notes, _agreement(error, self._noise)]
-        self._works[name] = partial(_call, fixed, self._work)
+        self._notes[name] = [*notes, _agreement(error, noise)]
+        self._works[name] = partial(_call, name, fixed, self._work)
         self._lines[name] = "\n".join(each.lines for each in settings)
         return True
 
+    def _seen_from(self, result: Any, noise: float) -> float:
+        return (relative_error(result, self._expected) or 0.0) if 2 * noise > _TOO_NOISY else 0.0
+
     def race(self) -> Trials:
-        with _untouched(self._work), Session(self._options) as session:
-            timings = time_contenders(self._works, session, wall_only=True)
+        try:
+            with _untouched(self._work), Session(self._options) as session:
+                timings = time_contenders(self._works, session, wall_only=True)
+        except _FixFailed as failure:
+            (name,) = failure.args
+            self.failed[name] = f"It failed when it was repeated: {_reason(failure.__cause__)}"
+            del self._works[name], self._lines[name]
+            return self.race()
         # What the first calls took was paid in the checks.
         noted = {
-            name: replace(each, first_call=None, notes=(*self._notes.get(name, ()), *each.notes))
+            name: replace(each, first_call=None, notes=(*self._notes.get(name, ()), *map(_for_trials, each.notes)))
             for name, each in timings.items()
         }
         return Trials(noted, dict(self._lines), dict(self.failed))
 
     def _result(self, work: Work, *, reseed: bool = True) -> Any:
+        with _untouched(self._work):
+            return self._call_once(work, reseed=reseed)
+
+    def _call_once(self, work: Work, *, reseed: bool = True) -> Any:
         steps = [*filter(None, [self._options.setup]), *[self._reseed] * reseed]
-        with _untouched(self._work), waiting_on(self._options.device, everywhere=self._options.follow) as wait:
+        with waiting_on(self._options.device, everywhere=self._options.follow) as wait:
             return snapshot(Contender("fix", work, wait, steps).timed_call()[1])
 
 
-def _call(fixed: Work, original: Work) -> object:
+def _call(name: str, fixed: Work, original: Work) -> object:
     """Holding the original is what lets the timers find the data that it changes."""
-    return fixed()
+    try:
+        return fixed()
+    except DeviceFaultError:
+        raise
+    except Exception as error:
+        raise _FixFailed(name) from error
+
+
+def _reason(failure: BaseException | None) -> str:
+    cause = failure.__cause__ if isinstance(failure, InputError) and failure.__cause__ else failure
+    return f"{(str(cause).strip() or type(cause).__name__).splitlines()[0]:.200}"
+
+
+def _for_trials(note: str) -> str:
+    return only_options(note, {"budget"})
 
 
 def _agreement(error: float | None, noise: float) -> str:
     if error is None:
-        return "The result was not checked, since no numbers are returned."
+        return f"{_UNCHECKED}, since no numbers are returned."
+    if error and 2 * noise > _TOO_NOISY:
+        return f"{_UNCHECKED} beyond its size, since it is mostly random."
     apart = f", and by {noise:.1e} between two runs as written" * bool(noise)
     return f"The result differs by {error:.1e} (relative){apart}." if error else "The result is the same."
 
 
 @contextmanager
-def _untouched(work: Work) -> Iterator[None]:
+def _untouched(work: Work) -> Iterator[Checkpoint]:
     """Whatever `work` can reach is afterwards as it was before, also after an error."""
     checkpoint = Checkpoint(work)
     try:
-        yield
+        yield checkpoint
     finally:
         if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
             torch.cuda.synchronize()
@@ -168,7 +215,7 @@ def _untouched(work: Work) -> Iterator[None]:
 @contextmanager
 def _seeds() -> Iterator[Work]:
     """Gives the function that sets the global random generators back to where they are now."""
-    states = [(np.random.set_state, np.random.get_state())]
+    states: list[tuple[Any, Any]] = [(random.setstate, random.getstate()), (np.random.set_state, np.random.get_state())]
     if torch := sys.modules.get("torch"):
         states.append((torch.set_rng_state, torch.get_rng_state()))
         if torch.cuda.is_initialized():

@@ -1,8 +1,11 @@
 """`try_fixes`. The settings are stand-ins on the CPU, and the real ones on a GPU."""
 
 import json
+import random
 import sys
 import time
+from collections import deque
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,11 +13,15 @@ from typer.testing import CliRunner
 
 import gpulab
 from gpulab.cli import app
+from gpulab.cuda.activity import Call, Op
 from gpulab.errors import InputError
+from gpulab.explain import settings
 from gpulab.explain.diagnosis import Diagnosis
+from gpulab.explain.observation import Observation
 from gpulab.explain.settings import Setting
 from gpulab.explain.trials import Trials
 from gpulab.results.encoding import decode, encode
+from gpulab.trace.trace import Trace
 
 
 class Program:
@@ -47,22 +54,22 @@ class Program:
         return Setting(name, f"use({name!r})", wrap, precision)
 
 
-def tried(program, settings, monkeypatch):
-    monkeypatch.setattr(sys.modules[Trials.__module__], "settings_for", lambda *_: settings)
+def tried(program, found, monkeypatch):
+    monkeypatch.setattr(sys.modules[Trials.__module__], "settings_for", lambda *_: found)
     monkeypatch.setattr("gpulab.timing.passes.DEFAULT_BUDGET", 0.1)
     return gpulab.explain(program, device="cpu", budget=0.02).try_fixes()
 
 
 def test_winners_are_joined_and_losers_and_failures_are_shown_as_that(monkeypatch):
     program = Program()
-    settings = [
+    found = [
         program.setting("a", saves=0.003),
         program.setting("b", saves=0.003, scales=1.03125, precision="float16"),
         program.setting("slow", saves=-0.008),
         program.setting("wrong", saves=0.007, scales=2),
         program.setting("broken", fails=True),
     ]
-    trials = tried(program, settings, monkeypatch)
+    trials = tried(program, found, monkeypatch)
     assert trials.helped[0] == "together" and set(trials.helped) == {"together", "a", "b"}
     assert trials.lines["together"] == "use('a')\nuse('b')"
     assert trials.failed == {
@@ -74,6 +81,105 @@ def test_winners_are_joined_and_losers_and_failures_are_shown_as_that(monkeypatc
     assert str(trials).endswith("To paste:\nuse('a')\nuse('b')")
     assert str(decode(encode(trials))) == str(trials)
     assert program.weights.tolist() == [2] * 4  # As `explain` left them, though one fix failed after changing them.
+
+
+def test_a_fix_that_fails_only_when_repeated_leaves_the_others_raced(monkeypatch):
+    program, calls = Program(), iter(range(2))
+    late = Setting("late", "late()", lambda work: lambda: (next(calls), work())[1])
+    trials = tried(program, [late, program.setting("a", saves=0.004)], monkeypatch)
+    assert trials.failed == {"late": "It failed when it was repeated: StopIteration"} and trials.helped == ["a"]
+    assert program.weights.tolist() == [2] * 4
+
+
+@pytest.mark.parametrize(
+    "draw", [lambda: np.random.random(500), lambda: np.array([random.random() for _ in range(500)])]
+)
+def test_a_random_result_is_still_checked(draw, monkeypatch):
+    def dropout():
+        return (draw() > 0.5) * 2.0
+
+    fixes = {
+        "same": lambda work: work,
+        "other numbers": lambda work: lambda: (draw(), work())[1],
+        "zeros": lambda work: lambda: 0 * work(),
+        "shrunk": lambda work: lambda: work() / 10,
+    }
+    trials = tried(dropout, [Setting(name, "", wrap) for name, wrap in fixes.items()], monkeypatch)
+    assert set(trials.failed) == {"zeros", "shrunk"}
+    assert trials.timings["same"].notes[0] == "The result is the same."
+    assert trials.timings["other numbers"].notes[0].startswith("The result was not checked beyond its size")
+
+
+def test_a_compiler_is_not_raced_on_work_that_nothing_uses_and_an_unchecked_winner_says_so(monkeypatch):
+    compiler, weights = Setting("compiler", "", lambda work: int, prunes=True), np.ones(4)
+    assert (
+        "Return the function's result." in tried(lambda: time.sleep(0.003), [compiler], monkeypatch).failed["compiler"]
+    )
+
+    def in_place():
+        weights[:] += 1
+        time.sleep(0.003)
+
+    trials = tried(in_place, [compiler._replace(wrap=lambda work: lambda: None)], monkeypatch)
+    assert trials.helped == ["compiler"] and "The result was not checked" in trials.verdict
+
+
+def test_the_budget_that_a_hint_names_is_honoured(monkeypatch):
+    monkeypatch.setattr(sys.modules[Trials.__module__], "settings_for", lambda *_: [])
+    trials = gpulab.explain(Program(), device="cpu", budget=0.02).try_fixes(budget=0.03)
+    assert len(trials.timings["as written"].counted) <= 4
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy", "jax"])
+@pytest.mark.parametrize("capability", [70, 90])
+def test_the_lines_to_paste_are_python_alone_and_together(library, capability, monkeypatch):
+    torch = pytest.importorskip("torch")
+    if library != "torch":
+        monkeypatch.setitem(
+            sys.modules,
+            library,
+            type("Library", (), {"__getattr__": lambda own, _: own, "__call__": lambda own: own})(),
+        )
+    model = torch.nn.Conv2d(1, 1, 1)
+    trace = Trace(1, 1, (Op("kernel", "sgemm_conv", 0, 0.1),), (Call("cudaMalloc", 0, 0.1),))
+    times = {"wall": 1, "first_call": 1, "returned": 1, "gpu": 0.1}
+    seen = Observation(name="", device="", trace=trace, library=library, capability=capability, **times)
+    lines = [each.lines for each in settings.settings_for(seen, lambda: model)]
+    assert len(lines) >= 2
+    for code in (*lines, "\n".join(lines)):
+        compile(code, "pasted", "exec")
+
+
+def test_trying_tf32_leaves_each_backend_following_the_global_setting():
+    backends = pytest.importorskip("torch", "2.9").backends
+    before = backends.cuda.matmul.fp32_precision, backends.mkldnn.matmul.fp32_precision
+    with settings._tf32(sys.modules["torch"]):
+        assert backends.cuda.matmul.fp32_precision == "tf32"
+    assert (backends.cuda.matmul.fp32_precision, backends.mkldnn.matmul.fp32_precision) == before
+
+
+@pytest.mark.parametrize("place", ["weights", "output", "list", "deque"])
+def test_jit_leaves_no_tracer_where_a_step_stores_arrays(place, quick, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax")
+    weights, output, log = {"w": jax.numpy.ones(8)}, None, deque(maxlen=3) if place == "deque" else []
+
+    def step():
+        nonlocal weights, output
+        loss = weights["w"].sum()
+        if place == "weights":
+            weights = {"w": weights["w"] / 2}
+        elif place == "output":
+            output = loss
+        else:
+            log.append(loss)
+        return loss
+
+    diagnosis = gpulab.explain(step, budget=0.01)
+    diagnosis.observation, before = replace(diagnosis.observation, library="jax"), weights["w"].tolist()
+    assert "It stores arrays outside itself." in diagnosis.try_fixes().failed["jax.jit"]
+    assert weights["w"].tolist() == before
+    assert not any(isinstance(each, jax.core.Tracer) for each in (output, *log))
 
 
 def test_where_nothing_applies_it_says_so(monkeypatch):

@@ -1,5 +1,7 @@
 """Places that hold another object after a call, and which of them may be put back."""
 
+import sys
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, is_dataclass
 from itertools import islice
@@ -7,7 +9,7 @@ from operator import is_
 from typing import Any
 
 from gpulab.timing.restore.reach import PLAIN, Found, Owner, held, owner_of, walk
-from gpulab.timing.restore.regions import is_array, is_jax_array, layout_of
+from gpulab.timing.restore.regions import is_array, is_jax_array, is_tracer, layout_of
 from gpulab.timing.restore.scopes import MISSING, Alias, Items, Scope, code_of
 
 _DATA_ITEMS = 32  # A list this long, that keeps its length, is data. A shorter one may be a counter.
@@ -39,11 +41,14 @@ class Rebinding:
     @property
     def restorable(self) -> bool:
         """Anything in a module or an optimizer, and arrays elsewhere. Counters and logs go on, as do their stalls."""
+        if self.scope.write is not None and _holds_tracers(self.new):
+            return True
         # JAX deletes the arrays that are donated to a function.
         donated = any(
             is_jax_array(leaf) and leaf.is_deleted() for value in (self.old, self.new) for leaf in leaves(value)
         )
-        if self.scope.write is None or self.key == "_version" or donated:
+        is_queue = isinstance(self.holder.thing, deque)  # Another thread may be filling it.
+        if self.scope.write is None or self.key == "_version" or donated or is_queue:
             return False
         if self.holder.owned_by in (Owner.MODULE, Owner.OPTIMIZER) or is_array(self.holder.thing) or self.replaces_data:
             return True
@@ -82,12 +87,16 @@ def rebindings(holder: Found, scope: Scope, old: dict[Any, Any], new: dict[Any, 
         return
     for key in old | new:
         before, after = old.get(key, MISSING), new.get(key, MISSING)
-        if not _same(before, after) and key not in scope.outputs:
+        if not _same(before, after) and (key not in scope.outputs or _holds_tracers(after)):
             yield Rebinding(holder, scope, key, before, after)
 
 
 def is_data(value: Any) -> bool:
     return any(map(is_array, leaves(value)))
+
+
+def _holds_tracers(value: Any) -> bool:
+    return "jax" in sys.modules and any(map(is_tracer, leaves(value)))
 
 
 def leaves(value: Any) -> Iterator[Any]:

@@ -33,7 +33,13 @@ def is_tensor(thing: object) -> bool:
 
 
 def is_jax_array(thing: object) -> bool:
-    return str(type(thing).__module__).startswith("jax") and hasattr(type(thing), "is_deleted")
+    return str(type(thing).__module__).startswith("jax") and hasattr(type(thing), "is_deleted") and not is_tracer(thing)
+
+
+def is_tracer(thing: object) -> bool:
+    """Whether it stands for an array while JAX compiles a function. It is of no use afterwards."""
+    jax = sys.modules.get("jax.core")
+    return jax is not None and issubclass(type(thing), jax.Tracer)
 
 
 def is_array(thing: object) -> bool:

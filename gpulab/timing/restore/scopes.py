@@ -45,7 +45,7 @@ def scopes_of(thing: Any) -> Iterator[Scope]:
     elif isinstance(thing, dict):
         yield Scope(lambda: dict(islice(dict.items(thing), MOST_ITEMS)), partial(_assign, thing), _item)
     elif isinstance(thing, CONTAINERS):
-        write = (lambda _, items: thing.__setitem__(slice(None), items)) if isinstance(thing, list) else None
+        write = partial(_refill, thing) if isinstance(thing, list | deque) else None
         yield Scope(lambda: {"": Items(islice(thing, MOST_ITEMS))}, write, _same)
     elif (pandas := sys.modules.get("pandas")) and isinstance(thing, pandas.DataFrame | pandas.Series):
         yield Scope(lambda: {"": Items(block.values for block in thing._mgr.blocks)}, None, _same)
@@ -192,6 +192,14 @@ class Alias(NamedTuple):
 
     def view(self) -> tuple[Any, ...]:
         return self.tensor.data_ptr(), self.tensor.shape, self.tensor.stride(), self.tensor.dtype
+
+
+def _refill(sequence: list[Any] | deque[Any], _: object, items: Items) -> None:
+    if isinstance(sequence, list):
+        sequence[:] = items
+    else:
+        sequence.clear()
+        sequence.extend(items)
 
 
 def _assign(mapping: dict[Any, Any], key: Any, value: Any) -> None:
