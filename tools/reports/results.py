@@ -24,6 +24,6 @@ def outcomes() -> pd.DataFrame:
         rows.append(
             {"program": slow.observation.name, "held_out": saved["group"] == "held_out", "gpu": slow.observation.model}
             | {"source": saved["source"], "cause": saved["cause"], "first": next(iter(found), "none")}
-            | {"gain": slow.wall / fixed.wall, "stays": saved["cause"] in left}
+            | {"gain": slow.wall / fixed.wall, "stays": saved["cause"] in left, "is_clean": not left}
         )
     return pd.DataFrame(rows).eval(f"counts = gain >= {LEAST_GAIN}").eval("right = first == cause")
