@@ -79,7 +79,7 @@ def explain(
             raise InputError(with_flags(str(error))) from None
     elif command:
         with output_to_stderr() if as_json else nullcontext():
-            result = explain_command(command)
+            result = explain_command(command, must_trace=trace is not None)
     else:
         result = explain_trace(target)
     result.write_options_as_flags()
@@ -132,7 +132,7 @@ def _explain_function(target: str, options: dict[str, Any], try_fixes: bool) -> 
             work = load(target)
             options |= {name: load(options[name]) for name in ("cpu", "setup") if name in options}
             diagnosis = explain(work, **options)
-            diagnosis._trials = diagnosis.try_fixes() if try_fixes else None
+            diagnosis._trials = diagnosis.try_fixes(budget=options.get("budget")) if try_fixes else None
             return diagnosis
     except (Exception, SystemExit) as error:
         if not (theirs := users_traceback(error)):

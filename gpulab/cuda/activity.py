@@ -78,6 +78,8 @@ class Call(NamedTuple):
     """The host's ranges around it, outermost first."""
     statement: int = 0
     """Calls with the same number, unless it is 0, come from one execution of one of the user's lines."""
+    invocation: int = 0
+    """Likewise, from one call of one of PyTorch's operators."""
 
     @property
     def seconds(self) -> float:

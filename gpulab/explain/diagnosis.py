@@ -1,8 +1,8 @@
 """What `explain` returns."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ from gpulab.cuda.activity import Op
 from gpulab.errors import InputError, TracingError
 from gpulab.explain import report
 from gpulab.explain.causes import find_causes
-from gpulab.explain.flags import with_flags
+from gpulab.explain.flags import only_options, with_flags
 from gpulab.explain.observation import Observation
 from gpulab.explain.outlook import outlook, waits
 from gpulab.explain.split import Split
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _DOMINANT_START = 100  # Later calls.
+_OF_EXPLAIN = ("device", "setup", "restore", "cache", "flops", "nbytes", "budget", "check", "tolerance")
 _PLACES: dict[str, Callable[[Op], str]] = {
     "lines": lambda op: op.line,
     "modules": lambda op: op.module,
@@ -39,8 +40,16 @@ _PLACES: dict[str, Callable[[Op], str]] = {
 class Diagnosis(Result):
     """Where a callable's time goes, and why. All times are seconds per call, or per step."""
 
-    def __init__(self, observation: Observation, timings: Mapping[str, Timing] | None = None) -> None:
+    def __init__(
+        self,
+        observation: Observation,
+        timings: Mapping[str, Timing] | None = None,
+        *,
+        options: Collection[str] = _OF_EXPLAIN,
+    ) -> None:
+        """Hints name only the `options` that the reader has."""
         seen = self.observation = observation
+        self._options = options
         self._again: tuple[Work, Options] | None = None
         self._trials: Trials | None = None
         """What the command line shows after it."""
@@ -61,7 +70,7 @@ class Diagnosis(Result):
         self.places = {kind: totals_by(seen.trace, name) if seen.trace else [] for kind, name in _PLACES.items()}
         self.findings = find_causes(seen, self.split)
         self.cpu = versus_cpu(seen, self.split)
-        self.notes = [*seen.notes, *self._measurement_notes()]
+        self.notes = [kept for each in (*seen.notes, *self._measurement_notes()) if (kept := self._offered(each))]
 
     @property
     def lines(self) -> "pd.DataFrame":
@@ -89,6 +98,9 @@ class Diagnosis(Result):
         self._flags = True
         self.notes = list(map(with_flags, self.notes))
 
+    def _offered(self, text: str) -> str:
+        return only_options(text, self._options)
+
     def _spelled(self, text: str) -> str:
         return with_flags(text) if self._flags else text
 
@@ -114,18 +126,18 @@ class Diagnosis(Result):
                 f" The first call took {format_seconds(self.first_call)}, as long as "
                 f"{self.first_call / self.wall:,.0f} later ones."
             )
-        return self._spelled(
-            " ".join([f"{words}.", outcome, *seen.warnings, *([self.cpu.verdict] if self.cpu else [])])
-        )
+        rest = " ".join([outcome, *seen.warnings, *([self.cpu.verdict] if self.cpu else [])])
+        return self._spelled(f"{words}. {self._offered(rest)}")
 
-    def try_fixes(self) -> Trials:
+    def try_fixes(self, *, budget: float | None = None) -> Trials:
         """Apply each fix that needs no edit, alone and then the winners together, and race them against the code.
 
-        Settings, weights and optimizer state are put back afterwards.
+        Settings, weights and optimizer state are put back afterwards. `budget` is that of each race.
         """
         if self._again is None:
             raise InputError("Trying fixes calls the code again, so it takes a diagnosis from `gpulab.explain(fn)`.")
-        return try_fixes(self.observation, *self._again)
+        work, options = self._again
+        return try_fixes(self.observation, work, replace(options, budget=budget))
 
     def __getstate__(self) -> dict[str, Any]:
         """The callable, and all that it holds, stays in this process."""
@@ -198,10 +210,10 @@ class Diagnosis(Result):
         return report.Report(*(getattr(self, name) for name in report.Report._fields))
 
     def __repr__(self) -> str:
-        return report.as_text(self._report()) + (f"\n\n{self._trials}" if self._trials else "")
+        return report.as_text(self._report()) + (self._spelled(f"\n\n{self._trials}") if self._trials else "")
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))
 
     def _repr_html_(self) -> str:
-        return report.as_html(self._report()) + (self._trials._repr_html_() if self._trials else "")
+        return report.as_html(self._report()) + (self._spelled(self._trials._repr_html_()) if self._trials else "")

@@ -59,7 +59,7 @@ _FIXES: dict[str, dict[str, str]] = {
     "host_bound": {
         "": "Speed up that host code, do it in advance, or run it after a launch so that the GPU works meanwhile.",
         "cupy": "Where it is NumPy, CuPy's function of the same name runs on the GPU.",
-        "torch": "Load data with `DataLoader(num_workers=...)`; `torch.compile` removes Python's own overhead.",
+        "torch": "`torch.compile` removes Python's own overhead.",
         "numba": "`@numba.njit` compiles host loops.",
         "jax": "`jax.jit` on the whole step removes Python's own overhead.",
     },
@@ -104,6 +104,7 @@ OWN_KERNEL, LIBRARYS_KERNEL = "own kernel", "library's kernel"
 CHAINS, ATTENTION, OPTIMIZER = "chains", "attention", "optimizer"
 CHANNELS_LAST, STRIDED_COPY, STRIDED_UPLOAD = "channels last", "strided copy", "strided upload"
 CUDNN_CHOICE, CUDNN_OFF, FUSED_BACKEND, INDEXING, FILLING = "cuDNN", "no cuDNN", "backend", "indexing", "filling"
+LOADER, REDUCTION = "loader", "reduction"
 FLOAT32, SIXTEEN_BITS, TF32 = "float32", "16 bits", "TF32"
 _VARIANTS: dict[str, dict[str, str]] = {
     KERNELS_BUILT: {
@@ -122,6 +123,8 @@ _VARIANTS: dict[str, dict[str, str]] = {
         "": "Install or build machine code for this GPU. Until then, keep `CUDA_CACHE_PATH` between runs, "
         "with a `CUDA_CACHE_MAXSIZE` that holds it all."
     },
+    LOADER: {"": "Give the `DataLoader` more `num_workers`."},
+    REDUCTION: {"": "Scan and reduce along the last, contiguous axis."},
     PYTHON_LOOP: {
         "": "Do the work in fewer, larger kernels, or replay the launches as a CUDA graph.",
         "pycuda": "Move the Python loop into the kernel's grid, or fuse the steps in one `ElementwiseKernel`.",
@@ -148,8 +151,6 @@ _VARIANTS: dict[str, dict[str, str]] = {
     },
     LIBRARYS_KERNEL: {
         "": "The library chooses its grid from the shape, so give it more independent work, or batch such calls.",
-        "cupy": "Scan and reduce along the last axis.",
-        "torch": "Scan and reduce along the last, contiguous dimension.",
         "jax": "Use `jax.lax.associative_scan` or `jax.vmap` in place of a sequential loop.",
     },
     CHAINS: {
@@ -200,7 +201,8 @@ _VARIANTS: dict[str, dict[str, str]] = {
     SIXTEEN_BITS: {
         "": "Multiply matrices in float16, which this GPU's tensor cores take.",
         "cupy": "Convert them with `.astype(cupy.float16)`.",
-        "torch": 'Run the model under `torch.autocast("cuda")`.',
+        "torch": 'Run the model under `torch.autocast("cuda")`, and train with a `GradScaler`. From Ampere on, '
+        "autocast to `torch.bfloat16` needs none.",
         "jax": "Convert them with `.astype(jax.numpy.float16)`.",
     },
     TF32: {

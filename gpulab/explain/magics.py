@@ -1,13 +1,16 @@
 """`%gpulab` and `%%gpulab`: `watch` or `explain` for a line or a cell."""
 
 import ast
+import inspect
 import re
+from contextlib import suppress
 from typing import Any
 
 from IPython.core.error import UsageError
 from IPython.core.magic import no_var_expand
+from IPython.display import display
 
-from gpulab.errors import InputError
+from gpulab.errors import GpulabError, InputError
 from gpulab.explain.diagnosis import Diagnosis
 from gpulab.explain.explain import explain
 from gpulab.explain.flags import with_flags
@@ -31,7 +34,10 @@ class Snippet:
         file = shell.compile.cache(source)  # So that tracebacks and findings can quote its lines.
         tree = ast.parse(source, file)
         self.__globals__ = shell.user_ns
-        self.__code__ = compile(tree, file, "exec")  # Tells `explain` which names it uses.
+        # This tells `explain` which names it uses.
+        self.__code__ = compile(tree, file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        if self.__code__.co_flags & inspect.CO_COROUTINE:
+            raise UsageError("The magic cannot await. Put the code under `with gpulab.watch() as w:` instead.")
         last = tree.body[-1] if tree.body else None
         if isinstance(last, ast.Expr):
             tree.body.pop()
@@ -61,7 +67,8 @@ def register(shell: Any) -> None:
         options.setdefault("name", "The line" if cell is None else "The cell")
         try:
             repeats = options.pop("repeat", False) or "cpu" in options
-            diagnosis = (explain if repeats else _watch)(Snippet(shell, source), **options)
+            code, shows = Snippet(shell, source), cell is not None and not cell.rstrip().endswith(";")
+            diagnosis = explain(code, **options) if repeats else _watch(code, shows, **options)
         except InputError as error:
             raise UsageError(with_flags(str(error))) from None
         diagnosis.write_options_as_flags()
@@ -70,12 +77,21 @@ def register(shell: Any) -> None:
     shell.register_magic_function(no_var_expand(gpulab), "line_cell")
 
 
-def _watch(code: Snippet, *, setup: Snippet | None = None, **options: Any) -> Diagnosis:
+def _watch(code: Snippet, shows: bool, *, setup: Snippet | None = None, **options: Any) -> Diagnosis:
+    """With `shows`, the code's value is displayed, as it would be without the magic."""
     watching = watch(**{name: options.pop(name) for name in _ONCE if name in options})
     if setup:
         setup()
-    with watching:
-        code()
+    try:
+        with watching:
+            value = code()
+    except BaseException:  # Ctrl-C is the usual end of a long loop.
+        with suppress(GpulabError):
+            watching.diagnosis.write_options_as_flags()
+            display(watching.diagnosis)
+        raise
+    if shows and value is not None:
+        display(value)
     diagnosis = watching.diagnosis
     diagnosis.notes += [f"--{name} has no effect without --repeat." for name in options]
     diagnosis._again = code, Options("auto", setup, "warm", None, None, None, "wall", 1, {})

@@ -14,6 +14,8 @@ from gpulab.timing.units import format_rate, format_seconds, format_share
 from gpulab.trace.spans import union
 
 _MATRIX_PRODUCTS = ("aten::mm", "aten::bmm", "aten::addmm", "aten::baddbmm")
+_BESIDE_PRODUCTS = r"batchnorm|\bbn_[fb]w|pooling|nchwToNhwc|nhwcToNchw"  # Also cuDNN's.
+_MUCH = 0.25  # Of the kernels' time.
 _NEAR = 0.7  # Of a ceiling.
 
 
@@ -29,7 +31,7 @@ def outlook(seen: Observation, split: Split) -> str:
         line = at_lines(split.trace.host_lines.items())
         return f"The largest part is {part}, at {share}. A Python profiler shows what the host does then.{line}"
     kernels = [op for op in split.trace.ops if op.kind != "copy"]
-    products = [op for op in kernels if named(op.name, PRODUCT)]
+    products = [op for op in kernels if named(op.name, PRODUCT) and not named(op.name, _BESIDE_PRODUCTS)]
     in_products = split.cost(union(products), KERNELS)
     led = products if in_products > seconds / 2 else kernels
     most = f"matrix products and convolutions for {format_share(in_products / seen.wall)}, " * (led is products)
@@ -40,17 +42,17 @@ def outlook(seen: Observation, split: Split) -> str:
 
 def _ceiling(seen: Observation, split: Split) -> str:
     seconds, flops, what = split.seconds[KERNELS], seen.flops, "They reach"
-    if not (flops or seen.nbytes) and (counted := {op: n for op in split.trace.kernels if (n := product_flops(op))}):
+    counted = {op: n for op in split.trace.kernels if (n := product_flops(op))}
+    if not (flops or seen.nbytes) and (in_products := split.cost(union(counted), KERNELS)) > _MUCH * seconds:
         launches = Counter((op.shapes, op.name) for op in counted)  # One product may take several kernels.
         flops = sum({op.shapes: n * launches[op.shapes, op.name] for op, n in counted.items()}.values())
-        seconds, what = sum(op.seconds for op in counted), "The matrix products reach"
+        what = f"The matrix products take {format_share(in_products / seen.wall)} and reach"
+        seconds = sum(op.seconds for op in counted)
     rates = [(seen.nbytes / seconds, "B", "memory")] if seen.nbytes and "memory" in seen.ceilings else []
     if flops and (units := [kind for kind in ARITHMETIC if seen.ceilings.get(kind, 0) >= flops / seconds]):
         rates.append((flops / seconds, "FLOP", min(units, key=seen.ceilings.__getitem__)))
-    if not rates and seen.course:
-        return "Nsight Compute shows how near that is to this GPU's ceilings."
     if not rates:
-        return "Pass `flops=` or `nbytes=` to see how near that is to this GPU's ceilings."
+        return "Nsight Compute shows how near that is to this GPU's ceilings. Declaring `flops=` or `nbytes=` does too."
     rate, unit, kind = max(rates, key=lambda each: each[0] / seen.ceilings[each[2]])
     share = rate / seen.ceilings[kind]
     advice = "only less work or fewer bits would help" if share >= _NEAR else "look inside it with Nsight Compute"

@@ -28,12 +28,12 @@ _PCIE_3, _PCIE_4 = 12e9, 25e9  # Bytes per second that pinned copies reach.
 _MOST_OTHERS = 8
 
 
-def explain_command(words: Sequence[str]) -> Diagnosis:
+def explain_command(words: Sequence[str], *, must_trace: bool = False) -> Diagnosis:
     """Run a command once, unchanged, and say where its time went."""
     try:
         device, problem = gpus()[0], ""
     except NoGpuError as error:
-        if gpu_required():
+        if must_trace or gpu_required():
             raise
         device, problem = cpu(), str(error)
     recording = record_command(words, traced=device.is_gpu)
@@ -44,7 +44,7 @@ def explain_command(words: Sequence[str]) -> Diagnosis:
     seen = observe_recording(recording, name, device, has_startup=True)
     assert seen.course
     course = replace(seen.course, status=-signal.SIGINT if recording.interrupted else recording.status)
-    return Diagnosis(replace(seen, course=course, warnings=(*_outcome(recording), *seen.warnings)))
+    return Diagnosis(replace(seen, course=course, warnings=(*_outcome(recording), *seen.warnings)), options=())
 
 
 def _outcome(recording: Recording) -> Iterator[str]:
@@ -110,7 +110,7 @@ def _observe(run: Run, name: str, per_launch: float, *, has_startup: bool) -> Ob
         device=f"cuda:{trace.ops[0].device if trace.ops else 0}",
         wall=wall,
         first_call=course.startup + wall,
-        returned=wall,
+        returned=wall * min(run.returned / (run.seconds or 1), 1),
         mean=max(course.seconds - course.startup - course.ending, wall * (course.steps == 1)) / course.steps,
         gpu=trace.busy * trace.repeats,
         trace=trace,
@@ -154,14 +154,14 @@ def explain_trace(path: str | Path) -> Diagnosis:
     file, name = read_file(path), Path(path).name
     try:
         if "gpulab" in file.header:
-            return Diagnosis(Observation.from_dict(file.header["gpulab"]))
+            return Diagnosis(Observation.from_dict(file.header["gpulab"]), options=())
         card = _card(file)
     except (TypeError, KeyError, ValueError, AttributeError, IndexError, ZeroDivisionError) as error:
         raise InputError(f"{path} has a damaged header ({error!r}). Copy or export it again.") from None
     if not len(file.run.ops):
         why = "This trace holds no kernels or copies. Record it with `activities=[ProfilerActivity.CPU, "
         seen = _untraced(name, "the CPU", file.run.seconds, f"{why}ProfilerActivity.CUDA]`, on a machine with a GPU.")
-        return Diagnosis(seen)
+        return Diagnosis(seen, options=())
     seen = _observe(file.run, name, 0.0, has_startup=False)
     assert seen.trace
     link = _PCIE_4 if card["capability"] >= 80 else _PCIE_3
@@ -177,7 +177,8 @@ def explain_trace(path: str | Path) -> Diagnosis:
             ceilings=dict.fromkeys((UPLOAD, DOWNLOAD), max([link, *pinned])),
             notes=tuple(notes),
             **card,
-        )
+        ),
+        options=(),
     )
 
 

@@ -17,6 +17,7 @@ from gpulab.timing.timing import Timing
 from gpulab.timing.units import format_bytes, format_count, format_ratio, format_seconds
 
 CPU_NAME = "cpu"
+_NOTHING = 1e-9  # Seconds.
 _TIE = 1.05  # The two are not timed in interleaved rounds, so a smaller gap proves nothing.
 
 
@@ -67,16 +68,17 @@ def versus_cpu(seen: Observation, split: Split | None) -> VersusCpu | None:
     if split is None:
         bare, how = None, "Without a trace, the time of its transfers is unknown."
     elif any(op.is_bulk for op in copies) or len({op.name for op in copies}) > 1:
-        bare = seen.wall - split.cost(split.copying(copies), COPIES)
-        how = f"That includes its transfers. Without them it would take {_against(bare, run)}."
+        bare = max(seen.wall - split.cost(split.copying(copies), COPIES), 0.0)
+        without = f"it would take {_against(bare, run)}" if bare > _NOTHING else "nothing would be left"
+        how = f"That includes its transfers. Without them {without}."
     elif moved and DOWNLOAD in seen.ceilings:
         loaded = seen.wall + moved / seen.ceilings[DOWNLOAD]
         what = ("the declared " if seen.nbytes else "the result's ") + format_bytes(moved)
         how = f"That is without transfers. Copying {what} makes it at least {_against(loaded, run)}."
     else:
-        loaded, how = None, "That is without transfers; declare nbytes= to see what they would add."
+        loaded, how = None, "That is without transfers. Declare nbytes= to see what they would add."
     sentences = [
-        _advice(run.seconds, loaded or seen.wall, bare or seen.wall)
+        _advice(run.seconds, loaded or seen.wall, seen.wall if bare is None else bare)
         if seen.device != "cpu"
         else "Both ran on the CPU.",
         f"The CPU version takes {format_seconds(run.seconds)} with up to {format_count(run.threads, 'thread')} "

@@ -45,7 +45,8 @@ class Watch:
         if not self._ended:
             raise InputError("The diagnosis is ready once the `with gpulab.watch()` block has ended. Ask after it.")
         if self._diagnosis is None:
-            self._diagnosis = Diagnosis(observe_recording(self._recording, self._name, self._device, **self._declared))
+            seen = observe_recording(self._recording, self._name, self._device, **self._declared)
+            self._diagnosis = Diagnosis(seen, options=("device", *self._declared))
             self._recording = Recording()
         return self._diagnosis
 

@@ -55,7 +55,7 @@ def labelled(target: Followed, source: Followed, others: Iterable[Followed] = ()
         own = [Label() if twin is None else source.labels[twin] for twin in twins]
         ranges = _warped(source, trace, twins)
     alike = {
-        key: label._replace(lead=0.0, statement=0, before=label.before[-1:])
+        key: label._replace(lead=0.0, statement=0, invocation=0, before=label.before[-1:])
         for each in (*others, source)
         for keys, label in zip(_keys(each.trace), each.labels, strict=True)
         if label.line or label.ranges
@@ -77,7 +77,7 @@ def labelled(target: Followed, source: Followed, others: Iterable[Followed] = ()
         for op in trace.ops
     )
     calls = (
-        call._replace(line=x.line, lead=x.lead, ranges=x.ranges, statement=x.statement)
+        call._replace(line=x.line, lead=x.lead, ranges=x.ranges, statement=x.statement, invocation=x.invocation)
         for call, x in zip(trace.calls, labels, strict=False)
     )
     return replace(trace, ops=tuple(ops), calls=tuple(calls), ranges=tuple(ranges), host_lines=_busiest(trace, labels))

@@ -55,8 +55,14 @@ class Label(NamedTuple):
     ranges: tuple[str, ...] = ()
     lead: float = 0.0
     statement: int = 0
+    invocation: int = 0
     before: tuple[str, ...] = ()
     """The lines that were running at evenly spaced moments since the previous call."""
+
+
+def _number(scope: Scope) -> int:
+    """It differs between scopes, and is never 0."""
+    return int(scope.start * 1e9) % 2**40 + 1
 
 
 class Scopes:
@@ -127,7 +133,8 @@ class Scopes:
         for index, (call, (ranges, modules, lines)) in enumerate(zip(calls, self._around(moments), strict=True)):
             operators = [scope for scope in ranges if scope.kind in (OPERATOR, BACKWARD)]
             line = lines[-1] if lines and lines[-1].kind == LINE else None
-            entered = [line] if line else [scope for scope in operators if self._text(scope.name).startswith("aten::")]
+            aten = [scope for scope in operators if self._text(scope.name).startswith("aten::")]
+            entered = [line] if line else aten
             labels.append(
                 Label(
                     *self._place(modules, lines),
@@ -135,7 +142,8 @@ class Scopes:
                     self._text(operators[-1].shapes) if operators else "",
                     tuple(self._text(scope.name) for scope in ranges),
                     max(call.start - entered[0].start, 0.0) if entered and role(call) == COPY else 0.0,
-                    int(line.start * 1e9) % 2**40 + 1 if line else 0,
+                    _number(line) if line else 0,
+                    _number(aten[0]) if aten else 0,
                 )
             )
             if backward := [scope for scope in ranges if scope.kind == BACKWARD]:

@@ -90,8 +90,9 @@ def joined(traces: Sequence[Trace], *, waits: bool = True) -> Trace:
     for number, trace in enumerate(traces, 1):
         ops += (op._replace(start=op.start + start, end=op.end + start) for op in trace.ops)
         for call in trace.calls:  # Several may have their labels from one source.
-            statement = call.statement and call.statement + (number << 40)
-            calls.append(call._replace(start=call.start + start, end=call.end + start, statement=statement))
+            statement, invocation = (each and each + (number << 40) for each in (call.statement, call.invocation))
+            moved = call._replace(start=call.start + start, end=call.end + start)
+            calls.append(moved._replace(statement=statement, invocation=invocation))
         ranges += (Range(each.name, each.start + start, each.end + start) for each in trace.ranges)
         calls += [Call(END_OF_CALL, start + trace.returned, start + trace.seconds, -number)] * waits
         for line, share in trace.host_lines.items():

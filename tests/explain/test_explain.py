@@ -14,7 +14,7 @@ from IPython.core.error import UsageError
 import gpulab
 from gpulab.errors import InputError
 from gpulab.explain.fixes import CAUSES
-from gpulab.explain.flags import with_flags
+from gpulab.explain.flags import only_options, with_flags
 from gpulab.explain.observe import library_of
 
 explain = partial(gpulab.explain, device="cpu", budget=0.01)
@@ -80,9 +80,35 @@ def test_hints_become_flags_and_quoted_code_stays():
     assert with_flags(hint) == expected
 
 
+def test_a_hint_is_dropped_where_its_option_does_not_exist():
+    text = "It took 1.5 s. Pass calls=. See `a. b(budget=1)`. A larger budget= helps. So does `flops=`."
+    assert only_options(text, {"budget"}) == "It took 1.5 s. See `a. b(budget=1)`. A larger budget= helps."
+    assert only_options(text, {"budget", "calls", "flops"}) == text
+    notes = gpulab.explain(int, device="cpu", budget=0.01).notes
+    assert "The timer's own cost matters at this scale." in notes
+
+
+def test_a_cell_shows_its_value_as_it_would_without_the_magic(shell, capsys):
+    for cell in ("6 * 7", "6 * 9;"):
+        shell.run_cell_magic("gpulab", "--device cpu", cell)
+    assert capsys.readouterr().out == "42\n"
+
+
+def test_an_interrupted_cell_still_shows_its_diagnosis(shell, capsys):
+    with pytest.raises(KeyboardInterrupt):
+        shell.run_cell_magic("gpulab", "--device cpu", "raise KeyboardInterrupt")
+    assert capsys.readouterr().out.startswith("The cell takes ")
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
-    [("", "no code"), ("--gpu 1 f()", "no option --gpu"), ("--cpu", "needs a value"), ("--device tpu 1", "Unknown")],
+    [
+        ("", "no code"),
+        ("--gpu 1 f()", "no option --gpu"),
+        ("--cpu", "needs a value"),
+        ("--device tpu 1", "Unknown"),
+        ("await f()", "watch"),
+    ],
 )
 def test_a_wrong_use_of_the_magic_is_explained(shell, line, words):
     with pytest.raises(UsageError, match=words):

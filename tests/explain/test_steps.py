@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -308,3 +309,27 @@ def test_any_run_gives_a_diagnosis_whose_parts_add_up(seed):
         diagnosis = Diagnosis(_observe(run, "it", pick([0, 2 * US]), has_startup=pick([False, True])))
         assert sum(diagnosis.parts.values()) == pytest.approx(diagnosis.wall)
         assert "takes" in repr(diagnosis) and json.dumps(diagnosis.to_dict(), allow_nan=False)
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_block_that_returns_before_the_gpu_has_finished_is_told_so(waits):
+    program = Program()
+    program.launch("a", length=50_000)
+    if waits:
+        program.wait()
+    seen = replace(_observe(program.run(), "The block", 0.0, has_startup=False), library="jax")
+    assert any("does not wait for JAX" in note for note in Diagnosis(seen).notes) != waits
+
+
+@pytest.mark.parametrize(("calls", "launches", "whose"), [(1, 60, "x.cpu()"), (60, 1, "a larger batch")])
+def test_a_loop_is_a_librarys_only_if_one_call_of_the_operator_holds_it(calls, launches, whose):
+    program = Program(launch=20)
+    program.launch("first", length=2)
+    for _ in range(calls):
+        began = program.host
+        for number in range(launches):
+            program.launch(f"k{number}-{began}", length=2)
+        program.scopes.add(scopes.OPERATOR, "aten::conv2d", 1, began, program.host)
+    program.scopes.add(scopes.LINE, "train.py:3: model(x)", 1, 0, program.host)
+    seen = replace(_observe(program.run(), "The block", 0.0, has_startup=False), library="torch")
+    assert whose in next(each.fix for each in Diagnosis(seen).findings if each.cause == "tiny_launches")

@@ -40,8 +40,10 @@ def find_causes(seen: Observation, split: Split | None) -> list[Finding]:
     found: dict[str, Estimate] = {}
     for cause, each in estimates.items():
         if each:
-            own = each.seconds - sum(root.seconds for root in found.values() if cause in root.explains)
-            found |= {cause: each._replace(seconds=own)} if own >= _least(cause, seen) else {}
+            roots = [name for name, root in found.items() if cause in root.explains]
+            own = each.seconds - sum(found[name].seconds for name in roots)
+            evidence = each.evidence + f" Some of that is counted under {' and '.join(roots)}." * bool(roots)
+            found |= {cause: each._replace(seconds=own, evidence=evidence)} if own >= _least(cause, seen) else {}
     # These two describe the whole call, and leave nothing else worth fixing, unless the host is at fault.
     if split and not split.trace.ops:
         found = {"no_gpu_work": idle} if (idle := host.no_gpu_work(seen, split)) else {}

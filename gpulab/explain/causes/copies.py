@@ -36,7 +36,7 @@ def pageable_memory(seen: Observation, split: Split) -> Estimate | None:
     return Estimate(
         max(exposed - pinned * split.trace.repeats, 0),
         f"{format_bytes(nbytes * split.trace.repeats)} of pageable memory moved at {format_rate(nbytes / taken, 'B')}, "
-        f"in {_count(copies, split)}. Pinned memory reaches {format_rate(nbytes / pinned, 'B')} with this GPU."
+        f"in {_count(copies, split)}. Pinned memory would reach about {format_rate(nbytes / pinned, 'B')}."
         + at_lines((split.line_of(op), op.seconds) for op in copies),
     )
 

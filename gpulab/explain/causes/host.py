@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from itertools import pairwise
 
 from gpulab.cuda.activity import Op
 from gpulab.explain.finding import Estimate, at_lines
-from gpulab.explain.fixes import LIBRARYS_LOOP, MANY_OPERATORS, PYTHON_LOOP
+from gpulab.explain.fixes import LIBRARYS_LOOP, LOADER, MANY_OPERATORS, PYTHON_LOOP
 from gpulab.explain.observation import Observation
 from gpulab.explain.split import ALLOCATION, IDLE, KERNELS, Split
 from gpulab.timing.units import format_count, format_seconds, format_share
@@ -71,17 +72,22 @@ def tiny_launches(seen: Observation, split: Split) -> Estimate | None:
 
 def _whose_loop(tiny: list[Op], split: Split) -> tuple[str, str]:
     """Which fix applies, and a sentence if the loop is not the user's own."""
-    statements = Counter(split.callers[op.call].statement for op in tiny)
-    crowded = sum(count for statement, count in statements.items() if statement and count >= _MANY)
+    made = [split.callers[op.call] for op in tiny]
     outermost = Counter(next((name for name in op.ranges if name.startswith("aten::")), "") for op in tiny)
     operator, count = outermost.most_common(1)[0]
-    if count > len(tiny) / 2 and _LOOPING.match(operator):
+    if count > len(tiny) / 2 and _LOOPING.match(operator) and _crowd(x.invocation or x.statement for x in made):
         return LIBRARYS_LOOP, f" The loop is inside `{operator}`."
-    if crowded <= len(tiny) / 2:
+    if not _crowd(call.statement for call in made):
         return PYTHON_LOOP, ""
     if count > len(tiny) / 2 and not operator:
         return LIBRARYS_LOOP, " The loop is inside a library or compiled code: one line of yours makes most of them."
     return MANY_OPERATORS, ""
+
+
+def _crowd(origins: Iterable[int]) -> bool:
+    """Whether most launches share their origin with many others. 0 is an unknown one."""
+    counts = Counter(origins)
+    return sum(count for origin, count in counts.items() if origin and count >= _MANY) > counts.total() / 2
 
 
 def host_bound(seen: Observation, split: Split) -> Estimate | None:
@@ -90,6 +96,7 @@ def host_bound(seen: Observation, split: Split) -> Estimate | None:
         seconds,
         f"For {format_share(seconds / seen.wall)} of the call the GPU had nothing to do, because the host was busy "
         f"outside CUDA.{at_lines(split.trace.host_lines.items())}",
+        (LOADER,) if any("DataLoader" in each.name for each in split.trace.ranges) else (),
     )
 
 

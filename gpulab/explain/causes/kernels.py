@@ -7,7 +7,7 @@ from functools import lru_cache
 from gpulab.cuda.activity import Op
 from gpulab.explain.causes.host import TINY_KERNEL
 from gpulab.explain.finding import Estimate, at_lines
-from gpulab.explain.fixes import FLOAT32, LIBRARYS_KERNEL, OWN_KERNEL, SIXTEEN_BITS, TF32
+from gpulab.explain.fixes import FLOAT32, LIBRARYS_KERNEL, OWN_KERNEL, REDUCTION, SIXTEEN_BITS, TF32
 from gpulab.explain.observation import Observation
 from gpulab.explain.split import KERNELS, Split
 from gpulab.timing.ceilings import ARITHMETIC
@@ -33,6 +33,7 @@ FALLBACK_CONVOLUTION = (
 _LIBRARY_KERNEL = rf"\b(at|cub|thrust|cusolver\w*|cusparse\w*)::|^(cupy|triton|magma)_|_fusion|^wrapped_|{PRODUCT}"
 _DOUBLE = r"<double|lambda\(double|double( const)?\*|float64|complex128|f64|(?<![a-z])[dz]gemm|_d\d+gemm"
 _PLAIN_PRODUCT = r"(?<![a-z])sgemm|_ffma|_simt_|_scudnn"
+_REDUCTION = r"(?i)scan|reduce|cum(sum|prod)|cupy_(sum|mean|var|(arg)?(max|min))"
 _UNALIGNED = r"tensorop\w*_align[12]\b"
 
 
@@ -45,12 +46,13 @@ def serial_kernel(seen: Observation, split: Split) -> Estimate | None:
     # Narrow kernels on several streams fill the GPU together.
     used = sum(op.seconds * _share_used(op, seen) for op in narrow) / length(union(narrow))
     worst = max(narrow, key=lambda op: op.seconds)
+    whose = LIBRARYS_KERNEL if worst.operator.startswith("aten::") or named(worst.name, _LIBRARY_KERNEL) else OWN_KERNEL
     return Estimate(
         split.cost(alone, KERNELS) * (1 - used) if used < _NARROW else 0,
         f"`{short_name(worst.name)}` runs for {format_seconds(worst.seconds)} as {format_count(worst.blocks, 'block')} "
         f"of {format_count(worst.threads, 'thread')}. This GPU has {seen.sm_count} multiprocessors, and each needs "
         "hundreds of threads." + lines_of(narrow, split),
-        (LIBRARYS_KERNEL if worst.operator.startswith("aten::") or named(worst.name, _LIBRARY_KERNEL) else OWN_KERNEL,),
+        (whose, REDUCTION) if whose == LIBRARYS_KERNEL and named(worst.name, _REDUCTION) else (whose,),
     )
 
 
