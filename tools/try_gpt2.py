@@ -39,8 +39,7 @@ def main() -> None:
         "gpu": diagnosis.observation.model,
         "causes": [each.cause for each in diagnosis.findings],
         "verdict": trials.verdict,
-        "seconds": {name: trials.timings[name].seconds for name in trials.ranking},
-        "lines": trials.lines,
+        "seconds": {name: float(f"{trials.timings[name].seconds:.3g}") for name in trials.ranking},
     }
     FILE.write_text(json.dumps(content, indent=1) + "\n")
 

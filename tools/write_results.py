@@ -18,7 +18,7 @@ from tools.reports.results import outcomes
 
 ROOT = Path(__file__).parents[1]
 STUDIES = ("timers", "your_code", "gemm", "kmeans", "word2vec", "parallelism", "generations")
-MEASURED = ("tracing_overhead",)
+MEASURED = ("gpt2_fixes", "tracing_overhead")
 _HEADLINES = re.compile(r"(?<=-->\n)(?:(?!<!--).)*(?=<!-- End of headlines)", re.DOTALL)
 
 
