@@ -6,7 +6,7 @@ import sys
 from collections import UserDict, UserList, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import islice
 from types import CodeType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -133,6 +133,7 @@ def _slots(kind: type) -> dict[str, Any]:
     return {name: slot for items in declared for name, slot in items if isinstance(slot, MemberDescriptorType)}
 
 
+@lru_cache(maxsize=1024)
 def _assigned_first(code: CodeType) -> frozenset[str]:
     first: dict[str, str] = {}
     for step in dis.get_instructions(code):
