@@ -44,13 +44,13 @@ class Answer:
     notes: dict[str, None] = field(default_factory=dict)
     _known: dict[Hashable, str] = field(default_factory=dict)
 
-    def difference(self, result: object, *, afresh: bool = False) -> str:
+    def difference(self, result: object) -> str:
         """Empty if there is none. Arrays with a checksum that has been seen are not fetched and compared again."""
         if not _comparable(result):
             return _NOTHING if self.checker else ""
         if self.checker is None:
             return "It returns a result, which the others do not."
-        key = None if afresh else _checksum(result)
+        key = _checksum(result)
         if key is None or key not in self._known:
             try:
                 self.notes |= dict.fromkeys(self.checker.compare("it", result))

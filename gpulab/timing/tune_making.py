@@ -35,7 +35,7 @@ class Maker:
 
     def batch(self, points: Sequence[dict[str, Any]], *, here: bool = False) -> Iterator[Made]:
         """Once it is exhausted, all compiling has ended, and disturbs no timing."""
-        pool, compiling = ThreadPoolExecutor(self._workers), dict[int, Any]()
+        pool, compiling = ThreadPoolExecutor(self._workers), dict[object, Any]()
         try:
             threaded: list[tuple[dict[str, Any], Future[Made | None]]] = []
             for point in points:
@@ -67,11 +67,12 @@ class Maker:
                 made.clear()  # While the context is current.
         return made[0] if made else None
 
-    def _compiled(self, made: Made, pool: ThreadPoolExecutor, compiling: dict[int, Any]) -> Made:
+    def _compiled(self, made: Made, pool: ThreadPoolExecutor, compiling: dict[object, Any]) -> Made:
         for thing in reached_by(made.work):
             lazy = isinstance(thing, Kernel) or (_is_from(thing, "cupy") and hasattr(type(thing), "compile"))
-            if lazy and id(thing) not in compiling:
-                compiling[id(thing)] = thing
+            # Points that differ only in their launch share a build.
+            if lazy and (build := thing._function if isinstance(thing, Kernel) else id(thing)) not in compiling:
+                compiling[build] = thing
                 pool.submit(self._compile, thing)
         return made
 

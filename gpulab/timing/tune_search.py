@@ -212,7 +212,7 @@ class Search:
                 own = [min(own[0], entry.evidence.seconds)]
             score = _undisturbed(own) * (pacer.score / _undisturbed(paced) if pacer else 1)
             # Quick calls are cheap to repeat, and the first few find the caches cold.
-            early = perf_counter() < deadline - 0.75 * seconds
+            early = perf_counter() < deadline - 0.9 * seconds
             margin = max(3 * max(float(np.quantile(self._noise, 0.9)), _LEAST_NOISE), early) / len(own) ** 2
             if len(own) >= _MOST_ROUNDS or (pacer and _has_lost(own, paced, best / pacer.score, margin)):
                 break
@@ -296,7 +296,7 @@ class Search:
     def _checked_call(self, entry: _Entry) -> None:
         assert entry.evidence is not None
         self._first_call(entry, results := list[object]())
-        if self._judge.checks and (difference := entry.evidence.answer.difference(results[0], afresh=True)):
+        if self._judge.checks and (difference := entry.evidence.answer.difference(results[0])):
             raise _PointError(entry) from WrongResultError(f"It was right at first, but not later: {difference}")
 
     def _first_call(self, entry: _Entry, results: list[object]) -> float:

@@ -160,6 +160,18 @@ def test_kernels_compile_together_and_a_broken_one_only_once(nvcc, monkeypatch, 
     assert found.skipped["n=2"].startswith("CompileError: f(1): error") and "not two" in found.skipped["n=2"]
 
 
+def test_points_that_differ_only_in_their_launch_share_a_build(nvcc, monkeypatch, tmp_path):
+    monkeypatch.setenv("GPULAB_CACHE", str(tmp_path))
+    compile_, built = compiler._compile, []
+    monkeypatch.setattr(compiler, "_compile", lambda *args: (built.append(args), compile_(*args))[1])
+
+    def make(block):
+        kernel = gpulab.Kernel("__global__ void f() {}", "f")
+        return lambda: kernel.signature.name
+
+    assert len(tune(make, {"block": [32, 64, 128]}, workers=3, budget=0.01).timings) == 3 and len(built) == 1
+
+
 def failing(clock, error, after):
     """The fastest point, n=1, raises after so many calls."""
 
