@@ -6,7 +6,7 @@ one head serves CUDA 12 and 13. The names are the header's, and a test holds the
 
 import ctypes
 from collections.abc import Callable
-from ctypes import c_char_p, c_int32, c_int64, c_uint8, c_uint32, c_uint64
+from ctypes import c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -47,6 +47,11 @@ class Op(NamedTuple):
     line: str = ""
     shapes: str = ""
     """Of the innermost operator's inputs, such as "[[64, 128], [128, 32]]"."""
+    registers: int = 0
+    shared: int = 0
+    """Bytes per block."""
+    local: int = 0
+    """Bytes per thread. Many drivers leave it 0 in a record."""
 
     @property
     def seconds(self) -> float:
@@ -92,7 +97,10 @@ def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
 
 class KernelRecord(ctypes.Structure):
     _fields_ = (
-        *_fields(c_uint32, "kind cacheConfig partitionedGlobalCacheRequested partitionedGlobalCacheExecuted"),
+        ("kind", c_uint32),
+        *_fields(c_uint8, "cacheConfig sharedMemoryConfig"),
+        ("registersPerThread", c_uint16),
+        *_fields(c_uint32, "partitionedGlobalCacheRequested partitionedGlobalCacheExecuted"),
         *_fields(c_uint64, "start end completed"),
         *_fields(c_uint32, "deviceId contextId streamId"),
         *_fields(c_int32, "gridX gridY gridZ blockX blockY blockZ staticSharedMemory dynamicSharedMemory"),
@@ -153,7 +161,9 @@ def op_of(record: Any, symbol: bytes, start: float, end: float) -> Op:
     kind, times, place = record.kind, (start, end), (record.correlationId, record.streamId, record.deviceId)
     if kind == KERNEL:
         blocks, threads = record.gridX * record.gridY * record.gridZ, record.blockX * record.blockY * record.blockZ
-        return Op("kernel", demangle(symbol), *times, *place, 0, False, blocks, threads)
+        shared = record.staticSharedMemory + record.dynamicSharedMemory
+        held = {"registers": record.registersPerThread, "shared": shared, "local": record.localMemoryPerThread}
+        return Op("kernel", demangle(symbol), *times, *place, 0, False, blocks, threads, **held)
     if kind == MEMSET:
         return Op("memset", "memset", *times, *place, record.bytes)
     direction = _DIRECTIONS.get(record.copyKind, "device to device")

@@ -10,7 +10,7 @@ import re
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
@@ -57,7 +57,7 @@ def attached(
     try:
         wait()
         detach = _may_detach(threaded)
-        with _subscribed(detach) as alone:
+        with _subscribed(detach, c_void_p(), _IGNORE) as alone:  # No callback is enabled.
             sink = spool.spool().begin(folder, _library()) if folder else buffers(MOST_BUFFERS)
             _call("cuptiActivityRegisterCallbacks", sink.lend, sink.take)
             kinds = [activity.KERNEL, activity.MEMCPY, activity.MEMSET, *[activity.MEMORY] * bool(folder)]
@@ -72,6 +72,22 @@ def attached(
                 _stop(kinds, wait)
     finally:
         _attached.release()
+
+
+@contextmanager
+def calling_back(callback: Any, domain: int, numbers: Iterable[int], wait: Callable[[], None]) -> Iterator[None]:
+    """Have `callback` called around these functions of CUDA. No other thread may be calling CUDA."""
+    handle = c_void_p()
+    wait()
+    with _attached, _subscribed(_may_detach(False), handle, callback) as alone:
+        if not alone:
+            raise TracingError("torch.profiler has been used in this process, and keeps CUPTI. Restart Python.")
+        try:
+            for number in numbers:
+                _call("cuptiEnableCallback", 1, handle, domain, number)
+            yield
+        finally:
+            wait()
 
 
 def injection(folder: Path, wanted: Callable[[str], bool]) -> bytes:
@@ -104,13 +120,12 @@ def _check_allowed() -> None:
 
 
 @contextmanager
-def _subscribed(detach: bool) -> Iterator[bool]:
+def _subscribed(detach: bool, handle: c_void_p, callback: Any) -> Iterator[bool]:
     """Be CUPTI's one subscriber, if that can be, and `detach` it afterwards: while attached it slows launches."""
-    torch, handle = sys.modules.get("torch"), c_void_p()
+    torch = sys.modules.get("torch")
     if torch and torch.autograd._profiler_enabled():
         raise TracingError(_OTHER_PROFILER)
-    # No callback is enabled, so the subscriber's function is never called.
-    status = _library().cuptiSubscribe(byref(handle), _IGNORE, None)
+    status = _library().cuptiSubscribe(byref(handle), callback, None)
     # torch.profiler stays subscribed after its first use. It can be borrowed from, but must not be detached.
     if status == _MULTIPLE_SUBSCRIBERS and torch and _version() != _CANNOT_DISABLE:
         yield False
@@ -202,10 +217,18 @@ def _check(status: int, action: str) -> None:
     if status == _MULTIPLE_SUBSCRIBERS:
         raise TracingError(_OTHER_PROFILER)
     if status:
-        text = c_char_p()
-        _library().cuptiGetResultString(status, byref(text))
-        reason = (text.value or b"an unknown error").decode()
+        reason = result_name(status)
         raise TracingError(f"{action} failed with {reason}. Check that CUPTI's version suits the driver and the GPU.")
+
+
+def result_name(status: int) -> str:
+    text = c_char_p()
+    _library().cuptiGetResultString(status, byref(text))
+    return (text.value or b"an unknown error").decode()
+
+
+def library() -> ctypes.CDLL:
+    return _library()
 
 
 def _version() -> int:

@@ -17,6 +17,8 @@ from gpulab.cuda.streams import DEFAULT, Stream, as_stream
 from gpulab.errors import CudaError, DeviceFaultError, InputError, OutOfMemoryError
 
 Extent = int | tuple[int, ...]
+SHIPPED: set[str] = set()
+"""The symbols of gpulab's own kernels that have been loaded."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ class _Function:
 def _load(kernel: RawKernel, architecture: str, context_id: int | None, rebuild: bool = True) -> _Function:
     image = kernel.build(architecture)
     try:
-        return _Function(image, kernel.name)
+        function = _Function(image, kernel.name)
     except (DeviceFaultError, OutOfMemoryError):
         raise
     except CudaError as error:
@@ -125,6 +127,9 @@ def _load(kernel: RawKernel, architecture: str, context_id: int | None, rebuild:
             f"The driver cannot load {kernel.source.name} built for {architecture}: {error} Update the NVIDIA driver "
             "to match nvcc or NVRTC, and unset GPULAB_ARCH if it names another GPU."
         ) from None
+    if kernel.source.is_relative_to(Path(__file__).parents[1]):
+        SHIPPED.add(function.signature.symbol)
+    return function
 
 
 class Launch:

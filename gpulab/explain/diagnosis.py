@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from gpulab.cuda.activity import Op
 from gpulab.errors import InputError, TracingError
 from gpulab.explain import report
-from gpulab.explain.causes import find_causes
+from gpulab.explain.causes import find_causes, loads
+from gpulab.explain.causes.insides import notes_on_kernels
 from gpulab.explain.flags import only_options, with_flags
 from gpulab.explain.observation import Observation
 from gpulab.explain.outlook import outlook, waits
@@ -86,6 +87,13 @@ class Diagnosis(Result):
     def ops(self) -> "pd.DataFrame":
         """GPU time by PyTorch's innermost operator, or by kernel where there is none."""
         return self._table("ops")
+
+    @property
+    def roofline(self) -> "pd.DataFrame":
+        """One launch of each kernel whose hardware counters were read."""
+        import pandas as pd  # Late: it is slow to import.
+
+        return pd.DataFrame(loads.roofline(self.observation), columns=list(loads.Place._fields))
 
     def _table(self, kind: str) -> "pd.DataFrame":
         import pandas as pd  # Late: it is slow to import.
@@ -172,6 +180,7 @@ class Diagnosis(Result):
         }
         lists = {name: list(map(asdict, getattr(self, name))) for name in ("findings", "kernels", "copies")}
         lists |= {kind: list(map(asdict, totals)) for kind, totals in self.places.items()}
+        lists["roofline"] = [place._asdict() for place in loads.roofline(self.observation)]
         about = {"name": self.observation.name, "device": self.observation.device, "verdict": self.verdict}
         if tried := self._trials:
             fixes = {"verdict": tried.verdict, "helped": tried.helped, "lines": tried.lines, "failed": tried.failed}
@@ -187,6 +196,7 @@ class Diagnosis(Result):
                 f"A timer that does not wait for the GPU would show {format_seconds(seen.returned)}: the call returns "
                 "as soon as the work is queued."
             )
+        yield from notes_on_kernels(seen, self.split) if self.split else ()
         yield from waits(seen, self.split) if self.split else ()
         if seen.first_call > 2 * seen.wall and not seen.course:
             yield f"Timing only the first call would show {format_seconds(seen.first_call)}."

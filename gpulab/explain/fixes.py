@@ -71,6 +71,30 @@ _FIXES: dict[str, dict[str, str]] = {
         "numba": "Make the first value of `cuda.grid` the index of the last axis.",
         "jax": "Join passes under one `jax.jit`.",
     },
+    "uncoalesced": {},
+    "bank_conflicts": {
+        "": "Let neighbouring threads use neighbouring words of shared memory. Where they walk down a column, pad each "
+        "row by one element, as in `tile[32][33]`."
+    },
+    "divergence": {
+        "": "Give the 32 threads of a warp the same branches and loop counts: group the work by its kind or its "
+        "length, branch on the warp's index, or let a whole warp share each long task."
+    },
+    "atomic_contention": {},
+    "host_memory": {
+        "": "Copy the array to the GPU once, and pass that copy in place of pinned, mapped or managed memory.",
+        "pycuda": "Use `gpuarray.to_gpu`.",
+        "cupy": "Use `cupy.asarray`, with the default allocator.",
+        "torch": 'Use `.to("cuda")`.',
+        "numba": "Use `cuda.to_device` in place of `cuda.mapped_array`.",
+    },
+    "low_occupancy": {},
+    "register_spills": {
+        "": "Index a thread's arrays only by constants, in loops that `#pragma unroll` can unroll, or move them to "
+        "shared memory. Keep fewer values alive at once, and loosen any `__launch_bounds__` or `-maxrregcount`.",
+        "numba": "`cuda.local.array` stays in registers only if every index is a constant.",
+        "torch": "In Triton, use smaller blocks or a higher `num_warps`.",
+    },
     "precision": {"": "If the result allows it, use fewer bits."},
     "unaligned": {
         "": "Pad every dimension of the product to a multiple of 8, and avoid slices that start at odd offsets.",
@@ -101,6 +125,9 @@ _FIXES: dict[str, dict[str, str]] = {
 KERNELS_BUILT, AUTOTUNER, PTX = "kernels built", "autotuner", "PTX"
 PYTHON_LOOP, LIBRARYS_LOOP, MANY_OPERATORS = "Python loop", "library's loop", "many operators"
 OWN_KERNEL, LIBRARYS_KERNEL = "own kernel", "library's kernel"
+FEW_BLOCKS, SMALL_BLOCKS, MUCH_SHARED, MANY_REGISTERS = "few blocks", "small blocks", "much shared", "many registers"
+OWN_ACCESS, LIBRARYS_ACCESS = "own access", "library's access"
+GLOBAL_ATOMICS, SHARED_ATOMICS, LIBRARYS_ATOMICS = "global atomics", "shared atomics", "library's atomics"
 CHAINS, ATTENTION, OPTIMIZER = "chains", "attention", "optimizer"
 CHANNELS_LAST, STRIDED_COPY, STRIDED_UPLOAD = "channels last", "strided copy", "strided upload"
 CUDNN_CHOICE, CUDNN_OFF, FUSED_BACKEND, INDEXING, FILLING = "cuDNN", "no cuDNN", "backend", "indexing", "filling"
@@ -152,6 +179,39 @@ _VARIANTS: dict[str, dict[str, str]] = {
     LIBRARYS_KERNEL: {
         "": "The library chooses its grid from the shape, so give it more independent work, or batch such calls.",
         "jax": "Use `jax.lax.associative_scan` or `jax.vmap` in place of a sequential loop.",
+    },
+    FEW_BLOCKS: {"": "Launch more blocks, each with less work, until every multiprocessor has 1,000 threads or more."},
+    SMALL_BLOCKS: {"": "Use blocks of 128 to 256 threads."},
+    MUCH_SHARED: {"": "Give each block less shared memory, or more threads to share it."},
+    MANY_REGISTERS: {
+        "": "Keep fewer values in each thread, or cap its registers with `__launch_bounds__(threads, blocks)`.",
+        "numba": "`@cuda.jit(max_registers=...)` caps them.",
+    },
+    OWN_ACCESS: {
+        "": "Let neighbouring threads touch neighbouring addresses: make `threadIdx.x` the index of the last axis, and "
+        "keep each field in an array of its own. To transpose, pass tiles through shared memory.",
+        "numba": "The first value of `cuda.grid` is the one that `threadIdx.x` moves.",
+        "torch": "In Triton, let `tl.arange` run along the axis whose stride is 1.",
+    },
+    LIBRARYS_ACCESS: {
+        "": "Give the operator dense arrays in the same order, work along the last axis, and sort indices.",
+        "cupy": "`cupy.ascontiguousarray` makes a dense copy, to keep and reuse.",
+        "torch": "`.contiguous()` makes a dense copy, to keep and reuse.",
+    },
+    GLOBAL_ATOMICS: {
+        "": "Add up within each block first, in registers or shared memory, and make one atomic for each block and "
+        "address."
+    },
+    SHARED_ATOMICS: {
+        "": "Add up in each thread's registers, then across the warp with `__shfl_down_sync`, and let one thread make "
+        "the atomic. Or give each warp its own copy."
+    },
+    LIBRARYS_ATOMICS: {
+        "": "Many values go to few places, so use a reduction or a matrix product in place of a scatter.",
+        "cupy": "In place of `cupy.add.at`, multiply by a one-hot matrix, or sort once and use `cupy.add.reduceat`.",
+        "torch": "In place of `index_add` or `scatter_add`, multiply by `F.one_hot(index).T`, or sort once and use "
+        "`torch.segment_reduce`.",
+        "jax": "In place of `.at[].add` or `segment_sum`, multiply by `jax.nn.one_hot(index, n).T`.",
     },
     CHAINS: {
         "": "Do each chain in one kernel, which reads and writes the data once.",

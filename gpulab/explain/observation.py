@@ -4,7 +4,10 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from gpulab.cuda.activity import Call, Op
+from gpulab.trace.counted import Counted
 from gpulab.trace.trace import Range, Trace
+
+_TEXTS = ("notes", "warnings", "graph_breaks", "shipped")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +81,10 @@ class Observation:
     flops: float | None = None
     ceilings: dict[str, float] = field(default_factory=dict)
     """The measured rates that matter for this callable: "memory", kinds of arithmetic and directions of copies."""
+    counted: tuple[Counted, ...] = ()
+    """The hardware counters of the kernels that matter, the costliest first."""
+    shipped: tuple[str, ...] = ()
+    """The names of those kernels that are gpulab's own."""
     clocks: dict[str, Any] = field(default_factory=dict)
     other_processes: int = 0
     others_load: float = 0.0
@@ -104,7 +111,8 @@ class Observation:
         if trace:
             kinds = {"ops": Op, "calls": Call, "ranges": Range}
             trace = Trace(**trace | {name: _rows(kind, trace.get(name, ())) for name, kind in kinds.items()})
-        texts: dict[str, Any] = {name: tuple(content.get(name, ())) for name in ("notes", "warnings", "graph_breaks")}
+        texts: dict[str, Any] = {name: tuple(content.get(name, ())) for name in _TEXTS}
+        texts["counted"] = tuple(Counted(**each) for each in content.get("counted", ()))
         if course := content.get("course"):
             lists = {"recurring": tuple(Recurring(**x) for x in course["recurring"]), "others": tuple(course["others"])}
             texts["course"] = Course(**course | lists)

@@ -12,6 +12,7 @@ from typing import Any
 from gpulab.cuda import nvml
 from gpulab.cuda.devices import Device
 from gpulab.errors import CompileError, OutOfMemoryError, TracingError
+from gpulab.explain.inspection import inspect_kernels
 from gpulab.explain.observation import Observation
 from gpulab.explain.outlook import product_flops
 from gpulab.explain.typical import typical_trace
@@ -25,6 +26,7 @@ from gpulab.timing.restore.reach import Found, walk
 from gpulab.timing.sampling import Budget
 from gpulab.timing.session import Session
 from gpulab.timing.timing import Samples, Timing, describe_stalls, describe_unrestored
+from gpulab.trace.counted import HOST
 from gpulab.trace.probe.libraries import graph_breaks
 from gpulab.trace.trace import Trace
 
@@ -33,6 +35,7 @@ _QUIET = 0.1
 _LIBRARIES = ("torch", "jax", "cupy", "numba", "pycuda")
 _KERNEL_NAMES = {"torch": r"\bat::|^triton_", "cupy": r"^cupy_", "numba": r"cudapy|\[abi:v\d"}
 _MOST_OBJECTS = 2000
+_SOME_SECTORS = 1000
 
 
 def observe(work: Work, timing: Timing, session: Session, *, versus_cpu: bool) -> tuple[Observation, Timing]:
@@ -90,6 +93,9 @@ def observe(work: Work, timing: Timing, session: Session, *, versus_cpu: bool) -
         others_load=_idle_load(device) if others else 0.0,
         notes=timing.notes,
     )
+    seen = inspect_kernels(seen, contender)
+    if any(kernel.total(*HOST) > _SOME_SECTORS for kernel in seen.counted):
+        seen = replace(seen, ceilings=seen.ceilings | ceilings_for(device, None, None, None, copies=True))
     return seen, timing
 
 

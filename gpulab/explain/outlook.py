@@ -6,6 +6,7 @@ from math import prod
 
 from gpulab.cuda.activity import DOWNLOAD, Op
 from gpulab.explain.causes.kernels import PRODUCT, lines_of, longest, named, shapes_of
+from gpulab.explain.causes.loads import NEAR, judge, roofline
 from gpulab.explain.finding import at_lines
 from gpulab.explain.observation import Observation
 from gpulab.explain.split import COPIES, KERNELS, Split
@@ -16,7 +17,6 @@ from gpulab.trace.spans import union
 _MATRIX_PRODUCTS = ("aten::mm", "aten::bmm", "aten::addmm", "aten::baddbmm")
 _BESIDE_PRODUCTS = r"batchnorm|\bbn_[fb]w|pooling|nchwToNhwc|nhwcToNchw"  # Also cuDNN's.
 _MUCH = 0.25  # Of the kernels' time.
-_NEAR = 0.7  # Of a ceiling.
 
 
 def outlook(seen: Observation, split: Split) -> str:
@@ -42,6 +42,7 @@ def outlook(seen: Observation, split: Split) -> str:
 
 def _ceiling(seen: Observation, split: Split) -> str:
     seconds, flops, what = split.seconds[KERNELS], seen.flops, "They reach"
+    inside = judge(roofline(seen)[0]) if seen.counted else ""
     counted = {op: n for op in split.trace.kernels if (n := product_flops(op))}
     if not (flops or seen.nbytes) and (in_products := split.cost(union(counted), KERNELS)) > _MUCH * seconds:
         launches = Counter((op.shapes, op.name) for op in counted)  # One product may take several kernels.
@@ -52,11 +53,16 @@ def _ceiling(seen: Observation, split: Split) -> str:
     if flops and (units := [kind for kind in ARITHMETIC if seen.ceilings.get(kind, 0) >= flops / seconds]):
         rates.append((flops / seconds, "FLOP", min(units, key=seen.ceilings.__getitem__)))
     if not rates:
-        return "Nsight Compute shows how near that is to this GPU's ceilings. Declaring `flops=` or `nbytes=` does too."
+        return (
+            inside
+            or "Nsight Compute shows how near that is to this GPU's ceilings. Declaring `flops=` or `nbytes=` does too."
+        )
     rate, unit, kind = max(rates, key=lambda each: each[0] / seen.ceilings[each[2]])
     share = rate / seen.ceilings[kind]
-    advice = "only less work or fewer bits would help" if share >= _NEAR else "look inside it with Nsight Compute"
-    return f"{what} {format_rate(rate, unit)}, {format_share(share)} of the {kind} ceiling, so {advice}."
+    reached = f"{what} {format_rate(rate, unit)}, {format_share(share)} of the {kind} ceiling"
+    if share >= NEAR:
+        return f"{reached}, so only less work or fewer bits would help."
+    return f"{reached}. {inside}" if inside else f"{reached}, so look inside it with Nsight Compute."
 
 
 def product_flops(op: Op) -> float:

@@ -23,6 +23,7 @@ from gpulab.trace.trace import Trace
 
 _WANTED = "Give the file that torch.profiler's export_chrome_trace or gpulab's --trace wrote."
 _DIRECTIONS = {"HtoD": UPLOAD, "HtoA": UPLOAD, "DtoH": DOWNLOAD, "AtoH": DOWNLOAD, "HtoH": "host to host"}
+_NO_LABELS = (), "", "", "", ""  # An op's fields between its threads and its registers.
 _FRAME = re.compile(r"(?P<file>.+?)\((?P<line>\d+)\): (?P<function>.*)")
 # The profiler cuts the folder of installed packages from each path, so they can be told only by name.
 _PACKAGES = re.compile(
@@ -110,7 +111,9 @@ class _Reader:
         threads = int(math.prod(map(int, args["block"])) if "block" in args else args.get("threads", 0))
         if not self.sm_count and blocks > 1000 and 0 < (share := float(args.get("blocks per SM", 0))) < blocks:
             self.sm_count = round(blocks / share)
-        self._add_op(args, start, end, "kernel", str(args.get("name") or event["name"]), 0, False, blocks, threads)
+        name, held = args.get("name") or event["name"], (args.get("registers per thread"), args.get("shared memory"))
+        sizes = 0, False, blocks, threads, *_NO_LABELS, *(int(each or 0) for each in held)
+        self._add_op(args, start, end, "kernel", str(name), *sizes)
 
     def _add_copy(self, event: Event, args: Event, start: float, end: float) -> None:
         name = event["name"]
@@ -121,7 +124,7 @@ class _Reader:
     def _add_memset(self, event: Event, args: Event, start: float, end: float) -> None:
         self._add_op(args, start, end, "memset", "memset", int(args.get("bytes", 0)), False, 0, 0)
 
-    def _add_op(self, args: Event, start: float, end: float, kind: str, name: str, *sizes: int) -> None:
+    def _add_op(self, args: Event, start: float, end: float, kind: str, name: str, *sizes: object) -> None:
         key = kind, name, 0.0, 0.0, 0, int(args.get("stream", 0)), int(args.get("device", 0)), *sizes
         call = int(args.get("correlation", 0))
         self._ops.extend((start, end, call, self._kinds.setdefault(key, len(self._kinds))))

@@ -29,6 +29,8 @@ def save(name, slow, fixed):
 def test_the_planted_cause_ranks_first(program, check_twins, monkeypatch, request):
     library, name = program.split("-")
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if name.startswith("low_bandwidth"):  # Counters would name the cause behind it.
+        monkeypatch.setenv("GPULAB_COUNTERS", "0")
     pytest.importorskip("numba.cuda" if library == "numba" else library)
     if library == "torch":
         request.getfixturevalue("torch")

@@ -1,6 +1,6 @@
 """The rules. Each is a pure function of an observation, and is named after the cause that it looks for."""
 
-from gpulab.explain.causes import compiling, copies, fusion, host, kernels, libraries, syncs
+from gpulab.explain.causes import compiling, copies, fusion, host, insides, kernels, libraries, syncs
 from gpulab.explain.finding import Estimate, Finding
 from gpulab.explain.fixes import USE_THE_CPU, fix
 from gpulab.explain.observation import Observation
@@ -9,6 +9,7 @@ from gpulab.explain.split import Split
 LEAST_SHARE = 0.1
 LEAST_SECONDS = 50e-6
 _ALWAYS_WORTH_IT, _SMALLEST_SHARE = 5e-3, 0.03  # In a long call, a smaller share is still a real saving.
+_INSIDE_KERNELS = 0.3  # Of LEAST_SECONDS. The GPU's clock is steadier than the host's.
 _UNFUSED_SHARE = 0.15  # All eager code has some.
 
 # A cause comes before those that it explains.
@@ -26,7 +27,6 @@ _OF_TRACES = (
     copies.pageable_memory,
     copies.communication,
     kernels.serial_kernel,
-    kernels.low_bandwidth,
     kernels.precision,
     kernels.unaligned,
 )
@@ -37,6 +37,10 @@ def find_causes(seen: Observation, split: Split | None) -> list[Finding]:
     estimates: dict[str, Estimate | None] = {rule.__name__: rule(seen) for rule in (host.throttled, host.shared_gpu)}
     if split:
         estimates |= {rule.__name__: rule(seen, split) for rule in _OF_TRACES}
+        inside, limited = insides.look_inside(seen, split)
+        if "precision" in inside:
+            inside["precision"] = Estimate.joined([inside["precision"], estimates["precision"]]) or inside["precision"]
+        estimates |= {**inside, "low_bandwidth": kernels.low_bandwidth(seen, split, limited)}
     found: dict[str, Estimate] = {}
     for cause, each in estimates.items():
         if each:
@@ -70,5 +74,7 @@ def _least(cause: str, seen: Observation) -> float:
     wall, least = seen.wall, LEAST_SECONDS / (seen.course.steps if seen.course else 1)
     if cause == "unfused":
         return max(_UNFUSED_SHARE * wall, least)
+    if cause in insides.INSIDE:
+        least *= _INSIDE_KERNELS
     launching = min(wall / 4, 1e-3) if cause in ("tiny_launches", "host_bound") else 0
     return max(min(LEAST_SHARE * wall, _ALWAYS_WORTH_IT), _SMALLEST_SHARE * wall, least, launching)

@@ -18,6 +18,7 @@ from gpulab.trace.spans import length, union, without
 _WARP = 32
 _NARROW = 0.25  # Of the GPU's SMs, or of a warp's lanes.
 _GOOD_BANDWIDTH = 0.5  # Of the ceiling, which is for pure reading.
+_NEAR = 0.6
 _FIRST_TENSOR_CORES, _FIRST_TF32 = 70, 80  # On a GeForce, TF32 runs at the speed of float32.
 _WITHOUT_TENSOR_CORES = r"GTX|\bMX ?\d|\bT\d{3,4}\b"  # The small Turing chips.
 
@@ -30,7 +31,12 @@ FALLBACK_CONVOLUTION = (
     r"implicit_convolve(Nd)?_[sdh]gemm|convolve_common_engine|conv2d_grouped_direct|naive_conv|conv_depthwise3d"
     r"|[dw]grad\w*_(engine|alg\d)|wgrad2d_grouped_direct|convolveNd_\w+_engine"
 )
-_LIBRARY_KERNEL = rf"\b(at|cub|thrust|cusolver\w*|cusparse\w*)::|^(cupy|triton|magma)_|_fusion|^wrapped_|{PRODUCT}"
+_VENDORS = (
+    r"\b(cub|thrust|cusolver\w*|cusparse\w*|internal)::|^magma_|nvjet|xmma|cutlass|cudnn|cublas|nccl|fmha|flash::"
+    r"|^(maxwell|volta|turing|ampere)_|\b(gemv2\w+|gemvx|gemvNSP_kernel|gemmk1_kernel|gemmSN_\w+|(regular|vector)_fft\w*)<"
+)
+_GENERATED = r"\bat::|^cupyx?_|^triton_(poi|red|per|tem|for)|_fusion|^wrapped_"
+_LIBRARY_KERNEL = rf"{_VENDORS}|{_GENERATED}|^triton_|{PRODUCT}"
 _DOUBLE = r"<double|lambda\(double|double( const)?\*|float64|complex128|f64|(?<![a-z])[dz]gemm|_d\d+gemm"
 _PLAIN_PRODUCT = r"(?<![a-z])sgemm|_ffma|_simt_|_scudnn"
 _REDUCTION = r"(?i)scan|reduce|cum(sum|prod)|cupy_(sum|mean|var|(arg)?(max|min))"
@@ -38,7 +44,7 @@ _UNALIGNED = r"tensorop\w*_align[12]\b"
 
 
 def serial_kernel(seen: Observation, split: Split) -> Estimate | None:
-    narrow = _narrow(seen, split)
+    narrow = narrow_kernels(seen, split)
     if not narrow:
         return None
     others = union(set(split.trace.kernels) - set(narrow))
@@ -46,7 +52,7 @@ def serial_kernel(seen: Observation, split: Split) -> Estimate | None:
     # Narrow kernels on several streams fill the GPU together.
     used = sum(op.seconds * _share_used(op, seen) for op in narrow) / length(union(narrow))
     worst = max(narrow, key=lambda op: op.seconds)
-    whose = LIBRARYS_KERNEL if worst.operator.startswith("aten::") or named(worst.name, _LIBRARY_KERNEL) else OWN_KERNEL
+    whose = LIBRARYS_KERNEL if is_librarys(worst) else OWN_KERNEL
     return Estimate(
         split.cost(alone, KERNELS) * (1 - used) if used < _NARROW else 0,
         f"`{short_name(worst.name)}` runs for {format_seconds(worst.seconds)} as {format_count(worst.blocks, 'block')} "
@@ -56,7 +62,8 @@ def serial_kernel(seen: Observation, split: Split) -> Estimate | None:
     )
 
 
-def low_bandwidth(seen: Observation, split: Split) -> Estimate | None:
+def low_bandwidth(seen: Observation, split: Split, limited: set[Op]) -> Estimate | None:
+    """`limited` has the kernels that something else is known to limit."""
     if not seen.nbytes or "memory" not in seen.ceilings or not split.seconds[KERNELS]:
         return None
     floor, rate = seen.nbytes / seen.ceilings["memory"], seen.nbytes / split.seconds[KERNELS]
@@ -64,8 +71,8 @@ def low_bandwidth(seen: Observation, split: Split) -> Estimate | None:
         limits = [seen.flops / seen.ceilings[kind] for kind in ARITHMETIC if kind in seen.ceilings]
         floor = max([floor, *(limit for limit in limits if limit <= 1.1 * split.seconds[KERNELS])])
     # Kernels that are tiny, narrow or full of arithmetic are slow for reasons of their own.
-    narrow = set(_narrow(seen, split))
-    movers = [op for op in sizeable(split) if op not in narrow and not named(op.name, PRODUCT)]
+    others = limited.union(narrow_kernels(seen, split))
+    movers = [op for op in sizeable(split) if op not in others and not named(op.name, PRODUCT)]
     seconds = split.cost(union(movers), KERNELS)
     if floor >= _GOOD_BANDWIDTH * seconds:
         return None
@@ -78,7 +85,7 @@ def low_bandwidth(seen: Observation, split: Split) -> Estimate | None:
 
 
 def precision(seen: Observation, split: Split) -> Estimate | None:
-    doubles = [op for op in sizeable(split) if named(op.name, _DOUBLE)]
+    doubles = [op for op in sizeable(split) if is_named_double(op)]
     plain = [op for op in sizeable(split) if named(op.name, _PLAIN_PRODUCT) and not named(op.name, _DOUBLE)]
     faster = faster_products(seen.model, seen.capability) if plain else ()
     slowly = "multiply matrices without the tensor cores"
@@ -109,12 +116,37 @@ def by_name(ops: list[Op], saved: float, what: str, split: Split, *variants: str
     return Estimate(seconds * saved, evidence + lines_of(ops, split), variants)
 
 
+def is_librarys(op: Op) -> bool:
+    """Whether it is, or by its name may be, a library's."""
+    return is_from_a_library(op) or named(op.name, _LIBRARY_KERNEL)
+
+
+def is_from_a_library(op: Op) -> bool:
+    return op.operator.startswith("aten::") or named(op.name, _GENERATED) or is_vendors(op)
+
+
+def is_vendors(op: Op) -> bool:
+    """Whether it is one of NVIDIA's tuned kernels."""
+    return named(op.name, _VENDORS)
+
+
+def is_named_double(op: Op) -> bool:
+    return named(op.name, _DOUBLE)
+
+
+def is_near_a_ceiling(seen: Observation, split: Split) -> bool:
+    """By the declared work."""
+    floors = [(seen.nbytes, "memory"), (seen.flops, "float32")]
+    seconds = _NEAR * split.seconds[KERNELS]
+    return any(work / seen.ceilings[kind] >= seconds for work, kind in floors if work and kind in seen.ceilings)
+
+
 def sizeable(split: Split) -> list[Op]:
     """The kernels that compute for a while. A collective's time is the link's, and the other GPUs'."""
     return [op for op in split.trace.kernels if op.seconds > TINY_KERNEL and not named(op.name, COLLECTIVE)]
 
 
-def _narrow(seen: Observation, split: Split) -> list[Op]:
+def narrow_kernels(seen: Observation, split: Split) -> list[Op]:
     # A short kernel with few blocks is simply a small job, such as the last step of a reduction.
     return [op for op in sizeable(split) if op.seconds > 3 * TINY_KERNEL and _share_used(op, seen) < _NARROW]
 

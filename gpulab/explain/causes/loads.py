@@ -1,0 +1,90 @@
+"""How busy a kernel keeps each unit of the GPU, and so where it lies on the roofline."""
+
+from typing import NamedTuple
+
+from gpulab.cuda.activity import UPLOAD
+from gpulab.explain.observation import Observation
+from gpulab.timing.units import format_rate, format_share
+from gpulab.trace import counted
+from gpulab.trace.counted import Counted
+from gpulab.trace.names import short_name
+
+SECTOR = 32
+NEAR = 0.7
+ARITHMETIC = ("issue", "integer", "special", "float32", "float64", "tensor")
+_PCIE_4 = 25e9  # Bytes per second, where the link was not measured.
+_WORDS = {
+    "memory": "memory bandwidth",
+    "host": "the link to the host",
+    "L1": "L1 and shared memory",
+    "L2": "the L2 cache",
+    "issue": "instruction issue",
+    "integer": "integer arithmetic",
+    "special": "special functions and conversions",
+    "float32": "float32 arithmetic",
+    "float64": "float64 arithmetic",
+    "tensor": "the tensor cores",
+}
+
+Loads = dict[str, float]
+"""The share of a kernel's time that each unit would need at its peak."""
+
+
+def loads_of(kernel: Counted, seen: Observation) -> Loads:
+    cycles = kernel.total(counted.CYCLES)
+
+    def share(counter: str) -> float:
+        peak = kernel.total(f"{counter}.avg.peak_sustained")
+        return kernel.total(f"{counter}.avg") / peak / cycles if peak else 0.0
+
+    loads = {unit: max(map(share, counters)) for unit, counters in counted.UNITS.items()}
+    sectors = kernel.total(*counted.SECTORS.values(), *counted.LOCAL)
+    loads["L1"] = max(loads["L1"], sectors / 4 / max(seen.sm_count, 1) / cycles)  # An L1 serves 128 bytes a cycle.
+    loads["memory"] = memory_share(kernel.total(counted.DRAM), kernel)
+    loads["host"] = SECTOR * kernel.total(*counted.HOST) / seen.ceilings.get(UPLOAD, _PCIE_4) / kernel.seconds
+    return {unit: min(load, 1.0) for unit, load in loads.items()}
+
+
+def memory_share(nbytes: float, kernel: Counted) -> float:
+    return nbytes / kernel.memory_peak / kernel.seconds if kernel.memory_peak else 0.0
+
+
+class Place(NamedTuple):
+    """One launch on the roofline."""
+
+    name: str
+    seconds: float
+    nbytes: float
+    operations: float
+    """Of the tensor cores, and two for each thread's instruction in the float32 and float64 units."""
+    limit: str
+    """The busiest unit."""
+    share: float
+
+
+def roofline(seen: Observation) -> list[Place]:
+    places = []
+    for kernel in seen.counted:
+        limit, share = max(loads_of(kernel, seen).items(), key=lambda item: item[1])
+        operations = 2 * kernel.total(counted.FLOAT32, counted.FLOAT64) + kernel.total(*counted.TENSOR)
+        work = kernel.total(counted.DRAM), operations
+        places.append(Place(short_name(kernel.name), kernel.seconds, *work, limit, share))
+    return places
+
+
+def describe(place: Place) -> str:
+    counts = place.limit in ("float32", "float64", "tensor") or place.operations > place.nbytes
+    arithmetic = f" and runs {format_rate(place.operations / place.seconds, 'op')}" * counts
+    return (
+        f"By its counters, `{place.name}` moves {format_rate(place.nbytes / place.seconds, 'B')}{arithmetic}. It is "
+        f"nearest to the ceiling of {_WORDS[place.limit]}, at {format_share(place.share)}."
+    )
+
+
+def judge(place: Place) -> str:
+    """For a kernel in which no cause was found."""
+    if place.share < NEAR:
+        return f"`{place.name}` is near no ceiling, so it mostly waits. Nsight Compute shows on which lines."
+    if place.limit in ("L1", "L2"):
+        return f"`{place.name}` is near the ceiling of {_WORDS[place.limit]}, so reusing data in registers would help."
+    return f"`{place.name}` is near the ceiling of {_WORDS[place.limit]}, so only less work or fewer bits would help."

@@ -1,0 +1,37 @@
+"""The rules on real kernels' counters, as `python -m tools.insides` saved them on an H100."""
+
+import pytest
+
+from gpulab.explain.causes.insides import INSIDE
+from gpulab.explain.diagnosis import Diagnosis
+from tools.insides.results import healthy, saved, twins
+
+
+def test_every_planted_cause_is_first_and_within_a_factor_of_two_and_no_twin_keeps_it():
+    counted = twins().query("counts")
+    assert counted.query("not right").case.tolist() == []
+    assert set(counted.cause) == {*INSIDE, "precision"} and counted.cause.value_counts().min() >= 2
+
+
+def test_without_counters_most_spills_and_low_occupancy_still_show_and_no_twin_gets_them():
+    denied = twins(counters=False).query("counts and cause in ('register_spills', 'low_occupancy')")
+    assert denied.right.mean() >= 0.75 and not denied.stays.any()
+
+
+def test_nothing_is_found_inside_tuned_kernels():
+    assert len(healthy()) >= 30 and {name: causes for name, causes in healthy().items() if causes} == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "evidence", "fix"),
+    [
+        ("transpose", "Each store of a warp touches 32 sectors of 32 bytes, where 4 would do.", "threadIdx.x"),
+        ("table_by_eights", "take 8 turns where one would do", "pad each row"),
+        ("first_lane", "on 1 of a warp's 32 threads", "same branches"),
+        ("host_input", "16.8 MB in the host's memory", "Copy the array"),
+        ("torch_index_add", "queue for a few addresses", "a reduction or a matrix product"),
+    ],
+)
+def test_the_evidence_has_the_right_figure(name, evidence, fix):
+    first = next(Diagnosis(sides[0]).findings[0] for _, each, _, sides in saved() if each == name)
+    assert evidence in first.evidence and fix in first.fix
