@@ -44,7 +44,7 @@ HELPERS = {
     "gpulab.results.style": ["figure", "colour", "describe"],
     "gpulab.timing.ceilings": ["ceilings", "ceiling"],
     "gpulab.timing.phases": ["phase"],
-    "gpulab.timing.units": ["format_seconds", "format_ratio", "format_bytes", "format_rate"],
+    "gpulab.timing.units": ["format_seconds", "format_ratio", "format_share", "format_bytes", "format_rate"],
 }
 INTERNAL = {"Timing.counted", "Diagnosis.observation", "Diagnosis.split", "Effect.estimate", "Effect.reversed()"}
 INTERNAL |= {"Pair.before", "Pair.after", "Pair.estimate", "Tuning.outcomes", "Tuning.warnings"}
