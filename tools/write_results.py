@@ -14,11 +14,12 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from gpulab.results.records import recorded
 from gpulab.timing.units import format_seconds
 from tools.gate_results import GateResults
+from tools.insides import results as insides
 from tools.reports.results import outcomes
 
 ROOT = Path(__file__).parents[1]
-STUDIES = ("timers", "your_code", "gemm", "kmeans", "word2vec", "parallelism", "generations")
-MEASURED = ("gpt2_fixes", "tracing_overhead")
+STUDIES = ("timers", "your_code", "your_kernel", "gemm", "kmeans", "word2vec", "parallelism", "generations")
+MEASURED = ("gpt2_fixes", "tracing_overhead", "counting_cost", "tuning_runs")
 _HEADLINES = re.compile(r"(?<=-->\n)(?:(?!<!--).)*(?=<!-- End of headlines)", re.DOTALL)
 
 
@@ -69,9 +70,10 @@ def files() -> dict[Path, bytes]:
         keep_trailing_newline=True,
     )
     templates.filters |= {"markdown": markdown, "seconds": format_seconds}
+    templates.globals |= {name: json.loads((ROOT / "data" / f"{name}.json").read_text("utf-8")) for name in MEASURED}
+    templates.globals["insides"] = insides
     sections = list(map(Section, STUDIES))
     shown = {"sections": sections, "templates": templates, "gate": GateResults(), "reports": outcomes()}
-    shown |= {name: json.loads((ROOT / "data" / f"{name}.json").read_text("utf-8")) for name in MEASURED}
     page, headlines = (templates.get_template(f"{name}.md.j2").render(shown) for name in ("results", "headlines"))
     readme, blocks = _HEADLINES.subn(lambda _: headlines, (ROOT / "README.md").read_text("utf-8"))
     if blocks != 1:
