@@ -6,7 +6,6 @@ for each kernel, which takes no bounded time.
 
 import ctypes
 import math
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from ctypes import addressof, c_char_p, c_int, c_size_t, c_uint8, c_uint16, c_uint32, create_string_buffer
@@ -17,7 +16,10 @@ from gpulab.cuda import context, cupti, libraries
 from gpulab.errors import TracingError
 
 USER_RANGE, USER_REPLAY = 2, 3  # CUpti_ProfilerRange, CUpti_ProfilerReplayMode
-ALLOW = "Run as root, or load the driver with `NVreg_RestrictProfilingToAdminUsers=0`."
+ALLOW = (
+    "Run as root (in a container, with `--cap-add SYS_ADMIN`), or load the driver with "
+    "`NVreg_RestrictProfilingToAdminUsers=0`."
+)
 _DENIED, _BUSY = (35, 40), 26  # CUptiResult
 
 _HOST, _OWN, _DATA = "pHostObject", "pRangeProfilerObject", "pCounterDataImage counterDataImageSize"
@@ -207,8 +209,6 @@ class Profiler:
 @contextmanager
 def chip() -> Iterator[tuple[bytes, Any]]:
     """Start CUPTI's profiling. Gives the current GPU's chip, and which of its counters are available."""
-    if os.environ.get("GPULAB_COUNTERS") == "0":
-        raise TracingError("GPULAB_COUNTERS=0 turns them off.")
     _call("ProfilerInitialize")
     try:
         name, own = _call("DeviceGetChipName", deviceIndex=context.current_index()).pChipName, context.current_handle()

@@ -126,6 +126,7 @@ KERNELS_BUILT, AUTOTUNER, PTX = "kernels built", "autotuner", "PTX"
 PYTHON_LOOP, LIBRARYS_LOOP, MANY_OPERATORS = "Python loop", "library's loop", "many operators"
 OWN_KERNEL, LIBRARYS_KERNEL = "own kernel", "library's kernel"
 FEW_BLOCKS, SMALL_BLOCKS, MUCH_SHARED, MANY_REGISTERS = "few blocks", "small blocks", "much shared", "many registers"
+FLOAT32_INSIDE = "float32 inside"
 OWN_ACCESS, LIBRARYS_ACCESS = "own access", "library's access"
 GLOBAL_ATOMICS, SHARED_ATOMICS, LIBRARYS_ATOMICS = "global atomics", "shared atomics", "library's atomics"
 CHAINS, ATTENTION, OPTIMIZER = "chains", "attention", "optimizer"
@@ -184,12 +185,19 @@ _VARIANTS: dict[str, dict[str, str]] = {
     SMALL_BLOCKS: {"": "Use blocks of 128 to 256 threads."},
     MUCH_SHARED: {"": "Give each block less shared memory, or more threads to share it."},
     MANY_REGISTERS: {
-        "": "Keep fewer values in each thread, or cap its registers with `__launch_bounds__(threads, blocks)`.",
+        "": "Keep fewer values in each thread, or start several of its loads before it uses the first. Capping its "
+        "registers with `__launch_bounds__(threads, blocks)` helps only as long as none spills.",
         "numba": "`@cuda.jit(max_registers=...)` caps them.",
+    },
+    FLOAT32_INSIDE: {
+        "": "One float64 operand makes a whole expression float64. In CUDA C++, write `0.5f` for `0.5`, call `expf` "
+        "for `exp`, and declare variables `float`.",
+        "numba": "In Numba, a Python float is float64: write `numpy.float32(0.5)`.",
     },
     OWN_ACCESS: {
         "": "Let neighbouring threads touch neighbouring addresses: make `threadIdx.x` the index of the last axis, and "
-        "keep each field in an array of its own. To transpose, pass tiles through shared memory.",
+        "keep each field in an array of its own. Sort the indices of a gather or scatter. To transpose, pass tiles "
+        "through shared memory.",
         "numba": "The first value of `cuda.grid` is the one that `threadIdx.x` moves.",
         "torch": "In Triton, let `tl.arange` run along the axis whose stride is 1.",
     },

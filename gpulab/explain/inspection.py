@@ -1,5 +1,6 @@
 """Calling the code a few more times, to look inside the kernels that matter."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -30,7 +31,10 @@ _PER_LAUNCH = 40e-6  # What the hooks add.
 _FEWEST_PASSES = 7  # On any chip.
 _PATCHED = 15  # How many times as slow a kernel may be while its bytes are counted.
 _WITHOUT = "Kernels are judged by their launches alone, without hardware counters."
-_TOO_LONG = "Reading them would take too long. Explain a call of under 0.2 s, such as one on a smaller input."
+_WITHOUT_WIDTHS = (
+    "The widths of loads and stores were not counted, so uncoalesced ones and float64 arrays may be missed."
+)
+_TOO_LONG = "Reading them would take too long. Explain a shorter call, such as one on a smaller input."
 
 
 def inspect_kernels(seen: Observation, contender: Contender) -> Observation:
@@ -52,7 +56,7 @@ def inspect_kernels(seen: Observation, contender: Contender) -> Observation:
         contender.timed_call()  # If the fault is the code's own, this raises it again.
         why = f"Reading them failed: {error!r}."
     seen = inspection.added_to(seen)
-    return seen if seen.counted else replace(seen, notes=(*seen.notes, f"{_WITHOUT} {why}"))
+    return replace(seen, notes=(*seen.notes, f"{_WITHOUT_WIDTHS if seen.counted else _WITHOUT} {why}")) if why else seen
 
 
 def shipped_in(trace: Trace) -> tuple[str, ...]:
@@ -67,6 +71,8 @@ def that_matter(trace: Trace, wall: float) -> dict[Key, list[Op]]:
 
 
 def _check_possible(seen: Observation, trace: Trace) -> None:
+    if os.environ.get("GPULAB_COUNTERS") == "0":
+        raise TracingError("GPULAB_COUNTERS=0 turns them off.")
     if seen.others_load:
         raise TracingError("Other processes keep this GPU busy, and their work would be counted too. Wait for them.")
     if other_threads_may_use_cuda():

@@ -1,9 +1,12 @@
 """The rules on real kernels' counters, as `python -m tools.insides` saved them on an H100."""
 
+from dataclasses import replace
+
 import pytest
 
 from gpulab.explain.causes.insides import INSIDE
 from gpulab.explain.diagnosis import Diagnosis
+from gpulab.trace.counted import USED
 from tools.insides.results import healthy, saved, twins
 
 
@@ -35,3 +38,13 @@ def test_nothing_is_found_inside_tuned_kernels():
 def test_the_evidence_has_the_right_figure(name, evidence, fix):
     first = next(Diagnosis(sides[0]).findings[0] for _, each, _, sides in saved() if each == name)
     assert evidence in first.evidence and fix in first.fix
+
+
+def test_without_the_widths_a_kernel_that_scatters_more_than_any_width_explains_is_still_found():
+    used = {name for names in USED.values() for name in names}
+    for _, name, _, (slow, *_) in saved():
+        if name in ("product_by_columns", "matrix_times_vector", "particles"):
+            counted = tuple(
+                replace(x, values={k: v for k, v in x.values.items() if k not in used}) for x in slow.counted
+            )
+            assert Diagnosis(replace(slow, counted=counted)).findings[0].cause == "uncoalesced", name

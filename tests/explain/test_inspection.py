@@ -168,6 +168,18 @@ def test_a_launch_that_is_being_captured_is_left_alone(fake, inspect):
     assert [each.total(counted.DRAM) for each in inspect.run(capture_then_launch).counted] == [3, 5]
 
 
+def test_turned_off_it_makes_no_call(fake, inspect, monkeypatch):
+    monkeypatch.setenv("GPULAB_COUNTERS", "0")
+    assert "GPULAB_COUNTERS=0" in inspect.run().notes[0] and fake.calls == 0
+
+
+def test_without_time_to_count_the_widths_the_rest_is_kept_with_a_note(fake, inspect, monkeypatch):
+    monkeypatch.setattr(inspection, "may_be_uncoalesced", lambda kernel: True)
+    monkeypatch.setattr(inspection, "_PATCHED", 10_000)
+    seen = inspect.run()
+    assert len(seen.counted) == 2 and "widths" in seen.notes[0] and "too long" in seen.notes[0] and fake.is_clean
+
+
 def test_beside_a_busy_process_nothing_is_counted(fake, inspect):
     assert "Other processes" in inspect.run(others_load=0.5).notes[0] and fake.calls == 0 and fake.log == []
 

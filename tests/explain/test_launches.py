@@ -31,6 +31,7 @@ def diagnose(script, *launches, **facts):
         ({"threads": 64, "shared": 100_000}, "low_occupancy", "has 128 threads", "less shared memory"),
         ({"threads": 32, "blocks": 10**6}, "low_occupancy", "as fast as the GPU can start them", "128 to 256"),
         ({"threads": 8}, "low_occupancy", "has 256 threads", "128 to 256"),
+        ({"local": 512, "name": "mine(gemm_tile*)"}, "register_spills", "512 B per thread", "constants"),
         ({"local": 512}, "register_spills", "512 B per thread in local memory", "constants"),
     ],
 )

@@ -54,7 +54,7 @@ HALF_IDLE = {c.THREAD_INSTRUCTIONS: 8e8}
             0.78,
             "store of a warp touches 32 sectors of 32 bytes, where 4",
         ),
-        (access(LOADS, 32, 0) | busy(memory=0.5), "uncoalesced", 0.49, "at most 16 would do"),
+        (access(LOADS, 32, 0) | busy(memory=0.5), "uncoalesced", 0.87, "4 would do for 4-byte values"),
         (CONFLICTING | busy(L1=0.9, memory=0.3), "bank_conflicts", 0.67, "8 turns"),
         (HALF_IDLE | busy(issue=0.9, float32=0.8), "divergence", 0.75, "8 of a warp's 32"),
         (QUEUEING | HALF_IDLE | busy(memory=0.1), "atomic_contention", 0.9, "80 times its share"),
@@ -96,6 +96,22 @@ def test_waste_that_another_unit_hides_is_no_finding(script, waste):
 )
 def test_what_only_resembles_a_cause_is_no_finding(script, values):
     assert diagnose(script, values).findings == []
+
+
+@pytest.mark.parametrize("name", ["sgemm_naive(float*)", "flash(float*)", "relu_fusion(float*)", "cupy_mine(float*)"])
+def test_a_users_kernel_is_not_taken_for_a_librarys_by_a_word_in_its_name(script, name):
+    (finding,) = diagnose(script, CONFLICTING | busy(L1=0.9, memory=0.5), name).findings
+    assert finding.cause == "bank_conflicts"
+
+
+def test_float64_inside_a_kernel_gets_advice_on_its_literals(script):
+    (finding,) = diagnose(script, {c.FLOAT64: 30e8} | busy(float64=0.9), library="cupy").findings
+    assert "0.5f" in finding.fix and "dtype" not in finding.fix
+
+
+@pytest.mark.parametrize(("load", "words"), [(0.2, "mostly waits"), (0.6, "reaches 60% of"), (0.8, "near the ceiling")])
+def test_the_verdict_fits_the_load(script, load, words):
+    assert words in diagnose(script, busy(memory=load)).verdict
 
 
 def test_gpulabs_own_kernels_are_a_librarys(script):

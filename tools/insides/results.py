@@ -40,7 +40,10 @@ def twins(*, counters: bool = True) -> pd.DataFrame:
             rows.append(
                 {"case": name, "held_out": group == "held_out", "gpu": slow.observation.model, "cause": cause}
                 | {"first": first.cause, "gain": slow.gpu / fixed.gpu, "ratio": first.seconds / (slow.gpu - fixed.gpu)}
-                | {"stays": cause in [each.cause for each in fixed.findings]}
+                | {
+                    "stays": cause in [each.cause for each in fixed.findings],
+                    "next": bool(found_inside(fixed.observation)),
+                }
             )
     frame = pd.DataFrame(rows).eval(f"counts = gain >= {LEAST_GAIN}")
     return frame.eval("right = first == cause and 0.5 <= ratio <= 2 and not stays")
@@ -59,7 +62,9 @@ def by_cause() -> pd.DataFrame:
             "cause": f"`{cause}`",
             "right": f"{cases.right.sum()} of {len(cases)}",
             "estimate over real saving": f"{ratios.min():.2f} to {ratios.max():.2f}",
-            "right without counters": f"{denied.right.sum()} of {len(cases)}",
+            "twins with another cause": str(cases.next.sum()),
+            "right without counters": str(denied.right.sum()),
+            "another cause without counters": str(len(denied.query("first != cause and first != 'none'"))),
         }
 
     return pd.DataFrame(row(*each) for each in twins().query("counts").groupby("cause", sort=False))

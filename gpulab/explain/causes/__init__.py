@@ -27,7 +27,6 @@ _OF_TRACES = (
     copies.pageable_memory,
     copies.communication,
     kernels.serial_kernel,
-    kernels.precision,
     kernels.unaligned,
 )
 
@@ -37,10 +36,10 @@ def find_causes(seen: Observation, split: Split | None) -> list[Finding]:
     estimates: dict[str, Estimate | None] = {rule.__name__: rule(seen) for rule in (host.throttled, host.shared_gpu)}
     if split:
         estimates |= {rule.__name__: rule(seen, split) for rule in _OF_TRACES}
-        inside, limited = insides.look_inside(seen, split)
-        if "precision" in inside:
-            inside["precision"] = Estimate.joined([inside["precision"], estimates["precision"]]) or inside["precision"]
-        estimates |= {**inside, "low_bandwidth": kernels.low_bandwidth(seen, split, limited)}
+        inside, faulty, busy = insides.look_inside(seen, split)
+        estimates |= inside
+        estimates["precision"] = Estimate.joined([inside.get("precision"), kernels.precision(seen, split, faulty)])
+        estimates["low_bandwidth"] = kernels.low_bandwidth(seen, split, faulty | busy)
     found: dict[str, Estimate] = {}
     for cause, each in estimates.items():
         if each:

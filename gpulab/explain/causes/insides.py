@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gpulab.cuda.activity import Op
 from gpulab.explain.causes.kernels import (
     FALLBACK_CONVOLUTION,
-    is_librarys,
+    is_from_a_library,
     is_near_a_ceiling,
     lines_of,
     named,
@@ -35,10 +35,10 @@ _BUSY = 0.6
 _JUDGED_BY_NAME = rf"direct_copy_kernel|indexing_backward|(im|vol)2col|col2(im|vol)|{FALLBACK_CONVOLUTION}"
 
 
-def look_inside(seen: Observation, split: Split) -> tuple[dict[str, Estimate], set[Op]]:
-    """The estimates by cause, and the kernels that something other than memory's bandwidth is known to limit."""
+def look_inside(seen: Observation, split: Split) -> tuple[dict[str, Estimate], set[Op], set[Op]]:
+    """The estimates by cause, the kernels that have one, and those that keep another unit busier than memory."""
     found: dict[str, list[Estimate]] = defaultdict(list)
-    limited: set[Op] = set()
+    faulty, busy = set[Op](), set[Op]()
     counted = {kernel.key: kernel for kernel in seen.counted}
     judged = set(sizeable(split)) - set(narrow_kernels(seen, split))
     for ops in alike(op for op in alone(split.trace) if op in judged).values():
@@ -47,20 +47,20 @@ def look_inside(seen: Observation, split: Split) -> tuple[dict[str, Estimate], s
             fault = None if named(op.name, _JUDGED_BY_NAME) else by_counters(op, kernel, seen)
             loads = loads_of(kernel, seen)
             if max(loads[unit] for unit in loads if unit != "memory") >= max(_BUSY, loads["memory"]):
-                limited.update(ops)
+                busy.update(ops)
         else:
             fault = _without_counters(op, seen, split)
         if fault:
-            limited.update(ops)
+            faulty.update(ops)
             evidence = f"`{short_name(ops[0].name)}` {fault.evidence}{lines_of(ops, split)}"
             found[fault.cause].append(Estimate(fault.share * split.cost(union(ops), KERNELS), evidence, fault.variants))
-    return {cause: _together(parts) for cause, parts in found.items()}, limited
+    return {cause: _together(parts) for cause, parts in found.items()}, faulty, busy
 
 
 def notes_on_kernels(seen: Observation, split: Split) -> Iterator[str]:
     """What the counters show of the costliest kernels, or else what the launch shows of the user's own."""
     yield from map(describe, roofline(seen)[:_MOST_DESCRIBED])
-    own = alike(op for op in sizeable(split) if not (seen.counted or is_librarys(op) or op.name in seen.shipped))
+    own = alike(op for op in sizeable(split) if not seen.counted and _is_users(op, seen))
     costs = {typical(ops): split.cost(union(ops), KERNELS) for ops in own.values()}
     if costs and costs[op := max(costs, key=costs.__getitem__)] > _WORTH_A_NOTE * seen.wall:
         yield from filter(None, [describe_launch(op, seen)])
@@ -71,8 +71,12 @@ def notes_on_kernels(seen: Observation, split: Split) -> Iterator[str]:
             )
 
 
+def _is_users(op: Op, seen: Observation) -> bool:
+    return not (is_from_a_library(op) or named(op.name, _JUDGED_BY_NAME) or op.name in seen.shipped)
+
+
 def _without_counters(op: Op, seen: Observation, split: Split) -> Fault | None:
-    if is_librarys(op) or op.name in seen.shipped or is_near_a_ceiling(seen, split):
+    if not _is_users(op, seen) or is_near_a_ceiling(seen, split):
         return None
     return by_launch(op, seen)
 

@@ -32,10 +32,11 @@ FALLBACK_CONVOLUTION = (
     r"|[dw]grad\w*_(engine|alg\d)|wgrad2d_grouped_direct|convolveNd_\w+_engine"
 )
 _VENDORS = (
-    r"\b(cub|thrust|cusolver\w*|cusparse\w*|internal)::|^magma_|nvjet|xmma|cutlass|cudnn|cublas|nccl|fmha|flash::"
+    r"\b(cub|thrust|cusolver\w*|cusparse\w*)::|internal::gemvx|^[sdcz]gemm_largek|^magma_|nvjet|xmma|cutlass|cudnn|cublas|nccl|fmha|flash::"
     r"|^(maxwell|volta|turing|ampere)_|\b(gemv2\w+|gemvx|gemvNSP_kernel|gemmk1_kernel|gemmSN_\w+|(regular|vector)_fft\w*)<"
 )
-_GENERATED = r"\bat::|^cupyx?_|^triton_(poi|red|per|tem|for)|_fusion|^wrapped_"
+# Generated kernels are `extern "C"`, so their names have no parameters.
+_GENERATED = r"\bat::|^(cupyx?_|triton_(poi|red|per|tem|for)_|wrapped_|\w*_fusion)\w*$"
 _LIBRARY_KERNEL = rf"{_VENDORS}|{_GENERATED}|^triton_|{PRODUCT}"
 _DOUBLE = r"<double|lambda\(double|double( const)?\*|float64|complex128|f64|(?<![a-z])[dz]gemm|_d\d+gemm"
 _PLAIN_PRODUCT = r"(?<![a-z])sgemm|_ffma|_simt_|_scudnn"
@@ -76,17 +77,22 @@ def low_bandwidth(seen: Observation, split: Split, limited: set[Op]) -> Estimate
     seconds = split.cost(union(movers), KERNELS)
     if floor >= _GOOD_BANDWIDTH * seconds:
         return None
+    doubt = " Without counters, arithmetic, atomics or divergence cannot be ruled out as the limit." * (
+        not seen.counted
+    )
     return Estimate(
         seconds - floor,
         f"The kernels move the declared bytes at {format_rate(rate, 'B')}, which is "
         f"{format_share(rate / seen.ceilings['memory'])} of this GPU's {format_rate(seen.ceilings['memory'], 'B')}. "
-        f"The longest is `{longest(movers)}`." + lines_of(movers, split),
+        f"The longest is `{longest(movers)}`.{doubt}" + lines_of(movers, split),
     )
 
 
-def precision(seen: Observation, split: Split) -> Estimate | None:
+def precision(seen: Observation, split: Split, faulty: set[Op]) -> Estimate | None:
+    """A product in `faulty` has a cause inside it, which is to be mended first."""
     doubles = [op for op in sizeable(split) if is_named_double(op)]
     plain = [op for op in sizeable(split) if named(op.name, _PLAIN_PRODUCT) and not named(op.name, _DOUBLE)]
+    plain = [op for op in plain if op not in faulty]
     faster = faster_products(seen.model, seen.capability) if plain else ()
     slowly = "multiply matrices without the tensor cores"
     return Estimate.joined(

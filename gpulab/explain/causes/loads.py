@@ -10,7 +10,7 @@ from gpulab.trace.counted import Counted
 from gpulab.trace.names import short_name
 
 SECTOR = 32
-NEAR = 0.7
+NEAR, _WAITING = 0.7, 0.4
 ARITHMETIC = ("issue", "integer", "special", "float32", "float64", "tensor")
 _PCIE_4 = 25e9  # Bytes per second, where the link was not measured.
 _WORDS = {
@@ -73,7 +73,7 @@ def roofline(seen: Observation) -> list[Place]:
 
 
 def describe(place: Place) -> str:
-    counts = place.limit in ("float32", "float64", "tensor") or place.operations > place.nbytes
+    counts = place.limit in ("float32", "float64", "tensor")
     arithmetic = f" and runs {format_rate(place.operations / place.seconds, 'op')}" * counts
     return (
         f"By its counters, `{place.name}` moves {format_rate(place.nbytes / place.seconds, 'B')}{arithmetic}. It is "
@@ -83,8 +83,10 @@ def describe(place: Place) -> str:
 
 def judge(place: Place) -> str:
     """For a kernel in which no cause was found."""
-    if place.share < NEAR:
+    if place.share < _WAITING:
         return f"`{place.name}` is near no ceiling, so it mostly waits. Nsight Compute shows on which lines."
+    if place.share < NEAR:
+        return f"`{place.name}` reaches {format_share(place.share)} of the nominal peak of {_WORDS[place.limit]}."
     if place.limit in ("L1", "L2"):
-        return f"`{place.name}` is near the ceiling of {_WORDS[place.limit]}, so reusing data in registers would help."
+        return f"`{place.name}` is near the ceiling of {_WORDS[place.limit]}, so only fewer accesses would help."
     return f"`{place.name}` is near the ceiling of {_WORDS[place.limit]}, so only less work or fewer bits would help."

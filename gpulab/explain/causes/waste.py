@@ -12,6 +12,7 @@ from gpulab.explain.causes.launches import Fault, few_threads
 from gpulab.explain.causes.loads import ARITHMETIC, SECTOR, Loads, loads_of, memory_share
 from gpulab.explain.fixes import (
     FLOAT32,
+    FLOAT32_INSIDE,
     GLOBAL_ATOMICS,
     LIBRARYS_ACCESS,
     LIBRARYS_ATOMICS,
@@ -96,9 +97,12 @@ def _uncoalesced(op: Op, kernel: Counted, loads: Loads) -> Waste | None:
     touched, needed, worst = 0.0, 0.0, (0.0, "")
     for way, sectors, requests in _accesses(kernel):
         used = kernel.total(*counted.USED[way]) / SECTOR
-        enough = min(sectors, max(used, requests) if used else _WIDEST * requests)
+        # Where the widths were not counted, only more sectors than any width needs are taken for scattering.
+        enough = (
+            min(sectors, max(used, requests)) if used else sectors if sectors <= _WIDEST * requests else 4 * requests
+        )
         words = f"Each {way} of a warp touches {sectors / requests:.0f} sectors of 32 bytes, where "
-        words += f"{'' if used else 'at most '}{enough / requests:.0f} would do."
+        words += f"{enough / requests:.0f} would do{'' if used else ' for 4-byte values'}."
         touched, needed, worst = touched + sectors, needed + enough, max(worst, (sectors - enough, words))
     if not touched or needed > _WASTEFUL * touched:
         return None
@@ -199,10 +203,12 @@ def _float64(op: Op, kernel: Counted, loads: Loads) -> Waste | None:
     if max(loads["float64"], converting) >= _WASTEFUL * max(loads[unit] for unit in ARITHMETIC):
         after |= _scaled(loads, max(share, 0.4), "issue", "integer") | _scaled(loads, 0.25, "special")
     words = f"does {format_share(share)} of its instructions in float64, which its name does not show."
+    fixes = [FLOAT32 if is_from_a_library(op) else FLOAT32_INSIDE]
     if _loads_doubles(kernel):
+        fixes.append(FLOAT32)
         after |= _scaled(loads, 0.5, "memory", "L1", "L2")
         words += " It loads float64 too, at twice the bytes."
-    return Waste("precision", after, words, (FLOAT32,))
+    return Waste("precision", after, words, tuple(dict.fromkeys(fixes)))
 
 
 def _loads_doubles(kernel: Counted) -> bool:
