@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from gpulab.errors import InputError
 from gpulab.inputs.corpus_pieces import Piece, pieces_of_file, pieces_of_lists
 
 Source = str | os.PathLike[str] | Iterable[Iterable[str]]
+T = TypeVar("T")
 
 STARTS_LINE = np.uint32(2**31)
 """Set in a token that follows a line end."""
@@ -30,12 +32,13 @@ class Corpus:
     """`words` are those that reach `min_count`, the commonest first, and `counts` says how often each occurs.
 
     A token is its word's index, or `len(words)` for a rarer word, and may have STARTS_LINE set. The tokens are held in
-    consecutive blocks, since joining those would need their memory twice.
+    consecutive blocks, since joining those would need their memory twice. Each is a uint32 array: NumPy's, or a
+    GPUArray if a GPU has read it.
     """
 
     words: list[str]
     counts: NDArray[np.int64]
-    blocks: list[NDArray[np.uint32]]
+    blocks: list[Any]
 
     def __len__(self) -> int:
         return sum(map(len, self.blocks))
@@ -51,28 +54,46 @@ def read_corpus(source: Source, min_count: int, report: Callable[[int], object] 
     else:
         name, pieces = "The corpus", pieces_of_lists(source)
     vocabulary = _Vocabulary()
-    for block in _encode_all(pieces):
+    for block in in_threads(partial(_encode, piece) for piece in pieces):
         vocabulary.add(block)
         if report:
             report(len(block.tokens))
     vocabulary.merge()
-    if not len(vocabulary.counts):
-        raise InputError(f"{name} has no words. Give text with spaces between its words, and a sentence to a line.")
-    order = np.argsort(-vocabulary.counts, kind="stable")[: np.count_nonzero(vocabulary.counts >= min_count)]
-    if not len(order):
-        raise InputError(
-            f"{name} has no word that reaches min_count={min_count}: the commonest has a count of "
-            f"{vocabulary.counts.max()}. Lower min_count, or use more text."
-        )
-    if all(tokens.min(initial=STARTS_LINE) >= STARTS_LINE for tokens in vocabulary.blocks):
-        raise InputError(f"{name} has only one word to a line. Put a sentence on each, with spaces between its words.")
-    ranks = np.full(len(vocabulary.counts), len(order), np.uint32)
-    ranks[order] = np.arange(len(order))
+    paired = any(tokens.min(initial=STARTS_LINE) < STARTS_LINE for tokens in vocabulary.blocks)
+    order, ranks = rank_words(name, vocabulary.counts, min_count, paired=paired)
     for tokens in vocabulary.blocks:
         _renumber(tokens, ranks)
-    words = _savable(vocabulary.words.take(order)).to_pylist()
+    words = as_strings(_savable(vocabulary.words.take(order)))
     pa.default_memory_pool().release_unused()  # Arrow would keep what its threads worked in.
     return Corpus(words, vocabulary.counts[order], vocabulary.blocks)
+
+
+def rank_words(
+    name: str, counts: NDArray[np.int64], min_count: int, *, paired: bool
+) -> tuple[NDArray[np.intp], NDArray[np.uint32]]:
+    """The words that stay, commonest first, and every word's token. It refuses a corpus with nothing to learn from.
+
+    `counts` are in order of appearance, which settles ties. `paired` says whether any line has two words.
+    """
+    if not len(counts):
+        raise InputError(f"{name} has no words. Give text with spaces between its words, and a sentence to a line.")
+    staying = np.flatnonzero(counts >= min_count)
+    if not len(staying):
+        raise InputError(
+            f"{name} has no word that reaches min_count={min_count}: the commonest has a count of "
+            f"{counts.max()}. Lower min_count, or use more text."
+        )
+    if not paired:
+        raise InputError(f"{name} has only one word to a line. Put a sentence on each, with spaces between its words.")
+    order = staying[np.argsort(-counts[staying], kind="stable")]
+    ranks = np.full(len(counts), len(order), np.uint32)
+    ranks[order] = np.arange(len(order))
+    return order, ranks
+
+
+def as_strings(words: Any) -> list[str]:
+    """`to_pylist` makes an Arrow scalar of each word first, which takes several times as long."""
+    return list(words.to_numpy(zero_copy_only=False))
 
 
 def _savable(words: Any) -> Any:
@@ -104,13 +125,13 @@ def _encode(make: Callable[[], Piece]) -> _Block:
     return _Block(encoded.dictionary, counts, tokens)
 
 
-def _encode_all(pieces: Iterable[Callable[[], Piece]]) -> Iterator[_Block]:
-    """In order, and with few pieces in memory. `Executor.map` would read them all first."""
+def in_threads(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
+    """The results in order, and with few in memory. `Executor.map` would take all jobs first."""
     threads = min(pa.cpu_count(), _MOST_THREADS)
-    running: deque[Future[_Block]] = deque()
+    running: deque[Future[T]] = deque()
     with ThreadPoolExecutor(threads) as pool:
-        for piece in pieces:
-            running.append(pool.submit(_encode, piece))
+        for job in jobs:
+            running.append(pool.submit(job))
             if len(running) > threads:
                 yield running.popleft().result()
         yield from (each.result() for each in running)

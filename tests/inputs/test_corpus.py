@@ -2,9 +2,7 @@ import bz2
 import gzip
 import lzma
 import re
-import sys
 import tracemalloc
-from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +15,8 @@ from gpulab.errors import InputError
 from gpulab.inputs import corpus, corpus_pieces
 from gpulab.inputs.corpus import STARTS_LINE, read_corpus
 from gpulab.resources import data_path
+from tests.inputs.plain_corpus import BAD_FILES, EVERY_CHARACTER, SPACES, TEXT, TEXTS, contents, plain_reading
 
-TEXT = "the cat sat\nthe café is 猫 sat\nthe end\n"
 LINES = [line.split() for line in TEXT.splitlines()]
 
 
@@ -65,21 +63,40 @@ def test_how_a_file_was_saved_changes_nothing(saved, content, name):
     assert lines_of(read_corpus(saved(content, name), 1)) == LINES
 
 
-@settings(derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.text("abé  \t\n\u2003\x1c\x85", max_size=60), st.integers(1, 9))
-def test_pieces_of_any_size_give_what_splitting_the_whole_text_gives(saved, monkeypatch, text, size):
-    for module, name in (
-        (corpus_pieces, "PIECE_CHARACTERS"),
-        (corpus_pieces, "PIECE_TOKENS"),
-        (corpus, "_LEAST_MERGE"),
-    ):
+seeded = settings(
+    derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
+)
+
+
+@seeded
+@given(TEXTS, st.integers(1, 40), st.integers(1, 2))
+def test_pieces_of_any_size_give_what_splitting_the_whole_text_gives(saved, monkeypatch, text, size, min_count):
+    for module, name in ((corpus_pieces, "PIECE_BYTES"), (corpus_pieces, "PIECE_TOKENS"), (corpus, "_LEAST_MERGE")):
         monkeypatch.setattr(module, name, size)
-    text += " a b"
-    every = [line.split() for line in text.split("\n")]
-    for source in (saved(text), (iter(line) for line in every)):
-        read = read_corpus(source, 1)
-        assert lines_of(read) == [line for line in every if line]
-        assert dict(zip(read.words, read.counts, strict=True)) == Counter(text.split())
+    lists = (iter(line.split()) for line in re.split("[\r\n]", text.replace("\ufeff", "")))
+    for source in (saved(text), lists):
+        assert contents(read_corpus(source, min_count)) == plain_reading(text, min_count)
+
+
+def test_every_character_is_whitespace_just_where_python_says_so(saved):
+    assert contents(read_corpus(saved(EVERY_CHARACTER), 1)) == plain_reading(EVERY_CHARACTER, 1)
+
+
+@pytest.mark.parametrize("size", [1, 3, 100])
+@pytest.mark.parametrize(
+    "bad",
+    [b"\x80", b"\xc0\xa0", b"\xe0\x80\xa0", b"\xed\xa0\x80", b"\xf4\x90\x80\x80", b"\xe2\x80 ", b"\xf0\x9f", b"\0"],
+)
+def test_bad_bytes_are_refused_wherever_a_piece_ends(saved, monkeypatch, bad, size):
+    monkeypatch.setattr(corpus_pieces, "PIECE_BYTES", size)
+    for content in (bad + b" a b", b"a " + bad + b"\nb c", b"a b" + bad):
+        with pytest.raises(InputError, match="not UTF-8"):
+            read_corpus(saved(content), 1)
+
+
+def test_the_longest_word_is_counted_in_characters(saved):
+    word = "é" * 2**20
+    assert read_corpus(saved(f"a \ufeff{word} b"), 1).words == ["a", word, "b"]
 
 
 def test_one_long_line_is_read_whole_at_four_bytes_a_token(saved):
@@ -90,7 +107,7 @@ def test_one_long_line_is_read_whole_at_four_bytes_a_token(saved):
 
 
 def test_reading_holds_no_more_for_a_long_file_than_its_tokens(saved, monkeypatch):
-    monkeypatch.setattr(corpus_pieces, "PIECE_CHARACTERS", 2**14)
+    monkeypatch.setattr(corpus_pieces, "PIECE_BYTES", 2**14)
     path, arrow = saved("alpha beta gamma delta\n" * 250_000), []
     before = pa.total_allocated_bytes()
     tracemalloc.start()
@@ -106,24 +123,7 @@ def test_the_shipped_corpus_has_the_size_that_its_page_gives():
     assert f"{read_corpus(data_path('wordnet.txt.xz'), 5)}" in data_path("README.md").read_text()
 
 
-@pytest.mark.parametrize(
-    ("content", "name", "words"),
-    [
-        (TEXT.encode("utf-16"), "a.txt", "not UTF-8"),
-        ("the cat sat".encode("utf-16-le"), "a.txt", "not UTF-8"),
-        ("un café noir".encode("latin-1"), "a.txt", r"not UTF-8 text: it has b'un caf\\xe9 noir'"),
-        (b"PK\3\4\0\0", "text8.zip", "has to be unpacked"),
-        (gzip.compress(TEXT.encode()), "a.txt", "has to end in .gz"),
-        (TEXT, "a.gz", "of the kind that its suffix says"),
-        (lzma.compress(TEXT.encode())[:-20], "a.xz", "that the file is whole"),
-        ("", "a.txt", "has no words"),
-        ("\ufeff \r\n\t\n", "a.txt", "has no words"),
-        (TEXT, "a.txt", "min_count=5: the commonest has a count of 3"),
-        ("word\n" * 9, "a.txt", "only one word to a line"),
-        ("x" * 2**22, "a.txt", "a word of over"),
-    ],
-    ids=range(12),
-)
+@pytest.mark.parametrize(("content", "name", "words"), BAD_FILES, ids=range(len(BAD_FILES)))
 def test_a_bad_file_is_named_with_its_cause(saved, content, name, words):
     with pytest.raises(InputError, match=words) as raised:
         read_corpus(saved(content, name), 5)
@@ -148,9 +148,6 @@ def test_a_bad_file_is_named_with_its_cause(saved, content, name, words):
 def test_a_bad_source_is_named(source, words):
     with pytest.raises(InputError, match=words):
         read_corpus(source, 1)
-
-
-SPACES = [character for character in map(chr, range(sys.maxunicode)) if character.isspace()]
 
 
 @pytest.mark.parametrize("word", ["", "end\n", " start", *(f"new{space}york" for space in SPACES)], ids=ascii)

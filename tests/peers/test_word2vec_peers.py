@@ -43,7 +43,7 @@ def test_unknown_words_have_no_scores_and_bad_vectors_are_refused():
 @pytest.mark.parametrize("piece", [1, 4, 1000])
 def test_the_file_has_clean_lines_that_gensim_takes_whole(tmp_path, monkeypatch, piece):
     monkeypatch.setattr(gensim_word2vec, "_LONGEST_LINE", 3)
-    monkeypatch.setattr(corpus_pieces, "PIECE_CHARACTERS", piece)
+    monkeypatch.setattr(corpus_pieces, "PIECE_BYTES", piece)
     (tmp_path / "in").write_bytes("\ufeff\r\n aa\tb c d é f g\r\n\r\nh i j\nk".encode())
     with corpus_file(tmp_path / "in", copies=2) as path:
         assert path.read_bytes().decode() == "aa b c\nd é f\ng\nh i j\nk\n" * 2

@@ -1,16 +1,17 @@
-"""The corpus on the GPU, and the random choices that turn its runs into windows and negatives."""
+"""The random choices that turn a corpus's runs into windows and negatives."""
 
 import ctypes
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from gpulab.cuda import arrays
-from gpulab.cuda.launch import Launch, RawKernel
+from gpulab.cuda.launch import RawKernel
 from gpulab.inputs.corpus import Corpus
 from gpulab.kernels.rounding import ceil_div
 from gpulab.kernels.word2vec.collisions import write_probabilities
+from gpulab.kernels.word2vec.feeding import InPieces, Runs, feed
 from gpulab.kernels.word2vec.frequencies import Frequencies, alias_table
 from gpulab.kernels.word2vec.layout import Layout
 
@@ -30,23 +31,15 @@ class Plan(ctypes.Structure):
     ]
 
 
-class Runs(ctypes.Structure):
-    _fields_ = [
-        *((name, ctypes.c_uint64) for name in ("size", "turn", "first", "spacing")),
-        *((name, ctypes.c_uint32) for name in ("count", "length")),
-    ]
-
-
 class Writes(ctypes.Structure):
     _fields_ = [(name, ctypes.c_void_p) for name in ("inputs", "outputs")]
 
 
 class Sampler:
-    """Lives in the current context. plan.cuh describes the arrays in `buffers`."""
+    """Lives in the current context. plan.cuh describes the arrays in `buffers`. It leaves `spare` bytes free."""
 
-    def __init__(self, corpus: Corpus, frequencies: Frequencies, layout: Layout) -> None:
-        shape, self._layout = layout.shape, layout
-        self._tokens = _upload(corpus)
+    def __init__(self, corpus: Corpus, frequencies: Frequencies, layout: Layout, spare: int = 0) -> None:
+        shape, self._layout, self._size = layout.shape, layout, len(corpus)
         self._keep = arrays.to_device(np.append(frequencies.keep, 0).astype(np.float32))
         self._noise = arrays.to_device(alias_table(frequencies.noise).view(np.uint64))
         probabilities = write_probabilities(frequencies, shape.settings, shape.ring, shape.tuning.limits, layout.blocks)
@@ -56,15 +49,17 @@ class Sampler:
         sizes["targets"] = (*slots, columns)
         self.buffers = {name: arrays.empty(size, np.uint32) for name, size in sizes.items()}
         self.plan = Plan(*(each.ptr for each in self.buffers.values()), layout.run_length, columns)
+        self.feed = feed(corpus, layout, spare)
 
-    def launches(self, part: int, turn: int, random: np.random.Generator) -> list[Launch]:
+    def launches(self, part: int, turn: int, random: np.random.Generator) -> list[Callable[[], None]]:
         """What fills `plan` with run `part` of every block. The corpus counts as starting at its token `turn`."""
         layout, settings, plan = self._layout, self._layout.shape.settings, self.plan
-        runs = Runs(self._tokens.size, turn, part * layout.run_length, layout.share, layout.blocks, layout.run_length)
-        thinning = (self._tokens, self._keep, runs, new_key(random), plan)
+        runs = Runs(self._size, turn, part * layout.run_length, layout.share, layout.blocks, layout.run_length)
+        thinning = (self.feed.tokens, isinstance(self.feed, InPieces), self._keep, runs, new_key(random), plan)
         writes = Writes(*(each.ptr for each in self._probabilities))
         drawing = (self._noise, self._noise.size, writes, settings.window, settings.negative, new_key(random), plan)
         return [
+            *self.feed.uploads(runs),
             SUBSAMPLE.bind(ceil_div(layout.blocks * 32, _THREADS), _THREADS, *thinning),
             DRAW.bind((ceil_div(plan.capacity * plan.columns, _THREADS), layout.blocks), _THREADS, *drawing),
         ]
@@ -72,11 +67,3 @@ class Sampler:
 
 def new_key(random: np.random.Generator) -> int:
     return int(random.integers(2**63))
-
-
-def _upload(corpus: Corpus) -> Any:
-    tokens, start = arrays.empty(len(corpus), np.uint32), 0
-    for block in filter(len, corpus.blocks):
-        tokens[start : start + len(block)].set(block)
-        start += len(block)
-    return tokens

@@ -2,6 +2,7 @@
 // negatives. They come from a counter-based generator, so no thread keeps a state or waits for another.
 #include "plan.cuh"
 #include "splitmix.cuh"
+#include "token.cuh"
 
 // True with the given probability. Only the low 24 bits decide.
 __device__ inline bool bernoulli(float probability, unsigned long long bits) {
@@ -22,8 +23,6 @@ __global__ void initialize(float* rows, unsigned long long elements, unsigned ve
     rows[i] = i % stride < vector_size ? between_minus_one_and_one / vector_size : 0;
 }
 
-constexpr unsigned STARTS_LINE = 1u << 31;
-
 // The corpus is a circle of `size` tokens. Run r is the `length` tokens from first + r * spacing, cut off at the next
 // run's share and at `size`, and then turned by `turn`.
 struct Runs {
@@ -34,8 +33,9 @@ struct Runs {
 // A warp thins out one run of the corpus, 32 tokens at a time, and packs the survivors with the help of a ballot. Runs
 // are packed apart from each other, so no prefix sum has to cross the grid.
 // `keep` has each word's probability to stay, and then a zero for the words under min_count.
-__global__ void subsample(const unsigned* __restrict__ tokens, const float* __restrict__ keep, Runs runs, Key key,
-                          Plan plan) {
+// `tokens` is the whole corpus, or if `gathered` only these runs, already turned and `length` apart.
+__global__ void subsample(const unsigned* __restrict__ tokens, bool gathered, const float* __restrict__ keep, Runs runs,
+                          Key key, Plan plan) {
     const unsigned run = (blockIdx.x * blockDim.x + threadIdx.x) / 32, lane = threadIdx.x % 32;
     if (run >= runs.count) return;
     const unsigned long long share = run * runs.spacing, start = share + runs.first;
@@ -47,7 +47,8 @@ __global__ void subsample(const unsigned* __restrict__ tokens, const float* __re
         const bool inside = base + lane < end;
         unsigned long long position = base + lane + runs.turn;
         if (position >= runs.size) position -= runs.size;
-        const unsigned token = inside ? tokens[position] : 0, word = token & ~STARTS_LINE;
+        const unsigned long long place = gathered ? run * runs.length + (base - start) + lane : position;
+        const unsigned token = inside ? tokens[place] : 0, word = token & ~STARTS_LINE;
         const bool stays = bernoulli(keep[word], random_bits(key, position)) && inside;
         const unsigned staying = __ballot_sync(~0u, stays);
         const unsigned starting = __ballot_sync(~0u, token & STARTS_LINE);

@@ -1,6 +1,8 @@
 """`gpulab.train_word2vec`, and its training alone, for experiments."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from gpulab.cuda.exchange import device_for
 from gpulab.errors import InputError, NoGpuError
 from gpulab.inputs.corpus import Corpus, Source, read_corpus
 from gpulab.kernels.word2vec.layout import PAIRS, WINDOWS, Shape, Tuning
+from gpulab.kernels.word2vec.reader import read_on_gpu
 from gpulab.kernels.word2vec.settings import Settings
 from gpulab.kernels.word2vec.trainer import Trainer
 from gpulab.timing.phases import phase
@@ -72,7 +75,11 @@ def train_word2vec(
     gpu = _gpu(device)
     new_bar = partial(tqdm, unit=" words", unit_scale=True, delay=0.5, disable=not progress)
     with phase("read"), new_bar(desc="Reading") as bar:
-        text = read_corpus(corpus, settings.min_count, bar.update)
+        if isinstance(corpus, str | PathLike):
+            with context.activate(gpu):
+                text = read_on_gpu(corpus, settings.min_count, bar.update)
+        else:  # A generator may fork or use another GPU, so it runs outside the context.
+            text = read_corpus(corpus, settings.min_count, bar.update)
     with context.activate(gpu):
         with phase("upload"):
             trainer = Trainer(text, settings, gpu)
@@ -80,7 +87,7 @@ def train_word2vec(
         with phase("train"), new_bar(desc="Training", total=words) as bar:
             trainer.train(lambda done: bar.update(round(done * words) - bar.n))
         with phase("download"):
-            return keyed_vectors(text, trainer.vectors())
+            return downloaded(text, trainer, settings.vector_size)
 
 
 def make_trainer(
@@ -114,6 +121,16 @@ def _gpu(device: str | Device) -> Device:
         return device_for([], device)
     except NoGpuError as error:
         raise NoGpuError(f"{error} But {_GPU_ONLY}") from None
+
+
+def downloaded(corpus: Corpus, trainer: Trainer, vector_size: int) -> KeyedVectors:
+    """The first write to fresh memory is slower than the copy, so a thread does that while the words are indexed."""
+    rows = np.empty((len(corpus.words), vector_size), np.float32)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(rows.fill, 0)
+        vectors = keyed_vectors(corpus, rows)
+    trainer.fill(rows)
+    return vectors
 
 
 def keyed_vectors(corpus: Corpus, rows: NDArray[np.float32]) -> KeyedVectors:

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from gpulab.cuda import arrays
 from gpulab.cuda.devices import Device
-from gpulab.cuda.launch import Launch, RawKernel
+from gpulab.cuda.launch import RawKernel
 from gpulab.cuda.streams import DEFAULT
 from gpulab.errors import InputError
 from gpulab.inputs.corpus import Corpus
 from gpulab.kernels.rounding import ceil_div
+from gpulab.kernels.word2vec.download import download
 from gpulab.kernels.word2vec.frequencies import Frequencies
 from gpulab.kernels.word2vec.layout import Tuning, lay_out
 from gpulab.kernels.word2vec.sampler import Sampler, new_key
@@ -30,8 +31,8 @@ class Trainer:
         frequencies = Frequencies(corpus.counts, settings)
         self._settings, self._tokens = settings, len(corpus)
         self.layout = lay_out(len(corpus), frequencies, settings, tuning or Tuning(), gpu)
-        self.sampler = Sampler(corpus, frequencies, self.layout)
         size = (len(corpus.words), self.layout.shape.stride)
+        self.sampler = Sampler(corpus, frequencies, self.layout, spare=2 * 4 * size[0] * size[1])
         self.inputs, self.outputs = (arrays.empty(size, np.float32) for _ in range(2))
         self.reset()
 
@@ -56,8 +57,8 @@ class Trainer:
         if report:
             report(1)
 
-    def rounds(self) -> Iterator[list[Launch]]:
-        """For each round, the launches that sample and then train one run in every block."""
+    def rounds(self) -> Iterator[list[Callable[[], None]]]:
+        """For each round, the launches that sample and then train one run in every block. Make them in turn."""
         settings, layout, shape = self._settings, self.layout, self.layout.shape
         kernel, model = shape.kernel, (self.inputs, self.outputs, self.sampler.plan, settings.window)
         for epoch in range(settings.epochs):
@@ -70,7 +71,10 @@ class Trainer:
                 yield [*self.sampler.launches(part, turn, self._random), training]
 
     def vectors(self) -> NDArray[np.float32]:
-        found = np.ascontiguousarray(self.inputs.get()[:, : self._settings.vector_size])
-        if not np.isfinite(found).all():
+        return self.fill(np.empty((len(self.inputs), self._settings.vector_size), np.float32))
+
+    def fill(self, found: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Write the vectors into a dense matrix of their shape."""
+        if not download(self.inputs, found):
             raise InputError(f"Training diverged at alpha={self._settings.alpha}. Use a lower learning rate.")
         return found

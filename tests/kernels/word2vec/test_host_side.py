@@ -11,10 +11,12 @@ from hypothesis import strategies as st
 import gpulab
 from gpulab.cuda import exchange
 from gpulab.cuda.devices import Device
+from gpulab.cuda.launch import RawKernel
 from gpulab.errors import InputError, NoGpuError
 from gpulab.inputs.corpus import read_corpus
-from gpulab.kernels.word2vec import layout
+from gpulab.kernels.word2vec import layout, tokenizer
 from gpulab.kernels.word2vec.collisions import Limits, most_blocks, write_probabilities
+from gpulab.kernels.word2vec.download import PACK_ROWS
 from gpulab.kernels.word2vec.frequencies import Frequencies, alias_table, keep_probabilities
 from gpulab.kernels.word2vec.layout import PAIRS, Shape, Tuning, lay_out, partition
 from gpulab.kernels.word2vec.sampler import DRAW, SUBSAMPLE
@@ -69,6 +71,17 @@ def test_without_a_gpu_the_error_points_to_gensim(monkeypatch):
     monkeypatch.setattr(exchange, "gpus", no_gpus)
     with pytest.raises(NoGpuError, match=r"No NVIDIA driver.*gensim's Word2Vec"):
         gpulab.train_word2vec("no such file")
+
+
+def test_a_generator_has_ended_before_the_gpu_is_made_current(monkeypatch):
+    def activate(_):
+        raise NoGpuError(f"{len(list(sentences))} sentences are left")
+
+    sentences = iter([["a", "b"]] * 5)
+    monkeypatch.setattr("gpulab.kernels.word2vec.train._gpu", lambda _: None)
+    monkeypatch.setattr("gpulab.cuda.context.activate", activate)
+    with pytest.raises(NoGpuError, match="0 sentences"):
+        gpulab.train_word2vec(sentences)
 
 
 @quick
@@ -148,6 +161,8 @@ def test_every_kernel_builds(architecture, build_for):
         SUBSAMPLE,
         DRAW,
         INITIALIZE,
+        PACK_ROWS,
+        *(each for each in vars(tokenizer).values() if isinstance(each, RawKernel)),
     ]
     for kernel, image in zip(kernels, build_for(architecture, kernels), strict=True):
         assert kernel.name.encode() in image
