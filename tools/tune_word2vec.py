@@ -19,9 +19,10 @@ from gpulab.errors import InputError
 from gpulab.inputs.corpus import Corpus, read_corpus
 from gpulab.kernels.word2vec.collisions import Limits
 from gpulab.kernels.word2vec.frequencies import Frequencies
-from gpulab.kernels.word2vec.layout import PAIRS, Shape, Tuning, lay_out
+from gpulab.kernels.word2vec.layout import lay_out
 from gpulab.kernels.word2vec.sampler import DRAW, SUBSAMPLE
 from gpulab.kernels.word2vec.settings import Settings
+from gpulab.kernels.word2vec.shapes import PAIRS, Shape, Tuning
 from gpulab.kernels.word2vec.trainer import INITIALIZE, Trainer
 from gpulab.peers.gensim_word2vec import scores
 from gpulab.resources import data_path

@@ -25,28 +25,30 @@ class Limits(NamedTuple):
     """The sum of the steps that a row must get over all of training before any of its writes are dropped."""
 
 
-def most_blocks(frequencies: Frequencies, settings: Settings, ring: bool, limits: Limits) -> int:
+class Delays(NamedTuple):
+    """For how many of a block's windows a step on a row is hidden from other blocks."""
+
+    inputs: float
+    outputs: float
+
+
+def most_blocks(frequencies: Frequencies, settings: Settings, delays: Delays, limits: Limits) -> int:
     """How many blocks may train at once. The more there are, the fewer writes a limited row gets."""
-    rounds = limits.least_learning * _stay(settings, ring) / limits.input_steps
+    rounds = limits.least_learning * delays.inputs / limits.input_steps
     return max(1, int(frequencies.windows * settings.epochs / rounds))
 
 
 def write_probabilities(
-    frequencies: Frequencies, settings: Settings, ring: bool, limits: Limits, blocks: int
+    frequencies: Frequencies, settings: Settings, delays: Delays, limits: Limits, blocks: int
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """For each input row and each output row, the probability that a visit writes it."""
-    inputs = settings.alpha * blocks * frequencies.centre * _stay(settings, ring)
-    outputs = settings.alpha * blocks * (frequencies.centre + settings.negative * frequencies.noise)
+    inputs = settings.alpha * blocks * frequencies.centre * delays.inputs
+    outputs = settings.alpha * blocks * (frequencies.centre + settings.negative * frequencies.noise) * delays.outputs
     # A window has window + 1 words on average, and skip-gram takes a step for each. CBOW takes one, for their mean.
     # But its crowded rows all lag alike, so each further one in a window counts as a step too.
     crowded = 1 if settings.sg else frequencies.centre[inputs > limits.input_steps].sum()
     steps = 1 + settings.window * crowded
     return _share(limits.input_steps, steps * inputs), _share(limits.output_steps, steps * outputs)
-
-
-def _stay(settings: Settings, ring: bool) -> int:
-    """For how many windows a step on an input row is hidden from other blocks."""
-    return 2 * settings.window + 2 if ring else 2
 
 
 def _share(allowed: float, in_flight: NDArray[np.float64]) -> NDArray[np.float32]:

@@ -19,11 +19,11 @@ _THREADS = 256
 
 def download(rows: Any, out: NDArray[np.float32]) -> bool:
     """Fill the dense matrix `out` from the first columns of a GPUArray. Says whether all of those are finite."""
-    size, stride = out.shape[1], rows.shape[1]
+    size, stride, halves = out.shape[1], rows.shape[1], rows.dtype == np.float16
     step = min(len(out), PIECE_ELEMENTS // size)
     packed, diverged = arrays.empty(step * size, np.float32), arrays.to_device(np.zeros(1, np.uint32))
     for first in range(0, len(out), step):
-        part, source = out[first : first + step], rows.ptr + 4 * stride * first
-        PACK_ROWS(ceil_div(part.size, _THREADS), _THREADS, source, stride, size, part.size, packed, diverged)
+        part, source = out[first : first + step], rows.ptr + rows.strides[0] * first
+        PACK_ROWS(ceil_div(part.size, _THREADS), _THREADS, source, halves, stride, size, part.size, packed, diverged)
         memory.copy(part.ctypes.data, packed.ptr, part.nbytes)
     return not diverged.get()[0]

@@ -42,9 +42,10 @@ class Sampler:
         shape, self._layout, self._size = layout.shape, layout, len(corpus)
         self._keep = arrays.to_device(np.append(frequencies.keep, 0).astype(np.float32))
         self._noise = arrays.to_device(alias_table(frequencies.noise).view(np.uint64))
-        probabilities = write_probabilities(frequencies, shape.settings, shape.ring, shape.tuning.limits, layout.blocks)
+        limits = shape.tuning.limits
+        probabilities = write_probabilities(frequencies, shape.settings, shape.delays, limits, layout.blocks)
         self._probabilities = [arrays.to_device(each) for each in probabilities]
-        slots, columns = (layout.blocks, layout.run_length), shape.groups * shape.group
+        slots, columns = (layout.blocks, layout.run_length), shape.columns
         sizes = {"lengths": slots[:1], "words": slots, "lines": slots, "spans": (*slots, 2)}
         sizes["targets"] = (*slots, columns)
         self.buffers = {name: arrays.empty(size, np.uint32) for name, size in sizes.items()}

@@ -1,5 +1,7 @@
 // Every random choice of training: the first vectors, which tokens survive subsampling, and each window's width and
 // negatives. They come from a counter-based generator, so no thread keeps a state or waits for another.
+#include <cuda_fp16.h>
+
 #include "plan.cuh"
 #include "splitmix.cuh"
 #include "token.cuh"
@@ -15,12 +17,15 @@ __device__ inline unsigned uniform_below(unsigned count, unsigned long long bits
 }
 
 // A thread draws one element of the input vectors, from gensim's range. The padding at a row's end is zero, and
-// training leaves it so.
-__global__ void initialize(float* rows, unsigned long long elements, unsigned vector_size, unsigned stride, Key key) {
+// training leaves it so. The elements are floats or `halves`.
+__global__ void initialize(void* rows, bool halves, unsigned long long elements, unsigned vector_size, unsigned stride,
+                           Key key) {
     const unsigned long long i = blockIdx.x * 1ull * blockDim.x + threadIdx.x;
     if (i >= elements) return;
     const float between_minus_one_and_one = static_cast<int>(random_bits(key, i)) * 0x1p-31f;
-    rows[i] = i % stride < vector_size ? between_minus_one_and_one / vector_size : 0;
+    const float value = i % stride < vector_size ? between_minus_one_and_one / vector_size : 0;
+    if (halves) static_cast<__half*>(rows)[i] = __float2half_rz(value);
+    else static_cast<float*>(rows)[i] = value;
 }
 
 // The corpus is a circle of `size` tokens. Run r is the `length` tokens from first + r * spacing, cut off at the next
@@ -31,7 +36,8 @@ struct Runs {
 };
 
 // A warp thins out one run of the corpus, 32 tokens at a time, and packs the survivors with the help of a ballot. Runs
-// are packed apart from each other, so no prefix sum has to cross the grid.
+// are packed apart from each other, so no prefix sum has to cross the grid. It asks for AT_ONCE times 32 tokens
+// before it needs the first, since a few warps cannot hide the wait.
 // `keep` has each word's probability to stay, and then a zero for the words under min_count.
 // `tokens` is the whole corpus, or if `gathered` only these runs, already turned and `length` apart.
 __global__ void subsample(const unsigned* __restrict__ tokens, bool gathered, const float* __restrict__ keep, Runs runs,
@@ -42,23 +48,31 @@ __global__ void subsample(const unsigned* __restrict__ tokens, bool gathered, co
     const unsigned long long end = min(min(start + runs.length, share + runs.spacing), runs.size);
     const unsigned before = (1u << lane) - 1;
 
+    constexpr int AT_ONCE = 8;
     unsigned kept = 0, lines = 0;
-    for (unsigned long long base = start; base < end; base += 32) {
-        const bool inside = base + lane < end;
-        unsigned long long position = base + lane + runs.turn;
-        if (position >= runs.size) position -= runs.size;
-        const unsigned long long place = gathered ? run * runs.length + (base - start) + lane : position;
-        const unsigned token = inside ? tokens[place] : 0, word = token & ~STARTS_LINE;
-        const bool stays = bernoulli(keep[word], random_bits(key, position)) && inside;
-        const unsigned staying = __ballot_sync(~0u, stays);
-        const unsigned starting = __ballot_sync(~0u, token & STARTS_LINE);
-        if (stays) {
-            const unsigned slot = run * plan.capacity + kept + __popc(staying & before);
-            plan.words[slot] = word;
-            plan.lines[slot] = lines + __popc(starting & (before | 1u << lane));
+    for (unsigned long long base = start + lane; base - lane < end; base += 32 * AT_ONCE) {
+        unsigned found[AT_ONCE];
+        bool stays[AT_ONCE];
+#pragma unroll
+        for (int k = 0; k < AT_ONCE; ++k) {
+            const unsigned long long at = base + 32 * k;
+            unsigned long long position = at + runs.turn;
+            if (position >= runs.size) position -= runs.size;
+            found[k] = at < end ? tokens[gathered ? run * runs.length + (at - start) : position] : 0;
+            stays[k] = bernoulli(keep[found[k] & ~STARTS_LINE], random_bits(key, position)) & (at < end);
         }
-        kept += __popc(staying);
-        lines += __popc(starting);
+#pragma unroll
+        for (int k = 0; k < AT_ONCE; ++k) {
+            const unsigned staying = __ballot_sync(~0u, stays[k]);
+            const unsigned starting = __ballot_sync(~0u, found[k] & STARTS_LINE);
+            if (stays[k]) {
+                const unsigned slot = run * plan.capacity + kept + __popc(staying & before);
+                plan.words[slot] = found[k] & ~STARTS_LINE;
+                plan.lines[slot] = lines + __popc(starting & (before | 1u << lane));
+            }
+            kept += __popc(staying);
+            lines += __popc(starting);
+        }
     }
     if (lane == 0) plan.lengths[run] = kept;
 }

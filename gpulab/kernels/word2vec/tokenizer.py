@@ -63,7 +63,7 @@ class Tokenizer:
             return None
         arrays.write(per_warp, np.cumsum(counts, dtype=np.uint32) - counts)
 
-        tokens, table, results = arrays.empty(count, np.uint32), self._table(count, size), self._room("results", 16)
+        tokens, table, results = _empty(count, np.uint32), self._table(count, size), self._room("results", 16)
         words = Words(on_gpu, self._room("starts", 4 * count), self._room("found", 4 * count), tokens.ptr, count)
         arrays.fill_bytes(tokens.ptr, tokens.nbytes, 0)
         arrays.fill_bytes(results, 16, 0)
@@ -106,7 +106,7 @@ class Tokenizer:
         """The address of a buffer of at least that size, which keeps its contents when it grows."""
         old = self._buffers.get(name)
         if old is None or old.nbytes < nbytes:
-            self._buffers[name] = arrays.empty(1 << (nbytes - 1).bit_length(), np.uint8)
+            self._buffers[name] = _empty(1 << (nbytes - 1).bit_length(), np.uint8)
             if old is not None:
                 memory.copy(self._buffers[name].ptr, old.ptr, old.nbytes)
         return int(self._buffers[name].ptr)
@@ -118,6 +118,11 @@ class Tokenizer:
 def renumber(tokens: Any, ranks: Any) -> None:
     """Replace each token's number by that element of `ranks`. Both are GPUArrays."""
     _launch(RENUMBER, tokens.size, tokens, tokens.size, ranks)
+
+
+def _empty(count: int, dtype: type) -> Any:
+    """From the memory pool: each piece needs a new array, and after an error any thread may collect them."""
+    return arrays.gpuarray().empty(count, dtype, allocator=memory.allocation)
 
 
 def _launch(kernel: RawKernel, threads: int, *args: Any) -> None:

@@ -15,9 +15,9 @@ from gpulab.cuda.devices import Device, resolve
 from gpulab.cuda.exchange import device_for
 from gpulab.errors import InputError, NoGpuError
 from gpulab.inputs.corpus import Corpus, Source, read_corpus
-from gpulab.kernels.word2vec.layout import PAIRS, WINDOWS, Shape, Tuning
 from gpulab.kernels.word2vec.reader import read_on_gpu
 from gpulab.kernels.word2vec.settings import Settings
+from gpulab.kernels.word2vec.shapes import PAIRS, TILES, WINDOWS, Shape, Tuning
 from gpulab.kernels.word2vec.trainer import Trainer
 from gpulab.timing.phases import phase
 
@@ -95,20 +95,23 @@ def make_trainer(
     *,
     registers: bool = True,
     ring: bool = True,
-    warps_per_sm: int = Tuning().warps_per_sm,
+    tensor_cores: bool = True,
+    warps_per_sm: int | None = None,
     **settings: Any,
 ) -> Trainer:
     """An untrained model and its corpus on the current GPU, with parts of the kernel's design switched off.
 
     Args:
         registers: Hold a window's output rows in registers. Without it, every pair reads and writes all its rows.
-        ring: Hold the context words' input rows in a ring buffer in shared memory, where they fit.
-        warps_per_sm: How many warps train at once on each multiprocessor.
+        ring: Hold the context words' input rows in a ring buffer, where they fit.
+        tensor_cores: Train eight windows at once on 16-bit rows, where the GPU can. It takes both of the above.
+        warps_per_sm: How many warps train at once on each multiprocessor, if not the design's own number.
         settings: Those of `train_word2vec`. The corpus was read with its own `min_count`.
     """
-    if not isinstance(warps_per_sm, int) or not 1 <= warps_per_sm <= 32:
+    if warps_per_sm is not None and (not isinstance(warps_per_sm, int) or not 1 <= warps_per_sm <= 32):
         raise InputError(f"warps_per_sm is {warps_per_sm!r}. Give a whole number from 1 to 32.")
-    chosen, tuning = Settings(**settings), Tuning(WINDOWS if registers else PAIRS, ring, warps_per_sm)
+    kernel = PAIRS if not registers else TILES if ring and tensor_cores else WINDOWS
+    chosen, tuning = Settings(**settings), Tuning(kernel, ring, warps_per_sm)
     if not registers and (ring or not chosen.sg or Shape(chosen, tuning, ring).groups > 1):
         raise InputError("registers=False trains pair by pair. Give it ring=False, sg=1 and at most 7 negatives.")
     return Trainer(text, chosen, _gpu("auto"), tuning)

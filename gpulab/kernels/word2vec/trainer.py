@@ -15,9 +15,10 @@ from gpulab.inputs.corpus import Corpus
 from gpulab.kernels.rounding import ceil_div
 from gpulab.kernels.word2vec.download import download
 from gpulab.kernels.word2vec.frequencies import Frequencies
-from gpulab.kernels.word2vec.layout import Tuning, lay_out
+from gpulab.kernels.word2vec.layout import lay_out
 from gpulab.kernels.word2vec.sampler import Sampler, new_key
 from gpulab.kernels.word2vec.settings import Settings
+from gpulab.kernels.word2vec.shapes import Tuning
 
 INITIALIZE = RawKernel(Path(__file__).with_name("sampling.cu"), "initialize")
 
@@ -31,16 +32,17 @@ class Trainer:
         frequencies = Frequencies(corpus.counts, settings)
         self._settings, self._tokens = settings, len(corpus)
         self.layout = lay_out(len(corpus), frequencies, settings, tuning or Tuning(), gpu)
-        size = (len(corpus.words), self.layout.shape.stride)
-        self.sampler = Sampler(corpus, frequencies, self.layout, spare=2 * 4 * size[0] * size[1])
-        self.inputs, self.outputs = (arrays.empty(size, np.float32) for _ in range(2))
+        size, dtype = (len(corpus.words), self.layout.shape.stride), self.layout.shape.dtype
+        self.sampler = Sampler(corpus, frequencies, self.layout, spare=2 * dtype.itemsize * size[0] * size[1])
+        self.inputs, self.outputs = (arrays.empty(size, dtype) for _ in range(2))
         self.reset()
 
     def reset(self, seed: int | None = None) -> None:
         """Go back to an untrained model."""
         self._random = np.random.default_rng(self._settings.seed if seed is None else seed)
         elements, sizes = self.inputs.size, (self._settings.vector_size, self.layout.shape.stride)
-        INITIALIZE(ceil_div(elements, _THREADS), _THREADS, self.inputs, elements, *sizes, new_key(self._random))
+        rows = self.inputs.ptr, self.inputs.dtype == np.float16
+        INITIALIZE(ceil_div(elements, _THREADS), _THREADS, *rows, elements, *sizes, new_key(self._random))
         arrays.fill_bytes(self.outputs.ptr, self.outputs.nbytes, 0)
 
     def train(self, report: Callable[[float], None] | None = None) -> None:

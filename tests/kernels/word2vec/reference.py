@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from gpulab.cuda import arrays
-from gpulab.kernels.word2vec.layout import Shape
 from gpulab.kernels.word2vec.sampler import NO_WORD, READ_ONLY, Plan
 from gpulab.kernels.word2vec.settings import Settings
+from gpulab.kernels.word2vec.shapes import Shape, TileShape
 
 Rows = NDArray[np.floating]
 
@@ -39,10 +39,13 @@ def random_run(random: np.random.Generator, settings: Settings, words: int, leng
 
 
 def on_cpu(
-    inputs: Rows, outputs: Rows, run: list[Window], shape: Shape, alphas: tuple[float, float]
+    inputs: Rows, outputs: Rows, run: list[Window], shape: Shape | TileShape, alphas: tuple[float, float]
 ) -> tuple[Rows, Rows]:
     """The two matrices after the run, in float64."""
     inputs, outputs = inputs.astype(float), outputs.astype(float)
+    if isinstance(shape, TileShape):
+        _train_tiles(_Ring(inputs, [each.word for each in run]), outputs, run, shape, alphas)
+        return inputs, outputs
     contexts = (_Ring if shape.ring else _Direct)(inputs, [each.word for each in run])
     widest = shape.settings.window
     for position in range(widest + 1):
@@ -77,6 +80,47 @@ def _train_window(
     if not shape.settings.sg:
         for at in around:
             contexts.add(at, step)  # undivided, as in gensim
+
+
+def _train_tiles(
+    contexts: "_Ring", outputs: Rows, run: list[Window], shape: TileShape, alphas: tuple[float, float]
+) -> None:
+    """Every step of a batch starts from the same rows, and the next batch has read its own before they are written."""
+    behind, ahead = shape.settings.window, 8 * shape.tiles - shape.settings.window
+    unwritten: list[tuple[int, Rows]] = []
+    for position in range(ahead):
+        contexts.enter(position)
+    for first in range(0, len(run), 8):
+        for position in range(first + ahead, first + ahead + 8):
+            contexts.enter(position)
+        for column in range(0, shape.columns, 2):
+            of_targets, of_contexts = [], []
+            if not shape.tuning.ahead:
+                while unwritten:
+                    _write(outputs, *unwritten.pop())
+            for centre, (_, left, right, targets) in enumerate(run[first : first + 8], first):
+                alpha = alphas[0] + (alphas[1] - alphas[0]) * centre / len(run)
+                around = [at for at in range(centre - left, centre + right + 1) if at != centre]
+                for k, word in enumerate(targets[column : column + 2], column):
+                    if word == NO_WORD or not around:
+                        continue
+                    row = outputs[word % READ_ONLY]
+                    for places in [[at] for at in around] if shape.settings.sg else [around]:
+                        given = np.mean([contexts.read(at) for at in places], axis=0)
+                        error = alpha * ((k == 0) - expit(row @ given))
+                        of_targets.append((word, error * given))
+                        of_contexts += [(at, error * row) for at in places]
+            for at, change in of_contexts:
+                contexts.add(at, change)
+            for word, change in unwritten:
+                _write(outputs, word, change)
+            unwritten = of_targets
+        for position in range(first - behind, min(first + 8 - behind, len(run))):
+            contexts.leave(position)
+    for position in range(first + 8 - behind, len(run)):
+        contexts.leave(position)
+    for word, change in unwritten:
+        _write(outputs, word, change)
 
 
 def _descend(given: Rows, rows: Rows, labels: Rows, alpha: float) -> Rows:
@@ -135,12 +179,12 @@ class _Ring(_Direct):
 
 
 def on_gpu(
-    inputs: Rows, outputs: Rows, run: list[Window], shape: Shape, alphas: tuple[float, float]
+    inputs: Rows, outputs: Rows, run: list[Window], shape: Shape | TileShape, alphas: tuple[float, float]
 ) -> tuple[Rows, Rows]:
     """The same from one block of the kernel, in the current context."""
-    size, columns = shape.settings.vector_size, shape.groups * shape.group
+    size, columns = shape.settings.vector_size, shape.columns
     padding = ((0, 0), (0, shape.stride - size))
-    model = [arrays.to_device(np.pad(each, padding).astype(np.float32)) for each in (inputs, outputs)]
+    model = [arrays.to_device(np.pad(each, padding).astype(shape.dtype)) for each in (inputs, outputs)]
     lengths, spans, targets = (
         arrays.to_device(np.array(each, np.uint32))
         for each in (
@@ -151,4 +195,6 @@ def on_gpu(
     )
     plan = Plan(lengths.ptr, None, None, spans.ptr, targets.ptr, len(run), columns)
     shape.kernel(1, 32 * shape.warps, *model, plan, shape.settings.window, *alphas, shared=shape.shared)
-    return model[0].get()[:, :size], model[1].get()[:, :size]
+    inputs, outputs = (each.get().astype(float) for each in model)
+    assert not inputs[:, size:].any() and not outputs[:, size:].any()
+    return inputs[:, :size], outputs[:, :size]

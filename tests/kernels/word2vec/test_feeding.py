@@ -12,9 +12,10 @@ from gpulab.inputs.corpus import Corpus
 from gpulab.kernels.word2vec import feeding, reader, train
 from gpulab.kernels.word2vec.feeding import InPieces, Whole, feed
 from gpulab.kernels.word2vec.frequencies import Frequencies
-from gpulab.kernels.word2vec.layout import Shape, Tuning, partition
+from gpulab.kernels.word2vec.layout import partition
 from gpulab.kernels.word2vec.sampler import Sampler
 from gpulab.kernels.word2vec.settings import Settings
+from gpulab.kernels.word2vec.shapes import Shape, Tuning
 from gpulab.kernels.word2vec.trainer import Trainer
 from tests.inputs.plain_corpus import contents
 from tests.kernels.word2vec.test_training import purity, topical
@@ -68,7 +69,7 @@ def test_the_readers_blocks_make_room_before_the_corpus_is_cut(gpu, tmp_path, mo
 
 def test_the_model_comes_before_the_tokens(gpu, tmp_path, monkeypatch):
     corpus = reader.read_on_gpu(saved(tmp_path, topical(100, 3, 4)), 1)
-    needed = 4 * 1200 + 2 * 12 * 128 * 4 + feeding.MARGIN
+    needed = 4 * 1200 + 2 * Trainer(corpus, Settings(), gpu).inputs.nbytes + feeding.MARGIN
     for free, kind in ((needed, Whole), (needed - 1, InPieces)):
         monkeypatch.setattr(context, "free_memory", lambda free=free: free)
         assert isinstance(Trainer(corpus, Settings(), gpu).sampler.feed, kind)

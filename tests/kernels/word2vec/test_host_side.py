@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import gpulab
 from gpulab.cuda import exchange
-from gpulab.cuda.devices import Device
+from gpulab.cuda.devices import Device, generation_of
 from gpulab.cuda.launch import RawKernel
 from gpulab.errors import InputError, NoGpuError
 from gpulab.inputs.corpus import read_corpus
@@ -18,9 +18,10 @@ from gpulab.kernels.word2vec import layout, tokenizer
 from gpulab.kernels.word2vec.collisions import Limits, most_blocks, write_probabilities
 from gpulab.kernels.word2vec.download import PACK_ROWS
 from gpulab.kernels.word2vec.frequencies import Frequencies, alias_table, keep_probabilities
-from gpulab.kernels.word2vec.layout import PAIRS, Shape, Tuning, lay_out, partition
+from gpulab.kernels.word2vec.layout import lay_out, partition
 from gpulab.kernels.word2vec.sampler import DRAW, SUBSAMPLE
 from gpulab.kernels.word2vec.settings import Settings
+from gpulab.kernels.word2vec.shapes import PAIRS, WINDOWS, Shape, TileShape, Tuning
 from gpulab.kernels.word2vec.train import keyed_vectors, make_trainer
 from gpulab.kernels.word2vec.trainer import INITIALIZE
 
@@ -112,8 +113,9 @@ def test_the_runs_cover_the_corpus_with_little_to_spare(tokens, most):
     assert 0 <= found.launches * found.run_length - found.share < found.launches
 
 
-def test_only_common_words_lose_writes_and_they_keep_enough():
-    frequencies, given = Frequencies(ZIPF // 100, Settings()), (Settings(), True, Limits())
+@pytest.mark.parametrize("shape", [Shape(Settings(), Tuning(), ring=True), TileShape(Settings(), Tuning())])
+def test_only_common_words_lose_writes_and_they_keep_enough(shape):
+    frequencies, given = Frequencies(ZIPF // 100, Settings()), (Settings(), shape.delays, Limits())
     blocks = most_blocks(frequencies, *given)
     inputs, outputs = write_probabilities(frequencies, *given, blocks)
     assert inputs[0] < outputs[0] < 1 and (inputs[1000:] == 1).all()
@@ -136,9 +138,40 @@ def test_the_ring_is_used_where_it_fits(monkeypatch, shared_per_sm, shared_per_b
     monkeypatch.setattr(layout, "attribute", lambda *_: shared_per_sm * 1024)
     gpu = Device("any", 2**31, 0, sm_count=10, shared_per_block=shared_per_block * 1024)
     chosen = Settings(**changes)
-    found = lay_out(int(ZIPF.sum()), Frequencies(ZIPF, chosen), chosen, Tuning(), gpu)
+    found = lay_out(int(ZIPF.sum()), Frequencies(ZIPF, chosen), chosen, Tuning(WINDOWS), gpu)
     assert found.shape.ring == ring
     assert found.blocks >= 10 and found.shape.shared * found.blocks <= 10 * shared_per_sm * 1024
+
+
+@pytest.mark.parametrize(
+    ("capability", "changes", "tiled"),
+    [
+        ((9, 0), {}, True),
+        ((12, 0), {"sg": 0, "negative": 100}, True),
+        ((9, 0), {"vector_size": 1024, "window": 8}, True),
+        ((9, 0), {"vector_size": 512, "window": 20}, True),
+        ((9, 0), {"vector_size": 1024, "window": 9}, False),
+        ((9, 0), {"window": 21}, False),
+        ((8, 9), {}, False),
+    ],
+)
+def test_tensor_cores_train_from_hopper_on_where_the_rows_fit_the_registers(monkeypatch, capability, changes, tiled):
+    monkeypatch.delenv("GPULAB_ARCH", raising=False)
+    monkeypatch.setattr(layout, "attribute", lambda *_: 2**17)
+    gpu, chosen = (
+        Device("any", 2**31, 0, capability=capability, sm_count=10, shared_per_block=2**16),
+        Settings(**changes),
+    )
+    found = lay_out(int(ZIPF.sum()), Frequencies(ZIPF, chosen), chosen, Tuning(), gpu)
+    assert found.shape.kernel.name == ("train_tiles" if tiled else "train_windows")
+
+
+@quick
+@given(st.integers(1, 1024), st.integers(1, 255))
+def test_the_tiles_cover_every_dimension_and_eight_windows_with_nothing_to_spare(vector_size, window):
+    shape = TileShape(Settings(vector_size=vector_size, window=window), Tuning())
+    assert 0 <= 32 * shape.chunks * shape.warps - vector_size < 32 * shape.chunks
+    assert 0 <= 8 * shape.tiles - (8 + 2 * window) < 8
 
 
 @pytest.mark.parametrize("binary", [False, True])
@@ -164,5 +197,8 @@ def test_every_kernel_builds(architecture, build_for):
         PACK_ROWS,
         *(each for each in vars(tokenizer).values() if isinstance(each, RawKernel)),
     ]
+    if generation_of(architecture) >= 90:
+        largest = Settings(vector_size=511, window=20, negative=20, sg=0)
+        kernels += [TileShape(each, Tuning()).kernel for each in (largest, Settings())]
     for kernel, image in zip(kernels, build_for(architecture, kernels), strict=True):
         assert kernel.name.encode() in image

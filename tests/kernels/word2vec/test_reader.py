@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from gpulab.cuda import arrays
+from gpulab.cuda import memory
 from gpulab.errors import InputError, OutOfMemoryError
 from gpulab.inputs.corpus import read_corpus
 from gpulab.kernels.word2vec import reader, tokenizer
@@ -19,7 +19,7 @@ from gpulab.kernels.word2vec.reader import read_on_gpu
 from gpulab.resources import data_path
 from tests.inputs.plain_corpus import BAD_FILES, EVERY_CHARACTER, TEXT, TEXTS, contents, plain_reading
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error:.*could not be cleaned up")]
 
 
 @pytest.fixture
@@ -131,12 +131,10 @@ def test_tokens_beyond_their_share_of_memory_go_to_the_host(path, monkeypatch):
 
 @pytest.fixture
 def little_memory(monkeypatch):
-    def empty(shape, dtype, order="C", real=arrays.empty):
-        if np.prod(shape) > 2**14:
-            raise arrays.out_of_memory(np.prod(shape))
-        return real(shape, dtype, order)
+    def allocation(nbytes, real=memory.allocation):
+        return real(nbytes if nbytes <= 2**14 else 2**45)
 
-    monkeypatch.setattr(arrays, "empty", empty)
+    monkeypatch.setattr(memory, "allocation", allocation)
     monkeypatch.setattr(reader, "PIECE_BYTES", 2**12)
     return " ".join(map(str, range(3000)))
 

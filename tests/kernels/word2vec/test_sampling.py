@@ -7,9 +7,10 @@ from scipy.stats import chisquare
 from gpulab.inputs.corpus import read_corpus
 from gpulab.kernels.word2vec.collisions import Limits, write_probabilities
 from gpulab.kernels.word2vec.frequencies import Frequencies
-from gpulab.kernels.word2vec.layout import Shape, Tuning, partition
+from gpulab.kernels.word2vec.layout import partition
 from gpulab.kernels.word2vec.sampler import NO_WORD, READ_ONLY, Sampler
 from gpulab.kernels.word2vec.settings import Settings
+from gpulab.kernels.word2vec.shapes import Shape, Tuning
 
 pytestmark = pytest.mark.gpu
 
@@ -89,7 +90,8 @@ def test_widths_are_uniform_and_negatives_follow_the_power_law_without_the_centr
 def test_rows_are_written_at_their_probabilities_as_centre_and_as_negative_alike(gpu, skewed):
     settings, limits = Settings(sample=0), Limits(input_steps=1, output_steps=0.5)
     words, _, _, targets = joined(one_epoch(skewed, settings, limits=limits))
-    inputs, outputs = write_probabilities(Frequencies(skewed.counts, settings), settings, True, limits, BLOCKS)
+    delays = Shape(settings, Tuning(), ring=True).delays
+    inputs, outputs = write_probabilities(Frequencies(skewed.counts, settings), settings, delays, limits, BLOCKS)
     for marked, probabilities in ((words, inputs), (targets[:, 0], outputs), (targets[:, 1:].ravel(), outputs)):
         visits = np.bincount(marked[marked != NO_WORD] % READ_ONLY)
         written = np.bincount(marked[marked < READ_ONLY])

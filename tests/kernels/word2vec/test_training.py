@@ -50,6 +50,7 @@ def purity(vectors):
         pytest.param((200_000, 5, 4), {"sample": 0}, id="small vocabulary, sample=0"),
         pytest.param((200_000, 50, 20, 0.5), {"sample": 0}, id="very frequent word, sample=0"),
         pytest.param((50_000, 50, 20), {"vector_size": 1024}, id="1024 dimensions"),
+        pytest.param((50_000, 50, 20), {"window": 20, "negative": 100}, id="100 negatives"),
     ],
 )
 def test_hard_cases_give_finite_and_useful_vectors(gpu, text, options, sg):
@@ -58,7 +59,9 @@ def test_hard_cases_give_finite_and_useful_vectors(gpu, text, options, sg):
     assert np.linalg.norm(vectors.vectors, axis=1).max() < 100
 
 
-@pytest.mark.parametrize("design", [{"registers": False, "ring": False}, {"ring": False}, {"warps_per_sm": 8}])
+@pytest.mark.parametrize(
+    "design", [{"registers": False, "ring": False}, {"ring": False}, {"tensor_cores": False}, {"warps_per_sm": 8}]
+)
 def test_each_design_learns_and_can_start_again(gpu, design):
     corpus = read_corpus(topical(5000, 10, 10), 1)
     trainer = train.make_trainer(corpus, sample=0, **design)
@@ -97,7 +100,11 @@ def test_a_line_of_17_million_words_trains_to_its_end(gpu, tmp_path):
     assert purity(vectors.vectors_for_all([word for word in vectors.index_to_key if "x" in word])) > 0.9
 
 
-def test_progress_shows_and_ctrl_c_stops_a_tiny_endless_run(gpu, monkeypatch):
+def test_progress_shows_and_ctrl_c_stops_a_tiny_endless_run(gpu, monkeypatch, request):
+    # A shell's background job starts with the signal ignored.
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
     lines, shown = topical(30, 3, 4), io.StringIO()
     gpulab.train_word2vec(lines, epochs=1)  # compiles
     monkeypatch.setattr(train, "tqdm", partial(tqdm, file=shown))

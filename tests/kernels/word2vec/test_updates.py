@@ -1,5 +1,6 @@
 """The training kernel against NumPy, and NumPy against the gradient of the loss."""
 
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -9,9 +10,9 @@ from scipy.special import log_expit
 
 from gpulab.inputs.corpus import read_corpus
 from gpulab.kernels.word2vec.collisions import Limits
-from gpulab.kernels.word2vec.layout import PAIRS, Shape, Tuning
 from gpulab.kernels.word2vec.sampler import NO_WORD, READ_ONLY
 from gpulab.kernels.word2vec.settings import Settings
+from gpulab.kernels.word2vec.shapes import PAIRS, TILES, WINDOWS, Shape, TileShape, Tuning
 from gpulab.kernels.word2vec.trainer import Trainer
 from tests.kernels.word2vec import reference
 from tests.kernels.word2vec.reference import Window
@@ -50,13 +51,14 @@ def test_the_build_for_older_cards_matches_the_reference(gpu, monkeypatch, vecto
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize(("kernel", "error"), [(WINDOWS, 1e-4), (TILES, 1e-2)], ids=["windows", "tiles"])
 @pytest.mark.parametrize("sg", [1, 0])
-def test_all_epochs_of_several_blocks_match_the_reference_at_a_linearly_falling_rate(gpu, sg):
+def test_all_epochs_of_several_blocks_match_the_reference_at_a_linearly_falling_rate(gpu, sg, kernel, error):
     """Each block's words are moved to rows of its own before it trains, so that none races with another."""
     random, blocks, parts, epochs = np.random.default_rng(0), 3, 3, 2
     corpus = read_corpus(random.integers(blocks * WORDS, size=(100, 9)).astype(str), 1)
     settings = Settings(vector_size=10, negative=8, sample=0.005, epochs=epochs, sg=sg, alpha=0.05, min_alpha=0.01)
-    trainer = Trainer(corpus, settings, gpu, Tuning(run_length=100, limits=Limits(least_learning=1)))
+    trainer = Trainer(corpus, settings, gpu, Tuning(kernel, run_length=100, limits=Limits(least_learning=1)))
     assert (trainer.layout.blocks, trainer.layout.launches) == (blocks, parts)
     buffers, first_rows = trainer.sampler.buffers, WORDS * np.arange(blocks).reshape(-1, 1, 1)
     expected = trainer.vectors(), np.zeros((blocks * WORDS, 10))
@@ -75,7 +77,8 @@ def test_all_epochs_of_several_blocks_match_the_reference_at_a_linearly_falling_
             run = [Window(word, reach & 0xFFFF, reach >> 16, tuple(drawn)) for (word, reach), drawn in slots]
             expected = reference.on_cpu(*expected, run, trainer.layout.shape, alphas)
     assert np.abs(expected[1]).max(axis=1).min() > 0.01
-    np.testing.assert_allclose([trainer.vectors(), trainer.outputs.get()[:, :10]], expected, rtol=0, atol=1e-4)
+    assert np.linalg.norm(trainer.outputs.get()[:, :10] - expected[1]) < 0.01 * np.linalg.norm(expected[1])
+    np.testing.assert_allclose([trainer.vectors(), trainer.outputs.get()[:, :10]], expected, rtol=0, atol=error)
 
 
 @pytest.mark.gpu
@@ -87,9 +90,11 @@ def test_pair_by_pair_gives_the_fused_update_where_no_target_repeats(gpu):
     np.testing.assert_allclose(reference.on_gpu(*before, run, pair_by_pair, (0.03, 0.01)), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("ring", [True, False])
+@pytest.mark.parametrize(
+    "make", [partial(Shape, ring=True), partial(Shape, ring=False), TileShape], ids=["ring", "direct", "tiles"]
+)
 @pytest.mark.parametrize("sg", [1, 0])
-def test_the_reference_descends_the_loss_of_negative_sampling(sg, ring):
+def test_the_reference_descends_the_loss_of_negative_sampling(sg, make):
     before, alpha = np.random.default_rng(0).normal(0, 0.5, (2, 14, 3)), 1e-6
     targets, around = (1, *range(4, 14)), [0, 2, 3]
     run = [Window(word, 0, 0, ()) for word in range(4)]
@@ -102,6 +107,6 @@ def test_the_reference_descends_the_loss_of_negative_sampling(sg, ring):
 
     gradient = approx_fprime(before.ravel(), loss).reshape(before.shape)
     gradient[0] *= 1 if sg else len(around)  # gensim gives each word of a mean the whole step
-    shape = Shape(Settings(vector_size=3, window=2, negative=10, sg=sg), Tuning(), ring)
+    shape = make(Settings(vector_size=3, window=2, negative=10, sg=sg), Tuning())
     after = np.array(reference.on_cpu(*before, run, shape, (alpha, alpha)))
     np.testing.assert_allclose((before - after) / alpha, gradient, atol=1e-4)
