@@ -122,7 +122,7 @@ def renumber(tokens: Any, ranks: Any) -> None:
 
 def _empty(count: int, dtype: type) -> Any:
     """From the memory pool: each piece needs a new array, and after an error any thread may collect them."""
-    return arrays.gpuarray().empty(count, dtype, allocator=memory.allocation)
+    return arrays.gpuarray().GPUArray((count,), dtype, gpudata=memory.allocation(count * np.dtype(dtype).itemsize))
 
 
 def _launch(kernel: RawKernel, threads: int, *args: Any) -> None:
