@@ -22,7 +22,7 @@ from gpulab.kernels.word2vec.frequencies import Frequencies
 from gpulab.kernels.word2vec.layout import lay_out
 from gpulab.kernels.word2vec.sampler import DRAW, SUBSAMPLE
 from gpulab.kernels.word2vec.settings import Settings
-from gpulab.kernels.word2vec.shapes import PAIRS, Shape, Tuning
+from gpulab.kernels.word2vec.shapes import PAIRS, WINDOWS, Shape, TileShape, Tuning
 from gpulab.kernels.word2vec.trainer import INITIALIZE, Trainer
 from gpulab.peers.gensim_word2vec import scores
 from gpulab.resources import data_path
@@ -31,19 +31,17 @@ from tests.kernels.word2vec import reference
 _MODELS = {"skip-gram": Settings(), "CBOW": Settings(sg=0), "300": Settings(vector_size=300)}
 _COMMON = {
     "default": Tuning(),
-    "no ring": Tuning(ring=False),
-    "20 warps": Tuning(warps_per_sm=20),
-    "half the output steps": Tuning(limits=Limits(output_steps=Limits().output_steps / 2)),
+    "float32": Tuning(WINDOWS),
+    "4 warps": Tuning(warps_per_sm=4),
+    "twice the output steps": Tuning(limits=Limits(output_steps=Limits().output_steps * 2)),
 }
 _SKIP_GRAM_ONLY = {
-    "8 warps": Tuning(warps_per_sm=8),
-    "16 warps": Tuning(warps_per_sm=16),
-    "no ring, 20 warps": Tuning(ring=False, warps_per_sm=20),
     "twice the input steps": Tuning(limits=Limits(input_steps=Limits().input_steps * 2)),
-    "twice the output steps": Tuning(limits=Limits(output_steps=Limits().output_steps * 2)),
     "runs of 512": Tuning(run_length=512),
-    "runs of 4096": Tuning(run_length=4096),
-    "32-byte rows": Tuning(row_alignment=8),
+    "runs of 8192": Tuning(run_length=8192),
+    "32-byte rows": Tuning(row_alignment=16),
+    "float32, 20 warps": Tuning(WINDOWS, warps_per_sm=20),
+    "float32, no ring": Tuning(WINDOWS, ring=False),
     "pair by pair": Tuning(PAIRS, ring=False),
     # This one learns nothing. It shows what the atomic additions cost.
     "no writes": Tuning(limits=Limits(1e-12, 1e-12, least_learning=1e-15)),
@@ -55,10 +53,10 @@ VARIANTS = {
 }
 
 
-def error_of(shape: Shape) -> float:
+def error_of(shape: Shape | TileShape) -> float:
     """The kernel's largest difference from NumPy on a random run."""
     random, size = np.random.default_rng(0), shape.settings.vector_size
-    before = random.normal(0, size**-0.25, (2, 12, size))
+    before = random.normal(0, size**-0.25, (2, 12, size)).astype(shape.dtype)
     given = (*before, reference.random_run(random, shape.settings, 12, 40), shape, (0.02, 0.005))
     return float(np.abs(np.subtract(reference.on_gpu(*given), reference.on_cpu(*given))).max())
 
@@ -110,7 +108,7 @@ def main(
         kernels.add(lay_out(len(text), Frequencies(text.counts, settings), settings, tuning, gpu).shape.kernel)
     build_together(kernels, gpu.architecture)
 
-    print(f"{text} on {gpu.name}. An error above 2e-05 is a wrong kernel.")
+    print(f"{text} on {gpu.name}. An error above 2e-05, or with 16 bits 1e-02, is a wrong kernel.")
     print(f"{'variant':34}  error blocks Mwords/s us thin/draw/train WordSim SimLex analogies")
     with context.activate(gpu):
         for name, variant in chosen.items():

@@ -75,10 +75,13 @@ def _last(text: bytearray, characters: list[bytes]) -> int:
 def _checked(name: str, text: bytearray) -> bytearray:
     step = _LONGEST_WORD // 2  # A word that is too long covers one of these stretches.
     spaced = all(_SPACE.search(text, at, at + step) for at in range(0, len(text) - step + 1, step))
-    if not spaced or b"\0" in text or not _is_utf8(text):
+    codes = np.frombuffer(text, np.uint8)  # NumPy lets other threads run while it searches, and `in` does not.
+    highest = codes.max()
+    if not spaced or not codes.min() or (highest >= 0x80 and not _is_utf8(text)):
         _refuse_faults(name, text, whole=True)
     # Files that were joined have a BOM each. One byte is looked for many times as fast as three.
-    return text.replace(codecs.BOM_UTF8, b"") if codecs.BOM_UTF8[0] in text else text
+    marked = highest >= codecs.BOM_UTF8[0] and codecs.BOM_UTF8[0] in text
+    return text.replace(codecs.BOM_UTF8, b"") if marked else text
 
 
 def _is_utf8(text: bytearray) -> bool:

@@ -32,9 +32,6 @@ class Tuning(NamedTuple):
     row_alignment: int = 32
     """In elements. A row that starts on a cache line takes the fewest requests."""
     limits: Limits = Limits()
-    chunks: int = 4
-    ahead: bool = True
-    by_mma: bool = False
 
 
 @dataclass(frozen=True)
@@ -121,8 +118,7 @@ class TileShape:
     @property
     def warps(self) -> int:
         """As few as have the registers for their rows."""
-        most_chunks = min(self.tuning.chunks, 12 // self.tiles)
-        return ceil_div(self.settings.vector_size, 32 * max(most_chunks, 1))
+        return ceil_div(self.settings.vector_size, 32 * (4 if self.tiles <= 3 else 3 if self.tiles == 4 else 2))
 
     @property
     def fits(self) -> bool:
@@ -143,8 +139,8 @@ class TileShape:
 
     @property
     def delays(self) -> Delays:
-        """One more tile than the ring has is on its way, and so is one batch of 16 targets."""
-        return Delays(8 * (self.tiles + 1), (1 + self.tuning.ahead) * 16 / self.columns)
+        """Beside the ring, one tile is on its way. So is one batch of 16 targets, beside the one in use."""
+        return Delays(8 * (self.tiles + 1), 2 * 16 / self.columns)
 
     @property
     def kernel(self) -> RawKernel:
@@ -156,6 +152,4 @@ class TileShape:
             COLUMNS=self.columns,
             SKIP_GRAM=self.settings.sg,
             BLOCKS_PER_SM=self.blocks_per_sm,
-            AHEAD=self.tuning.ahead,
-            BY_MMA=self.tuning.by_mma,
         )

@@ -36,19 +36,13 @@ class Batches {
     __device__ Batches(const HalfMatrix& outputs, const unsigned* targets, int length)
         : outputs(outputs), targets(targets), length(length), centre(threadIdx.x % 32 / 4) {
         next_words = take_words();
-#if AHEAD
         ahead = load();
-#endif
     }
 
     __device__ Batch take() {
-#if AHEAD
         const Batch batch = ahead;
         ahead = load();
         return batch;
-#else
-        return load();
-#endif
     }
 
   private:

@@ -127,10 +127,11 @@ def _gpu(device: str | Device) -> Device:
 
 
 def downloaded(corpus: Corpus, trainer: Trainer, vector_size: int) -> KeyedVectors:
-    """The first write to fresh memory is slower than the copy, so a thread does that while the words are indexed."""
+    """The first write to fresh memory is slower than the copy, so threads do that while the words are indexed."""
     rows = np.empty((len(corpus.words), vector_size), np.float32)
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(rows.fill, 0)
+    with ThreadPoolExecutor() as pool:
+        for part in np.array_split(rows, 4):
+            pool.submit(part.fill, 0)
         vectors = keyed_vectors(corpus, rows)
     trainer.fill(rows)
     return vectors

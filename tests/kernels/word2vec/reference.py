@@ -95,9 +95,6 @@ def _train_tiles(
             contexts.enter(position)
         for column in range(0, shape.columns, 2):
             of_targets, of_contexts = [], []
-            if not shape.tuning.ahead:
-                while unwritten:
-                    _write(outputs, *unwritten.pop())
             for centre, (_, left, right, targets) in enumerate(run[first : first + 8], first):
                 alpha = alphas[0] + (alphas[1] - alphas[0]) * centre / len(run)
                 around = [at for at in range(centre - left, centre + right + 1) if at != centre]
