@@ -121,8 +121,9 @@ def renumber(tokens: Any, ranks: Any) -> None:
 
 
 def _empty(count: int, dtype: type) -> Any:
-    """From the memory pool: each piece needs a new array, and after an error any thread may collect them."""
-    return arrays.gpuarray().GPUArray((count,), dtype, gpudata=memory.allocation(count * np.dtype(dtype).itemsize))
+    """A GPUArray that any thread may free. After an error, one of the reader's may be the one to collect it."""
+    owner, layout = arrays.allocate((count,), dtype)
+    return arrays.gpuarray().GPUArray((count,), dtype, base=owner, gpudata=layout.pointer)
 
 
 def _launch(kernel: RawKernel, threads: int, *args: Any) -> None:

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from gpulab.cuda import memory
+from gpulab.cuda import arrays, memory
 from gpulab.errors import InputError, OutOfMemoryError
 from gpulab.inputs.corpus import read_corpus
 from gpulab.kernels.word2vec import reader, tokenizer
@@ -131,10 +131,7 @@ def test_tokens_beyond_their_share_of_memory_go_to_the_host(path, monkeypatch):
 
 @pytest.fixture
 def little_memory(monkeypatch):
-    def allocation(nbytes, real=memory.allocation):
-        return real(nbytes if nbytes <= 2**14 else 2**45)
-
-    monkeypatch.setattr(memory, "allocation", allocation)
+    monkeypatch.setattr(arrays, "Buffer", lambda nbytes: memory.Buffer(nbytes if nbytes <= 2**14 else 2**45))
     monkeypatch.setattr(reader, "PIECE_BYTES", 2**12)
     return " ".join(map(str, range(3000)))
 
