@@ -45,7 +45,7 @@ def read_on_gpu(
 def _read_file(path: str | os.PathLike[str], min_count: int, report: Callable[[int], object]) -> Corpus:
     tokenizer, room = Tokenizer(), KEPT_SHARE * context.free_memory()
     blocks: list[Any] = []
-    for text in _ahead(in_threads(texts_of_file(path, PIECE_BYTES))):
+    for text in checked_texts(path):
         if (tokens := tokenizer.tokens(text)) is not None:
             room -= tokens.nbytes
             blocks.append(tokens if room >= 0 else tokens.get())
@@ -64,6 +64,12 @@ def _read_file(path: str | os.PathLike[str], min_count: int, report: Callable[[i
             renumber(block, ranks_on_gpu)
     staying = appearance[order]
     return Corpus(as_strings(words.take(staying)), counts[staying], blocks)
+
+
+def checked_texts(path: str | os.PathLike[str]) -> Iterator[bytearray]:
+    """This thread reads a pipe itself, since Ctrl-C could not stop another that waits for the writer."""
+    texts = in_threads(texts_of_file(path, PIECE_BYTES))
+    return _ahead(texts) if os.path.isfile(user_path(path)) else texts  # noqa: PTH113 (Path.is_file may raise)
 
 
 def _ahead(texts: Iterator[bytearray]) -> Iterator[bytearray]:
