@@ -51,5 +51,14 @@ def write_probabilities(
     return _share(limits.input_steps, steps * inputs), _share(limits.output_steps, steps * outputs)
 
 
+def tiles_are_stable(frequencies: Frequencies, settings: Settings) -> bool:
+    """Whether eight windows may step from the same rows. They collide within a block, so fewer blocks do not help.
+
+    They overshoot at a high learning rate, and where a token takes many steps and one word fills much of the text.
+    """
+    steps = settings.alpha * (settings.window + 1) * (settings.negative + 1)
+    return settings.alpha <= 0.05 and (steps <= 2 or bool(frequencies.centre.max() <= 0.015))
+
+
 def _share(allowed: float, in_flight: NDArray[np.float64]) -> NDArray[np.float32]:
     return (allowed / np.maximum(in_flight, allowed)).astype(np.float32)

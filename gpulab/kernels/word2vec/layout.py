@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gpulab.cuda.devices import Device, attribute, generation_of
 from gpulab.kernels.rounding import ceil_div
-from gpulab.kernels.word2vec.collisions import most_blocks
+from gpulab.kernels.word2vec.collisions import most_blocks, tiles_are_stable
 from gpulab.kernels.word2vec.frequencies import Frequencies
 from gpulab.kernels.word2vec.settings import Settings
 from gpulab.kernels.word2vec.shapes import TILES, Shape, TileShape, Tuning
@@ -25,16 +25,17 @@ class Layout(NamedTuple):
 
 
 def lay_out(tokens: int, frequencies: Frequencies, settings: Settings, tuning: Tuning, gpu: Device) -> Layout:
-    shape, per_sm = _choose(settings, tuning, gpu)
+    shape, per_sm = _choose(frequencies, settings, tuning, gpu)
     most = most_blocks(frequencies, settings, shape.delays, tuning.limits)
     return partition(tokens, shape, min(gpu.sm_count * per_sm, most))
 
 
-def _choose(settings: Settings, tuning: Tuning, gpu: Device) -> tuple[Shape | TileShape, int]:
-    """The fastest shape that the GPU has room for, and how many of its blocks share a multiprocessor."""
+def _choose(frequencies: Frequencies, settings: Settings, tuning: Tuning, gpu: Device) -> tuple[Shape | TileShape, int]:
+    """The fastest shape that is stable and fits the GPU, and how many of its blocks share a multiprocessor."""
     assert gpu.index is not None
     tiled = TileShape(settings, tuning)
-    if tuning.kernel == TILES and tiled.fits and generation_of(gpu.architecture) >= 90:
+    can_tile = generation_of(gpu.architecture) >= 90 and tiled.fits and tiles_are_stable(frequencies, settings)
+    if tuning.kernel == TILES and can_tile:
         return tiled, tiled.blocks_per_sm
     shape = Shape(settings, tuning, tuning.ring)
     needed = shape.shared + _RESERVED_SHARED

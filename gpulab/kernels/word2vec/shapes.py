@@ -22,7 +22,7 @@ class Tuning(NamedTuple):
     """Choices that are gpulab's and not the user's."""
 
     kernel: RawKernel = TILES
-    """WINDOWS stands in for TILES where that cannot run."""
+    """WINDOWS stands in for TILES where that cannot run, or would overshoot."""
     ring: bool = True
     """WINDOWS keeps the context words' rows in shared memory, where they fit."""
     warps_per_sm: int | None = None

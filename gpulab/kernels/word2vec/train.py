@@ -104,7 +104,7 @@ def make_trainer(
     Args:
         registers: Hold a window's output rows in registers. Without it, every pair reads and writes all its rows.
         ring: Hold the context words' input rows in a ring buffer, where they fit.
-        tensor_cores: Train eight windows at once on 16-bit rows, where the GPU can. It takes both of the above.
+        tensor_cores: Train eight windows at once on 16-bit rows, where that is possible. It needs both of the above.
         warps_per_sm: How many warps train at once on each multiprocessor, if not the design's own number.
         settings: Those of `train_word2vec`. The corpus was read with its own `min_count`.
     """

@@ -1,6 +1,9 @@
 """What needs no GPU: arguments, tables, layouts, and that every kernel compiles."""
 
+import os
+import threading
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,7 +17,7 @@ from gpulab.cuda.devices import Device, generation_of
 from gpulab.cuda.launch import RawKernel
 from gpulab.errors import InputError, NoGpuError
 from gpulab.inputs.corpus import read_corpus
-from gpulab.kernels.word2vec import layout, tokenizer
+from gpulab.kernels.word2vec import layout, reader, tokenizer
 from gpulab.kernels.word2vec.collisions import Limits, most_blocks, write_probabilities
 from gpulab.kernels.word2vec.download import PACK_ROWS
 from gpulab.kernels.word2vec.frequencies import Frequencies, alias_table, keep_probabilities
@@ -72,6 +75,22 @@ def test_without_a_gpu_the_error_points_to_gensim(monkeypatch):
     monkeypatch.setattr(exchange, "gpus", no_gpus)
     with pytest.raises(NoGpuError, match=r"No NVIDIA driver.*gensim's Word2Vec"):
         gpulab.train_word2vec("no such file")
+
+
+def test_a_pipe_is_read_by_the_thread_that_ctrl_c_reaches(tmp_path, monkeypatch):
+    def texts(*_):
+        yield partial(bytearray, threading.current_thread().name.encode())
+
+    monkeypatch.setattr(reader, "texts_of_file", texts)
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "file").touch()
+    assert list(reader.checked_texts(tmp_path / "pipe")) == [b"MainThread"]
+    assert list(reader.checked_texts(tmp_path / "file")) != [b"MainThread"]
+
+
+def test_a_text_in_place_of_a_path_is_named():
+    with pytest.raises(InputError, match="corpus is the text"):
+        list(reader.checked_texts("a long text " * 1000))
 
 
 def test_a_generator_has_ended_before_the_gpu_is_made_current(monkeypatch):
@@ -152,10 +171,14 @@ def test_the_ring_is_used_where_it_fits(monkeypatch, shared_per_sm, shared_per_b
         ((9, 0), {"vector_size": 512, "window": 20}, True),
         ((9, 0), {"vector_size": 1024, "window": 9}, False),
         ((9, 0), {"window": 21}, False),
+        ((9, 0), {"alpha": 0.05}, True),
+        ((9, 0), {"alpha": 0.06}, False),
+        ((9, 0), {"sample": 0}, True),
+        ((9, 0), {"sample": 0, "negative": 15}, False),
         ((8, 9), {}, False),
     ],
 )
-def test_tensor_cores_train_from_hopper_on_where_the_rows_fit_the_registers(monkeypatch, capability, changes, tiled):
+def test_tensor_cores_train_from_hopper_on_where_they_fit_and_are_stable(monkeypatch, capability, changes, tiled):
     monkeypatch.delenv("GPULAB_ARCH", raising=False)
     monkeypatch.setattr(layout, "attribute", lambda *_: 2**17)
     gpu, chosen = (

@@ -23,11 +23,11 @@ from gpulab.resources import data_path
 pytestmark = pytest.mark.gpu
 
 
-def topical(lines, topics, words, filler=0.0):
-    """Lines of 12 words such as "3-7", which is word 7 of topic 3. A share `filler` of them is "the" instead."""
+def topical(lines, topics, words, filler=0.0, length=12):
+    """Lines of words such as "3-7", which is word 7 of topic 3. A share `filler` of them is "the" instead."""
     random = np.random.default_rng(0)
     names = np.array([[f"{topic}-{word}" for word in range(words)] for topic in range(topics)], object)
-    text = names[random.integers(topics, size=(lines, 1)), random.integers(words, size=(lines, 12))]
+    text = names[random.integers(topics, size=(lines, 1)), random.integers(words, size=(lines, length))]
     return np.where(random.random(text.shape) < filler, "the", text).tolist()
 
 
@@ -46,6 +46,12 @@ def purity(vectors):
     [
         pytest.param((60, 4, 5), {"sample": 0, "epochs": 10}, id="tiny corpus"),
         pytest.param((300, 4, 5), {"sample": 0, "epochs": 2, "window": 200, "negative": 20}, id="tiny, wide window"),
+        pytest.param((80, 4, 5), {"sample": 0, "epochs": 4, "alpha": 0.25}, id="tiny, high alpha"),
+        pytest.param(
+            (54, 4, 5, 0, 40),
+            {"sample": 0, "epochs": 3, "alpha": 0.05, "window": 8, "negative": 15},
+            id="tiny, many steps",
+        ),
         pytest.param((200_000, 5, 4), {}, id="small vocabulary"),
         pytest.param((200_000, 5, 4), {"sample": 0}, id="small vocabulary, sample=0"),
         pytest.param((200_000, 50, 20, 0.5), {"sample": 0}, id="very frequent word, sample=0"),
@@ -55,6 +61,15 @@ def purity(vectors):
 )
 def test_hard_cases_give_finite_and_useful_vectors(gpu, text, options, sg):
     vectors = gpulab.train_word2vec(topical(*text), sg=sg, **options)
+    assert purity(vectors) > 0.95
+    assert np.linalg.norm(vectors.vectors, axis=1).max() < 100
+
+
+@pytest.mark.parametrize("sg", [1, 0])
+def test_bursts_of_one_rare_word_stay_bounded_and_harm_no_other(gpu, sg):
+    lines = topical(50_000, 50, 20)
+    lines[::5000] = [["ha"] * 30, ["ho"] * 300] * 5
+    vectors = gpulab.train_word2vec(lines, sg=sg)
     assert purity(vectors) > 0.95
     assert np.linalg.norm(vectors.vectors, axis=1).max() < 100
 

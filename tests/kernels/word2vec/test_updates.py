@@ -53,9 +53,12 @@ def test_the_build_for_older_cards_matches_the_reference(gpu, monkeypatch, vecto
 @pytest.mark.gpu
 @pytest.mark.parametrize(("kernel", "error"), [(WINDOWS, 1e-4), (TILES, 1e-2)], ids=["windows", "tiles"])
 @pytest.mark.parametrize("sg", [1, 0])
-def test_all_epochs_of_several_blocks_match_the_reference_at_a_linearly_falling_rate(gpu, sg, kernel, error):
+def test_all_epochs_of_several_blocks_match_the_reference_at_a_linearly_falling_rate(
+    gpu, monkeypatch, sg, kernel, error
+):
     """Each block's words are moved to rows of its own before it trains, so that none races with another."""
     random, blocks, parts, epochs = np.random.default_rng(0), 3, 3, 2
+    monkeypatch.setattr("gpulab.kernels.word2vec.layout.tiles_are_stable", lambda *_: True)
     corpus = read_corpus(random.integers(blocks * WORDS, size=(100, 9)).astype(str), 1)
     settings = Settings(vector_size=10, negative=8, sample=0.005, epochs=epochs, sg=sg, alpha=0.05, min_alpha=0.01)
     trainer = Trainer(corpus, settings, gpu, Tuning(kernel, run_length=100, limits=Limits(least_learning=1)))
