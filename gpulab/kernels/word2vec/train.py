@@ -1,6 +1,8 @@
 """`gpulab.train_word2vec`, and its training alone, for experiments."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,9 @@ from gpulab.cuda.devices import Device, resolve
 from gpulab.cuda.exchange import device_for
 from gpulab.errors import InputError, NoGpuError
 from gpulab.inputs.corpus import Corpus, Source, read_corpus
-from gpulab.kernels.word2vec.layout import PAIRS, WINDOWS, Shape, Tuning
+from gpulab.kernels.word2vec.reader import read_on_gpu
 from gpulab.kernels.word2vec.settings import Settings
+from gpulab.kernels.word2vec.shapes import PAIRS, TILES, WINDOWS, Shape, Tuning
 from gpulab.kernels.word2vec.trainer import Trainer
 from gpulab.timing.phases import phase
 
@@ -72,7 +75,11 @@ def train_word2vec(
     gpu = _gpu(device)
     new_bar = partial(tqdm, unit=" words", unit_scale=True, delay=0.5, disable=not progress)
     with phase("read"), new_bar(desc="Reading") as bar:
-        text = read_corpus(corpus, settings.min_count, bar.update)
+        if isinstance(corpus, str | PathLike):
+            with context.activate(gpu):
+                text = read_on_gpu(corpus, settings.min_count, bar.update)
+        else:  # A generator may fork or use another GPU, so it runs outside the context.
+            text = read_corpus(corpus, settings.min_count, bar.update)
     with context.activate(gpu):
         with phase("upload"):
             trainer = Trainer(text, settings, gpu)
@@ -80,7 +87,7 @@ def train_word2vec(
         with phase("train"), new_bar(desc="Training", total=words) as bar:
             trainer.train(lambda done: bar.update(round(done * words) - bar.n))
         with phase("download"):
-            return keyed_vectors(text, trainer.vectors())
+            return downloaded(text, trainer, settings.vector_size)
 
 
 def make_trainer(
@@ -88,20 +95,23 @@ def make_trainer(
     *,
     registers: bool = True,
     ring: bool = True,
-    warps_per_sm: int = Tuning().warps_per_sm,
+    tensor_cores: bool = True,
+    warps_per_sm: int | None = None,
     **settings: Any,
 ) -> Trainer:
     """An untrained model and its corpus on the current GPU, with parts of the kernel's design switched off.
 
     Args:
         registers: Hold a window's output rows in registers. Without it, every pair reads and writes all its rows.
-        ring: Hold the context words' input rows in a ring buffer in shared memory, where they fit.
-        warps_per_sm: How many warps train at once on each multiprocessor.
+        ring: Hold the context words' input rows in a ring buffer, where they fit.
+        tensor_cores: Train eight windows at once on 16-bit rows, where that is possible. It needs both of the above.
+        warps_per_sm: How many warps train at once on each multiprocessor, if not the design's own number.
         settings: Those of `train_word2vec`. The corpus was read with its own `min_count`.
     """
-    if not isinstance(warps_per_sm, int) or not 1 <= warps_per_sm <= 32:
+    if warps_per_sm is not None and (not isinstance(warps_per_sm, int) or not 1 <= warps_per_sm <= 32):
         raise InputError(f"warps_per_sm is {warps_per_sm!r}. Give a whole number from 1 to 32.")
-    chosen, tuning = Settings(**settings), Tuning(WINDOWS if registers else PAIRS, ring, warps_per_sm)
+    kernel = PAIRS if not registers else TILES if ring and tensor_cores else WINDOWS
+    chosen, tuning = Settings(**settings), Tuning(kernel, ring, warps_per_sm)
     if not registers and (ring or not chosen.sg or Shape(chosen, tuning, ring).groups > 1):
         raise InputError("registers=False trains pair by pair. Give it ring=False, sg=1 and at most 7 negatives.")
     return Trainer(text, chosen, _gpu("auto"), tuning)
@@ -114,6 +124,17 @@ def _gpu(device: str | Device) -> Device:
         return device_for([], device)
     except NoGpuError as error:
         raise NoGpuError(f"{error} But {_GPU_ONLY}") from None
+
+
+def downloaded(corpus: Corpus, trainer: Trainer, vector_size: int) -> KeyedVectors:
+    """The first write to fresh memory is slower than the copy, so threads do that while the words are indexed."""
+    rows = np.empty((len(corpus.words), vector_size), np.float32)
+    with ThreadPoolExecutor() as pool:
+        for part in np.array_split(rows, 4):
+            pool.submit(part.fill, 0)
+        vectors = keyed_vectors(corpus, rows)
+    trainer.fill(rows)
+    return vectors
 
 
 def keyed_vectors(corpus: Corpus, rows: NDArray[np.float32]) -> KeyedVectors:

@@ -1,6 +1,9 @@
 """What needs no GPU: arguments, tables, layouts, and that every kernel compiles."""
 
+import os
+import threading
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,15 +13,18 @@ from hypothesis import strategies as st
 
 import gpulab
 from gpulab.cuda import exchange
-from gpulab.cuda.devices import Device
+from gpulab.cuda.devices import Device, generation_of
+from gpulab.cuda.launch import RawKernel
 from gpulab.errors import InputError, NoGpuError
 from gpulab.inputs.corpus import read_corpus
-from gpulab.kernels.word2vec import layout
+from gpulab.kernels.word2vec import layout, reader, tokenizer
 from gpulab.kernels.word2vec.collisions import Limits, most_blocks, write_probabilities
+from gpulab.kernels.word2vec.download import PACK_ROWS
 from gpulab.kernels.word2vec.frequencies import Frequencies, alias_table, keep_probabilities
-from gpulab.kernels.word2vec.layout import PAIRS, Shape, Tuning, lay_out, partition
+from gpulab.kernels.word2vec.layout import lay_out, partition
 from gpulab.kernels.word2vec.sampler import DRAW, SUBSAMPLE
 from gpulab.kernels.word2vec.settings import Settings
+from gpulab.kernels.word2vec.shapes import PAIRS, WINDOWS, Shape, TileShape, Tuning
 from gpulab.kernels.word2vec.train import keyed_vectors, make_trainer
 from gpulab.kernels.word2vec.trainer import INITIALIZE
 
@@ -71,6 +77,33 @@ def test_without_a_gpu_the_error_points_to_gensim(monkeypatch):
         gpulab.train_word2vec("no such file")
 
 
+def test_a_pipe_is_read_by_the_thread_that_ctrl_c_reaches(tmp_path, monkeypatch):
+    def texts(*_):
+        yield partial(bytearray, threading.current_thread().name.encode())
+
+    monkeypatch.setattr(reader, "texts_of_file", texts)
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "file").touch()
+    assert list(reader.checked_texts(tmp_path / "pipe")) == [b"MainThread"]
+    assert list(reader.checked_texts(tmp_path / "file")) != [b"MainThread"]
+
+
+def test_a_text_in_place_of_a_path_is_named():
+    with pytest.raises(InputError, match="corpus is the text"):
+        list(reader.checked_texts("a long text " * 1000))
+
+
+def test_a_generator_has_ended_before_the_gpu_is_made_current(monkeypatch):
+    def activate(_):
+        raise NoGpuError(f"{len(list(sentences))} sentences are left")
+
+    sentences = iter([["a", "b"]] * 5)
+    monkeypatch.setattr("gpulab.kernels.word2vec.train._gpu", lambda _: None)
+    monkeypatch.setattr("gpulab.cuda.context.activate", activate)
+    with pytest.raises(NoGpuError, match="0 sentences"):
+        gpulab.train_word2vec(sentences)
+
+
 @quick
 @given(st.lists(st.integers(1, 5) | st.integers(1, 10**9), min_size=1, max_size=60))
 def test_an_alias_table_gives_each_word_its_chance(counts):
@@ -99,8 +132,9 @@ def test_the_runs_cover_the_corpus_with_little_to_spare(tokens, most):
     assert 0 <= found.launches * found.run_length - found.share < found.launches
 
 
-def test_only_common_words_lose_writes_and_they_keep_enough():
-    frequencies, given = Frequencies(ZIPF // 100, Settings()), (Settings(), True, Limits())
+@pytest.mark.parametrize("shape", [Shape(Settings(), Tuning(), ring=True), TileShape(Settings(), Tuning())])
+def test_only_common_words_lose_writes_and_they_keep_enough(shape):
+    frequencies, given = Frequencies(ZIPF // 100, Settings()), (Settings(), shape.delays, Limits())
     blocks = most_blocks(frequencies, *given)
     inputs, outputs = write_probabilities(frequencies, *given, blocks)
     assert inputs[0] < outputs[0] < 1 and (inputs[1000:] == 1).all()
@@ -123,9 +157,44 @@ def test_the_ring_is_used_where_it_fits(monkeypatch, shared_per_sm, shared_per_b
     monkeypatch.setattr(layout, "attribute", lambda *_: shared_per_sm * 1024)
     gpu = Device("any", 2**31, 0, sm_count=10, shared_per_block=shared_per_block * 1024)
     chosen = Settings(**changes)
-    found = lay_out(int(ZIPF.sum()), Frequencies(ZIPF, chosen), chosen, Tuning(), gpu)
+    found = lay_out(int(ZIPF.sum()), Frequencies(ZIPF, chosen), chosen, Tuning(WINDOWS), gpu)
     assert found.shape.ring == ring
     assert found.blocks >= 10 and found.shape.shared * found.blocks <= 10 * shared_per_sm * 1024
+
+
+@pytest.mark.parametrize(
+    ("capability", "changes", "tiled"),
+    [
+        ((9, 0), {}, True),
+        ((12, 0), {"sg": 0, "negative": 100}, True),
+        ((9, 0), {"vector_size": 1024, "window": 8}, True),
+        ((9, 0), {"vector_size": 512, "window": 20}, True),
+        ((9, 0), {"vector_size": 1024, "window": 9}, False),
+        ((9, 0), {"window": 21}, False),
+        ((9, 0), {"alpha": 0.05}, True),
+        ((9, 0), {"alpha": 0.06}, False),
+        ((9, 0), {"sample": 0}, True),
+        ((9, 0), {"sample": 0, "negative": 15}, False),
+        ((8, 9), {}, False),
+    ],
+)
+def test_tensor_cores_train_from_hopper_on_where_they_fit_and_are_stable(monkeypatch, capability, changes, tiled):
+    monkeypatch.delenv("GPULAB_ARCH", raising=False)
+    monkeypatch.setattr(layout, "attribute", lambda *_: 2**17)
+    gpu, chosen = (
+        Device("any", 2**31, 0, capability=capability, sm_count=10, shared_per_block=2**16),
+        Settings(**changes),
+    )
+    found = lay_out(int(ZIPF.sum()), Frequencies(ZIPF, chosen), chosen, Tuning(), gpu)
+    assert found.shape.kernel.name == ("train_tiles" if tiled else "train_windows")
+
+
+@quick
+@given(st.integers(1, 1024), st.integers(1, 255))
+def test_the_tiles_cover_every_dimension_and_eight_windows_with_nothing_to_spare(vector_size, window):
+    shape = TileShape(Settings(vector_size=vector_size, window=window), Tuning())
+    assert 0 <= 32 * shape.chunks * shape.warps - vector_size < 32 * shape.chunks
+    assert 0 <= 8 * shape.tiles - (8 + 2 * window) < 8
 
 
 @pytest.mark.parametrize("binary", [False, True])
@@ -148,6 +217,11 @@ def test_every_kernel_builds(architecture, build_for):
         SUBSAMPLE,
         DRAW,
         INITIALIZE,
+        PACK_ROWS,
+        *(each for each in vars(tokenizer).values() if isinstance(each, RawKernel)),
     ]
+    if generation_of(architecture) >= 90:
+        largest = Settings(vector_size=511, window=20, negative=20, sg=0)
+        kernels += [TileShape(each, Tuning()).kernel for each in (largest, Settings())]
     for kernel, image in zip(kernels, build_for(architecture, kernels), strict=True):
         assert kernel.name.encode() in image
