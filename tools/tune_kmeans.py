@@ -18,17 +18,18 @@ from gpulab.cuda import arrays, context
 from gpulab.cuda.devices import Device, gpus
 from gpulab.cuda.launch import build_together
 from gpulab.cuda.streams import DEFAULT
-from gpulab.kernels.kmeans import upload
-from gpulab.kernels.kmeans.assignment import assign
+from gpulab.kernels.kmeans import transfer
+from gpulab.kernels.kmeans.assignment import assign, assignment
 from gpulab.kernels.kmeans.dataset import Dataset
 from gpulab.kernels.kmeans.lloyd import Lloyd
-from gpulab.kernels.kmeans.plan import HELD_PITCH, Plan, Problem, choose_plan, paths_of, plan_on
-from gpulab.kernels.kmeans.seeding import seed_greedily
+from gpulab.kernels.kmeans.means import Means
+from gpulab.kernels.kmeans.plan import ELEMENTS, FLOAT32, HELD_PITCH, Plan, Problem, choose_plan, paths_of, plan_on
+from gpulab.kernels.kmeans.seeding import seed_by_merging
 from gpulab.kernels.kmeans.structs import NEAR_TIE
 
 ITERATIONS = 20
 REPORTED = Problem(261_000, 298, 1000)
-# The notebook's shapes, and two that lie where the plan changes path.
+# The notebook's shapes, two that lie where the plan changes path, and one whose rows stream.
 SHAPES = (
     Problem(1_000_000, 128, 100),
     Problem(1_000_000, 128, 1000),
@@ -36,6 +37,7 @@ SHAPES = (
     REPORTED,
     Problem(1_000_000, 128, 32),
     Problem(1_000_000, 10, 200),
+    Problem(250_000, 768, 1000),
 )
 GROUPS = ("screens", "sums", "seedings", "uploads")
 
@@ -47,7 +49,10 @@ def screens(problem: Problem, architecture: str) -> Iterator[Plan]:
         yield replace(plan_on("mma", problem), rows=1)
     if "wgmma" not in paths:
         return
-    usual = replace(plan_on("wgmma", problem), held=False)
+    usual = replace(plan_on("wgmma", problem), held=False, turns=False)
+    if usual.zigzag:
+        yield replace(usual, zigzag=False)
+        return
     if problem.clusters <= usual.tile:
         yield from (replace(usual, rows=rows, columns=min(usual.columns, 8)) for rows in (2, 4))
         return
@@ -59,12 +64,12 @@ def screens(problem: Problem, architecture: str) -> Iterator[Plan]:
 
 def variants(problem: Problem, architecture: str, group: str) -> list[Plan]:
     usual = choose_plan(problem, architecture)
-    if group == "uploads" or (problem.float16 and group != "screens"):
+    if group == "uploads" or (problem.dtype != FLOAT32 and group != "screens"):
         return []
     others = {
-        "screens": [] if problem.float16 else list(screens(problem, architecture)),
+        "screens": [] if problem.dtype != FLOAT32 else list(screens(problem, architecture)),
         "sums": [replace(usual, accumulate_threads=1024), replace(usual, accumulate_threads=256, accumulate_span=4096)],
-        "seedings": [replace(usual, each=each, depth=depth) for each, depth in ((2, 32), (1, 16), (1, 64))],
+        "seedings": [],
     }
     return list(dict.fromkeys([usual, *others[group]]))
 
@@ -103,7 +108,6 @@ class Bench:
         self.place = partial(Dataset, arrays.layout_of(self._resident), problem.clusters, gpu, centres=self.start)
         direct = self.place(plan=Plan("direct"))
         Lloyd(direct, None).run(2)
-        assign(direct)
         self.centres, self.labels = direct.centres(), direct.labels()
 
     def wrong_labels(self, labels: NDArray[np.int32]) -> int:
@@ -118,14 +122,14 @@ class Bench:
     def iteration(self, plan: Plan) -> str:
         data = self.place(plan=plan)
         lloyd = Lloyd(data, None)
-        first, *others = list(lloyd.launches.values())[:-2]
+        first, *others = assignment(data).values()
         data.set_centres(self.centres)
         first()
         close = np.mean(data.labels() == NEAR_TIE)
         screen, both = microseconds(first, repeats=5), microseconds(first, *others, repeats=5)
         wrong = self.wrong_labels(data.labels())
         whole = microseconds(partial(data.set_centres, self.start), partial(lloyd.run, ITERATIONS))
-        labels = data.labels()
+        labels = data.memory.read("before", np.int32, self.problem.count)
         largest = np.bincount(labels).argmax()
         mean = self.points[labels == largest].mean(axis=0, dtype=np.float64)
         verdict = "right" if np.allclose(data.centres()[largest], mean, rtol=0, atol=1e-6) else "WRONG MEAN"
@@ -133,36 +137,35 @@ class Bench:
         return f"{times}, {close:.1%} near ties, {f'{wrong} WRONG LABELS' if wrong else verdict}"
 
     def seeding(self, plan: Plan) -> str:
-        data = self.place(plan=plan)
-        took = microseconds(lambda: seed_greedily(data, np.random.default_rng(0))) / self.problem.clusters
+        data = self.place(plan=plan, seeded=True)
+        means = Means(data)
+        took = microseconds(lambda: seed_by_merging(data, means, np.random.default_rng(0)))
         distinct = len(np.unique(data.centres(), axis=0)) == self.problem.clusters
         assign(data)
-        return f"{took:7.0f} us a round, inertia {data.inertia():.4g}{'' if distinct else ', WRONG: repeated centres'}"
+        return f"{took:7.0f} us in all, inertia {data.inertia():.4g}{'' if distinct else ', WRONG: repeated centres'}"
 
 
 def name_of(plan: Plan, group: str) -> str:
     if group == "screens":
         return (
-            f"{plan.path} {plan.tile}/{plan.columns} x{plan.rows}{' held' * plan.held}" if plan.screens else plan.path
+            f"{plan.path} {plan.tile}/{plan.columns} x{plan.rows}{' held' * plan.held}{' zigzag' * plan.zigzag}"
+            if plan.screens
+            else plan.path
         )
-    return (
-        f"accumulate {plan.accumulate_threads}/{plan.accumulate_span}"
-        if group == "sums"
-        else f"seed {plan.each}x{plan.depth}"
-    )
+    return f"accumulate {plan.accumulate_threads}/{plan.accumulate_span}" if group == "sums" else "seeding"
 
 
 def time_uploads(problem: Problem) -> Iterator[str]:
-    points, usual = normal_points(problem), upload.MOST_THREADS
+    points, usual = normal_points(problem), transfer.MOST_THREADS
     target = arrays.empty(points.shape, points.dtype)
     yield f"upload by the driver: {points.nbytes / microseconds(partial(target.set, points)) / 1e3:.1f} GB/s"
-    for upload.MOST_THREADS in (2, 4, 12, usual):
+    for transfer.MOST_THREADS in (2, 4, 12, usual):
         arrays.fill_bytes(int(target.ptr), target.nbytes, 0)
         rate = (
-            points.nbytes / microseconds(partial(upload.upload, points, points.dtype, int(target.ptr), DEFAULT)) / 1e3
+            points.nbytes / microseconds(partial(transfer.upload, points, points.dtype, int(target.ptr), DEFAULT)) / 1e3
         )
         verdict = "right" if np.array_equal(target.get(), points) else "WRONG"
-        yield f"upload on {upload.MOST_THREADS} threads: {rate:.1f} GB/s, {verdict}"
+        yield f"upload on {transfer.MOST_THREADS} threads: {rate:.1f} GB/s, {verdict}"
 
 
 def main() -> int:
@@ -172,7 +175,7 @@ def main() -> int:
     parser.add_argument("--only", choices=GROUPS)
     options = parser.parse_args()
     shapes = {shape: replace(shape, count=shape.count // options.shrink) for shape in SHAPES}
-    problems = [replace(shape, float16=float16) for shape in shapes.values() for float16 in (False, True)]
+    problems = [replace(shape, dtype=dtype) for shape in shapes.values() for dtype in ELEMENTS[:2]]
     groups = [options.only] if options.only else list(GROUPS)
     build(options.build or gpus()[0].architecture, problems, groups)
     if options.build:

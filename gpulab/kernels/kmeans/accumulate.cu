@@ -96,7 +96,7 @@ __device__ inline void add_moves(Points points, int first, const int* labels, co
             run_weight = 0;
         };
         for (int next = start; next < end; next += AT_ONCE) {
-            float values[AT_ONCE][WIDE], weights[AT_ONCE];
+            float values[AT_ONCE][WIDE], weights[AT_ONCE], stretches[AT_ONCE];
             int clusters[AT_ONCE];
 #pragma unroll
             for (int i = 0; i < AT_ONCE; ++i) {
@@ -105,16 +105,17 @@ __device__ inline void add_moves(Points points, int first, const int* labels, co
                 asm("" : "+l"(row));  // or the compiler works out the address anew for each load
                 clusters[i] = (move & LEAVES ? before : labels)[point];
                 weights[i] = next + i >= end ? 0.f : move & LEAVES ? -1.f : 1.f;
+                stretches[i] = COSINE ? points.stretches[first + point] : 1.f;
                 if constexpr (!PLAIN) weights[i] *= points.weight(first + point);
 #pragma unroll
                 for (int j = 0; j < WIDE; ++j)
-                    values[i][j] = lowest + j * LANES < features ? float(__ldg(row + j * LANES)) : 0.f;
+                    values[i][j] = lowest + j * LANES < features ? value_at(row + j * LANES) : 0.f;
             }
 #pragma unroll
             for (int i = 0; i < AT_ONCE; ++i) {
                 if (clusters[i] != cluster) flush(), cluster = clusters[i];
 #pragma unroll
-                for (int j = 0; j < WIDE; ++j) run[j] += digit.of(values[i][j], scales[j], weights[i]);
+                for (int j = 0; j < WIDE; ++j) run[j] += digit.of(values[i][j] * stretches[i], scales[j], weights[i]);
                 if constexpr (!PLAIN) run_weight += digit.of(1, sums.scales[features], weights[i]);
                 else run_weight += weights[i];
             }

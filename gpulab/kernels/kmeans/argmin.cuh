@@ -1,4 +1,4 @@
-// Finds a point's best centre, and all that come close, at about two comparisons a score.
+// Finds a point's best centre, and all that come close, at about one instruction a score on Hopper.
 //
 // Four lanes share a point. Each sees its scores as a table with COLUMNS columns and one row per group of centres, and
 // keeps only each column's minimum and the three least row minima. The best centre lies where the best row and column
@@ -10,6 +10,11 @@ constexpr int GROUP = 4 * COLUMNS, GROUPS_PER_TILE = TILE / GROUP;
 constexpr bool ONE_GROUP = ONE_TILE && GROUPS_PER_TILE == 1;
 static_assert(COLUMNS % 4 == 0 && COLUMNS <= 16 && TILE % GROUP == 0);
 
+// Scores are positive, so they compare as integers, of which Hopper takes the least of three at once.
+__device__ inline float least_of(float a, float b, float c) {
+    return __int_as_float(__vimin3_s32(__float_as_int(a), __float_as_int(b), __float_as_int(c)));
+}
+
 struct Argmin {
     static constexpr float UNSEEN = 1e38f, UNBOUNDED = NO_CENTRE / 10;
     float columns[COLUMNS], best = UNSEEN, second = UNSEEN, third = UNSEEN;
@@ -20,12 +25,7 @@ struct Argmin {
         for (float& column : columns) column = UNSEEN;
     }
 
-    __device__ void add(float (&scores)[COLUMNS], int group) {
-#pragma unroll
-        for (int i = 0; i < COLUMNS; ++i) columns[i] = ONE_GROUP ? scores[i] : fminf(columns[i], scores[i]);
-#pragma unroll
-        for (int i = 4; i < COLUMNS; ++i) scores[i % 4] = fminf(scores[i % 4], scores[i]);
-        const float least = fminf(fminf(scores[0], scores[1]), fminf(scores[2], scores[3]));
+    __device__ void add_row(float least, int group) {
         if constexpr (ONE_GROUP) {
             best = least;
         } else {
@@ -46,16 +46,14 @@ struct Argmin {
         return beyond ^ (1u << COLUMNS) - 1;
     }
 
-    // Writes the point's label, or NEAR_TIE and its shortlists. Call with the whole warp.
-    __device__ void decide(const Screen& screen, ErrorBound error, int point, bool wanted, float norm,
-                           int* labels) const {
-        const int lane = threadIdx.x % 4, centre = best_group * GROUP + lane * COLUMNS + __ffs(within(best)) - 1;
-        float limit = best + error.relative * (2 * __ldg(screen.centre_norms + centre) + norm / 2) + 2 * error.absolute;
-        // Where two rows tie, `centre` may be at the wrong crossing, and its norm bounds nothing.
-        if (!ONE_GROUP && second == best) limit = UNBOUNDED;
-        limit = fminf(limit, __shfl_xor_sync(~0u, limit, 1));
-        limit = fminf(limit, __shfl_xor_sync(~0u, limit, 2));
+    __device__ int centre() const { return best_group * GROUP + threadIdx.x % 4 * COLUMNS + __ffs(within(best)) - 1; }
 
+    // Where two rows tie, `centre` may be at the wrong crossing, and its norm bounds nothing.
+    __device__ float trusted_best() const { return !ONE_GROUP && second == best ? UNBOUNDED : best; }
+
+    // Writes the point's label, or NEAR_TIE and its shortlists. Call with the whole warp.
+    __device__ void write(const Screen& screen, float limit, int centre, int point, bool wanted, int* labels) const {
+        const int lane = threadIdx.x % 4;
         const unsigned close = within(limit);
         const int groups = ONE_GROUP ? 1 : 1 + (second <= limit) + (third <= limit);
         int candidates = groups * __popc(close);
@@ -67,28 +65,66 @@ struct Argmin {
     }
 };
 
-// Adds one tile of products -x.c, as a tensor core leaves them, for a lane's two points. Each score is lowered by
-// its centre's part of the error bound.
-__device__ inline void update_argmins(Argmin (&two)[2], const float (&products)[TILE / 2], const Screen& screen,
-                                      ErrorBound error, int tile) {
+// Labels a lane's two points, `point` and the eighth after it. Even lanes work out the first one's limit and odd lanes
+// the second's, and `norm` is that point's. Call with the whole warp.
+__device__ inline void decide(const Argmin (&two)[2], const Screen& screen, ErrorBound error, int point, int count,
+                              float norm, int* labels) {
+    const bool odd = threadIdx.x % 2;
+    const int centres[2] = {two[0].centre(), two[1].centre()};
+    const float bests[2] = {two[0].trusted_best(), two[1].trusted_best()};
+    float best = odd ? bests[1] : bests[0];
+    int centre = odd ? centres[1] : centres[0];
+    const auto trade = [&](float score, int its_centre, int distance) {
+        score = shuffled(score, distance), its_centre = shuffled(its_centre, distance);
+        if (score < best) best = score, centre = its_centre;
+    };
+    trade(odd ? bests[0] : bests[1], odd ? centres[0] : centres[1], 1);
+    trade(best, centre, 2);
+    const float limit = error.limit(best, __ldg(screen.centre_norms + centre), norm);
+#pragma unroll
+    for (int i = 0; i < 2; ++i)
+        two[i].write(screen, __shfl_sync(~0u, limit, i, 4), centres[i], point + 8 * i, point + 8 * i < count, labels);
+}
+
+// Where a tensor core keeps the score of one of a lane's two points, for one of its centres.
+__device__ constexpr int place_of(int point, int group, int column) {
+    return group * GROUP / 2 + column / 2 * 4 + point * 2 + column % 2;
+}
+
+// All of one tile's scores but for the products -x.c. `share` is the error bound's, and `own` has the points' norms.
+__device__ inline void start_scores(float (&scores)[TILE / 2], const Screen& screen, float share, int tile,
+                                    const float (&own)[2]) {
     const float4* norms =
         reinterpret_cast<const float4*>(screen.centre_norms + tile * TILE + threadIdx.x % 4 * COLUMNS);
-    const float share = 0.5f - error.relative;
 #pragma unroll
-    for (int group = 0; group < GROUPS_PER_TILE; ++group) {
-        float norm[COLUMNS];
+    for (int group = 0; group < GROUPS_PER_TILE; ++group)
 #pragma unroll
-        for (int i = 0; i < COLUMNS; i += 4) {
-            const float4 four = __ldg(norms + (group * GROUP + i) / 4);
-            norm[i] = four.x, norm[i + 1] = four.y, norm[i + 2] = four.z, norm[i + 3] = four.w;
+        for (int first = 0; first < COLUMNS; first += 4) {
+            const float4 four = __ldg(norms + (group * GROUP + first) / 4);
+            const float norm[4] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+            for (int i = 0; i < 8; ++i)
+                scores[place_of(i / 4, group, first + i % 4)] = fmaf(norm[i % 4], share, ErrorBound::lift(own[i / 4]));
         }
+}
+
+__device__ inline void update_argmins(Argmin (&two)[2], const float (&scores)[TILE / 2], int tile) {
 #pragma unroll
-        for (int point = 0; point < 2; ++point) {
-            float scores[COLUMNS];
+    for (int point = 0; point < 2; ++point) {
+        const auto score = [&](int group, int column) { return scores[place_of(point, group, column)]; };
+        float (&columns)[COLUMNS] = two[point].columns;
 #pragma unroll
-            for (int i = 0; i < COLUMNS; ++i)
-                scores[i] = fmaf(norm[i], share, products[group * GROUP / 2 + i / 2 * 4 + point * 2 + i % 2]);
-            two[point].add(scores, tile * GROUPS_PER_TILE + group);
+        for (int group = 0; group < GROUPS_PER_TILE; ++group) {
+            float least = fminf(score(group, 0), score(group, 1));
+#pragma unroll
+            for (int i = 2; i < COLUMNS; i += 2) least = least_of(least, score(group, i), score(group, i + 1));
+            two[point].add_row(least, tile * GROUPS_PER_TILE + group);
+#pragma unroll
+            for (int i = 0; i < COLUMNS; ++i) {
+                if (group % 2) columns[i] = least_of(columns[i], score(group - 1, i), score(group, i));
+                else if (group == GROUPS_PER_TILE - 1)
+                    columns[i] = ONE_GROUP ? score(group, i) : fminf(columns[i], score(group, i));
+            }
         }
     }
 }

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_array, validate_data
 
 from gpulab.cuda import arrays, context, exchange
-from gpulab.cuda.arrays import DeviceArray
+from gpulab.cuda.arrays import BFLOAT16, DeviceArray
 from gpulab.cuda.exchange import device_for
 from gpulab.cuda.ordering import fork
 from gpulab.errors import InputError
@@ -18,7 +18,7 @@ from gpulab.kernels.kmeans.dataset import Matrix
 from gpulab.kernels.kmeans.statistics import LARGEST
 
 MOST_POINTS, MOST_FEATURES, MOST_CLUSTERS = 2_000_000_000, 2**16, 2**20
-_TAKES = "KMeans takes booleans, integers, float16, float32 or float64"
+_TAKES = "KMeans takes booleans, integers, bfloat16, float16, float32 or float64"
 
 
 def require_count(value: object, name: str, most: float = math.inf) -> int:
@@ -34,28 +34,25 @@ def require_tolerance(tol: object) -> float:
     return float(tol)
 
 
+def is_cosine(metric: object) -> bool:
+    if not isinstance(metric, str) or metric not in ("euclidean", "cosine"):
+        raise InputError(f"metric is {metric!r}. Use 'euclidean' or 'cosine'.")
+    return metric == "cosine"
+
+
 def layout_of(X: Any) -> DeviceArray | None:
-    return exchange.device_layout(X, "X", _TAKES)
+    return exchange.device_layout(X, "X", _TAKES, bfloat16=True)
 
 
 def matrix_of(estimator: Any, X: Any, *, fitting: bool) -> Matrix:
     """`X` as a host array or a device layout. Its features are noted on `estimator`, or checked against it."""
     layout = layout_of(X)
-    if np.ma.is_masked(X):
+    if layout is None and np.ma.is_masked(X):
         raise InputError("X has masked values, which k-means cannot skip. Drop those rows, or fill them in.")
     if layout is not None:
         _require_readable(layout)
-    try:
-        # Looking for NaN here would take longer than the upload, so the GPU does it.
-        checked = validate_data(
-            estimator, layout or X, reset=fitting, skip_check_array=layout is not None, ensure_all_finite=False
-        )
-    except ValueError as error:
-        raise InputError(f"X cannot be clustered. {error}") from None
-    except np.exceptions.DTypePromotionError:
-        raise InputError("X has columns of dates or durations. Drop them, or convert them to numbers.") from None
-    matrix: Matrix = checked
-    if matrix.dtype.kind not in "biuf":
+    matrix = _validated(estimator, X, layout, fitting)
+    if matrix.dtype.kind not in "biuf" and matrix.dtype != BFLOAT16:
         raise InputError(f"X holds {matrix.dtype}. Convert it to numbers, such as float32.")
     if matrix.shape[0] > MOST_POINTS or matrix.shape[1] > MOST_FEATURES:
         raise InputError(
@@ -65,12 +62,29 @@ def matrix_of(estimator: Any, X: Any, *, fitting: bool) -> Matrix:
     return matrix
 
 
+def _validated(estimator: Any, X: Any, layout: DeviceArray | None, fitting: bool) -> Matrix:
+    if layout is not None and fitting:  # scikit-learn would take as long as an iteration to do just this.
+        vars(estimator).pop("feature_names_in_", None)
+        estimator.n_features_in_ = layout.shape[1]
+        return layout
+    try:
+        # Looking for NaN here would take longer than the upload, so the GPU does it.
+        checked: Matrix = validate_data(
+            estimator, layout or X, reset=fitting, skip_check_array=layout is not None, ensure_all_finite=False
+        )
+    except ValueError as error:
+        raise InputError(f"X cannot be clustered. {error}") from None
+    except np.exceptions.DTypePromotionError:
+        raise InputError("X has columns of dates or durations. Drop them, or convert them to numbers.") from None
+    return checked
+
+
 def weights_of(sample_weight: Any, count: int) -> tuple[NDArray[np.float32] | None, float]:
     """The weights divided by a power of two so that the largest is from 1 to 2, and that power."""
     if sample_weight is None:
         return None, 1.0
     given = np.full(count, sample_weight) if isinstance(sample_weight, Real) else sample_weight
-    weights = _small_array(given, "sample_weight")
+    weights = _small_array(given, "sample_weight").astype(np.float64, copy=False)
     if weights.shape != (count,):
         raise InputError(f"sample_weight has shape {weights.shape}. Give one weight for each of the {count:,} points.")
     if weights.min() < 0 or not weights.any():
@@ -81,7 +95,7 @@ def weights_of(sample_weight: Any, count: int) -> tuple[NDArray[np.float32] | No
     return (weights / unit).astype(np.float32), unit
 
 
-def centres_of(given: Any, name: str, clusters: int, features: int) -> NDArray[np.float64]:
+def centres_of(given: Any, name: str, clusters: int, features: int) -> NDArray[Any]:
     if isinstance(given, str) or callable(given):
         raise InputError(f"{name} is {given!r}. Use 'k-means++', 'random' or an array of centres.")
     centres = _small_array(given, name)
@@ -90,17 +104,33 @@ def centres_of(given: Any, name: str, clusters: int, features: int) -> NDArray[n
     return centres
 
 
-def centred(centres: NDArray[np.float64], name: str, centring: Centring) -> NDArray[np.float32]:
+def directions(centres: NDArray[Any], name: str) -> NDArray[np.float32]:
+    """The centres at a length of 1. Those that float32 holds at that length already keep their bits."""
+    reaches = np.maximum(centres.max(axis=1), -centres.min(axis=1)).astype(np.float64)
+    if not reaches.all():
+        raise InputError(f"Row {reaches.argmin()} of {name} is all zeros, so it has no cosine. Give it a direction.")
+    with np.errstate(over="ignore"):
+        off = np.abs(np.einsum("ij,ij->i", centres, centres, dtype=np.float64) - 1) > 2**-22
+        units = centres.astype(np.float32)
+    scaled = centres[off] / reaches[off, None]
+    units[off] = scaled / np.linalg.norm(scaled, axis=1, keepdims=True)
+    return units
+
+
+def centred(centres: NDArray[Any], name: str, centring: Centring) -> NDArray[np.float32]:
     """The centres as the kernels take them."""
     with np.errstate(over="ignore"):
         moved = centring.apply(centres)
-    if np.abs(moved).max() > 2 * LARGEST:
+    if max(moved.max(), -moved.min()) > 2 * LARGEST:
         raise InputError(f"{name} has values too far from the data for float32 to square. Scale it and the data down.")
-    return moved.astype(np.float32)
+    return moved.astype(np.float32, copy=False)
 
 
-def _small_array(given: Any, name: str) -> NDArray[np.float64]:
-    layout = exchange.device_layout(given, name, _TAKES)
+def _small_array(given: Any, name: str) -> NDArray[Any]:
+    """In float32 if it is given so, and otherwise in float64."""
+    if type(given) is np.ndarray and given.dtype == np.float32 and given.ndim and np.isfinite(given).all():
+        return given  # The checks below would take as long as an iteration.
+    layout = exchange.device_layout(given, name, _TAKES, bfloat16=True)
     try:
         host = given if layout is None else _fetched(given, layout)
         return np.asarray(check_array(host, dtype=np.float64, ensure_2d=False, input_name=name))
@@ -111,7 +141,8 @@ def _small_array(given: Any, name: str) -> NDArray[np.float64]:
 def _fetched(array: Any, layout: DeviceArray) -> NDArray[Any]:
     with context.activate(device_for([layout], "auto")):
         fork(None, exchange.homes_of(array)).synchronize()
-        return arrays.to_host(layout)
+        host = arrays.to_host(layout)
+    return (host["bfloat16"].astype(np.uint32) << 16).view(np.float32) if host.dtype == BFLOAT16 else host
 
 
 def _require_readable(layout: DeviceArray) -> None:

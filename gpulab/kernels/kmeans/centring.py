@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpulab.kernels.kmeans.statistics import middle_and_spread
+from gpulab.kernels.kmeans.plan import ELEMENTS
 
 _FAR = 8
 """A feature is shifted if it lies this many spreads from zero."""
@@ -37,17 +37,17 @@ class Centring:
         shifted = values if self.offset is None else values - self.offset
         return np.multiply(shifted, np.float64(self.scale)) if self.exponent else shifted
 
-    def undo(self, values: NDArray[Any]) -> NDArray[np.float64]:
-        unscaled = values.astype(np.float64) / self.scale
+    def undo(self, values: NDArray[Any]) -> NDArray[Any]:
+        unscaled = values / np.float64(self.scale) if self.exponent else values
         return unscaled if self.offset is None else unscaled + self.offset
 
     def undo_squares(self, inertia: float) -> float:
         return inertia / self.scale / self.scale
 
-    def keeps(self, centres: NDArray[np.float64]) -> bool:
+    def keeps(self, centres: NDArray[Any]) -> bool:
         """Whether rounding loses nothing of these centres, as is true of those that were found under this centring."""
         with np.errstate(all="ignore"):
-            return np.array_equal(self.undo(self.apply(centres).astype(np.float32)), centres)
+            return np.array_equal(self.undo(self.apply(centres).astype(np.float32, copy=False)), centres)
 
 
 UNCHANGED = Centring()
@@ -55,12 +55,12 @@ UNCHANGED = Centring()
 
 def is_narrow(dtype: np.dtype[Any]) -> bool:
     """Whether the kernels read this type as it is."""
-    return dtype in (np.float16, np.float32)
+    return dtype in ELEMENTS
 
 
 def suited_to(rows: NDArray[np.float64]) -> Centring:
     """For data of which these rows are typical."""
-    middle, spread = middle_and_spread(rows)
+    middle, spread = _middle_and_spread(rows)
     far = np.isfinite(middle) & (np.abs(middle) / _FAR > spread)
     offset = np.where(far, middle, 0) if far.any() else None
     with np.errstate(all="ignore"):
@@ -68,14 +68,23 @@ def suited_to(rows: NDArray[np.float64]) -> Centring:
     return Centring(offset, 0 if abs(bits) <= _ORDINARY_BITS else min(max(-bits, -1000), 1000))
 
 
-def for_predicting(centres: NDArray[np.float64], fitted: Centring | None, dtype: np.dtype[Any]) -> Centring:
+def for_predicting(centres: NDArray[Any], fitted: Centring | None, dtype: np.dtype[Any]) -> Centring:
     """It depends on the model alone, so a point's result does not depend on the rest of its batch.
 
     The fit's own gives the fit's labels again, bit for bit. It will not do for centres that were set afterwards.
     """
     if is_narrow(dtype) and UNCHANGED.keeps(centres):
         return UNCHANGED
-    return fitted if fitted and fitted.keeps(centres) else suited_to(centres)
+    return fitted if fitted and fitted.keeps(centres) else suited_to(centres.astype(np.float64))
+
+
+def _middle_and_spread(rows: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Each feature's median, and its median distance from that. The first is rounded to about half of the second."""
+    with np.errstate(all="ignore"):
+        middle = np.sort(rows, axis=0)[len(rows) // 2]
+        spread = np.sort(np.abs(rows - middle), axis=0)[len(rows) // 2]
+        grid = np.ldexp(0.5, np.frexp(spread)[1])
+        return np.where(spread > 0, np.round(middle / grid) * grid, middle), spread
 
 
 def _usual_reach(rows: NDArray[np.float64]) -> float:

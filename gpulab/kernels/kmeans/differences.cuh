@@ -20,6 +20,9 @@ __device__ inline void squared_distances(float (&sums)[EACH][TILE], Points point
     const int column = threadIdx.x % DEPTH, top = threadIdx.x / DEPTH;
 #pragma unroll
     for (int i = 0; i < EACH * TILE; ++i) sums[i / TILE][i % TILE] = 0;
+    float stretch[EACH];
+#pragma unroll
+    for (int i = 0; i < EACH; ++i) stretch[i] = points.stretch(min(own_point(first, i), points.count - 1));
 
     for (int start = 0; start < points.features; start += DEPTH) {
         const bool inside = start + column < points.features;
@@ -28,7 +31,7 @@ __device__ inline void squared_distances(float (&sums)[EACH][TILE], Points point
         if (!again || points.features > DEPTH) {
 #pragma unroll 32
             for (int i = 0; i < POINTS / ROWS; ++i) {
-                const float value = __ldg(points.row(min(first + i * ROWS + top, points.count - 1)) + feature);
+                const float value = value_at(points.row(min(first + i * ROWS + top, points.count - 1)) + feature);
                 of_points[i * ROWS + top][column] = inside ? value : 0.f;
             }
         }
@@ -49,7 +52,8 @@ __device__ inline void squared_distances(float (&sums)[EACH][TILE], Points point
                 const float4 c = reinterpret_cast<const float4*>(of_centres[j])[word];
 #pragma unroll
                 for (int i = 0; i < EACH; ++i) {
-                    const float4 d = {x[i].x - c.x, x[i].y - c.y, x[i].z - c.z, x[i].w - c.w};
+                    const float4 d = {fmaf(x[i].x, stretch[i], -c.x), fmaf(x[i].y, stretch[i], -c.y),
+                                      fmaf(x[i].z, stretch[i], -c.z), fmaf(x[i].w, stretch[i], -c.w)};
                     sums[i][j] += fmaf(d.x, d.x, fmaf(d.y, d.y, fmaf(d.z, d.z, d.w * d.w)));
                 }
             }

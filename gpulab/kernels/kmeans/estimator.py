@@ -2,10 +2,12 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, check_random_state
@@ -22,25 +24,30 @@ from gpulab.kernels.kmeans.centring import UNCHANGED, Centring, for_predicting, 
 from gpulab.kernels.kmeans.dataset import Dataset, Matrix, sample_of
 from gpulab.kernels.kmeans.lloyd import Lloyd
 from gpulab.kernels.kmeans.plan import Plan
-from gpulab.kernels.kmeans.seeding import seed_at_random, seed_greedily
+from gpulab.kernels.kmeans.progress import Progress
+from gpulab.kernels.kmeans.seeding import seed_at_random, seed_by_merging
 from gpulab.timing.phases import phase
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):  # type: ignore[misc]
     """k-means on a GPU, as a scikit-learn estimator. Each point gets its nearest centre to float32 accuracy.
 
-    `X` is anything that scikit-learn takes as a dense matrix, or any library's device array. float16 and float32 are
-    used as they are. Other types are centred in float64 and then rounded to float32, so a large offset costs no
-    precision. Every method waits for its result, which is an array of the same library as `X`.
+    `X` is anything that scikit-learn takes as a dense matrix, or any library's device array. float32, float16 and a
+    device's bfloat16 are used as they are. Other types are centred in float64 and then rounded to float32, so a large
+    offset costs no precision. Every method waits for its result, which is an array of the same library as `X`.
 
     Args:
         n_clusters: How many centres to find.
-        init: "k-means++", "random", or an array of the first centres.
+        metric: "euclidean", or "cosine" to cluster the points' directions. The centres then have a length of 1, and
+            distances and the inertia are of 1 - cosine.
+        init: "k-means++", "random", or an array of the first centres. The first draws too many centres, in batches,
+            and merges them.
         n_init: How many times to start afresh, keeping the lowest inertia. An array as `init` is run once.
         max_iter: The most iterations of one start.
         tol: Stop once the centres' squared shifts add up to this share of the features' mean variance. With 0, stop
             once no label changes.
         random_state: A seed or a `numpy.random.RandomState`. With a seed, a fit repeats bit for bit on the same GPU.
+        progress: Whether a fit that takes over a second shows a bar.
         device: Where host data goes. A device array is clustered where it is.
 
     Attributes:
@@ -49,57 +56,68 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     """
 
     _centring: Centring | None = None
+    _cosine: bool | None = None
+    metric, progress = "euclidean", True  # for a pickle that has neither
 
     def __init__(
         self,
         n_clusters: int = 8,
         *,
+        metric: str = "euclidean",
         init: Any = "k-means++",
         n_init: int | str = 1,
         max_iter: int = 300,
         tol: float = 1e-4,
         random_state: Any = None,
+        progress: bool = True,
         device: "str | Device" = "auto",
     ) -> None:
-        self.n_clusters, self.init, self.n_init = n_clusters, init, n_init
+        self.n_clusters, self.metric, self.init, self.n_init, self.progress = n_clusters, metric, init, n_init, progress
         self.max_iter, self.tol, self.random_state, self.device = max_iter, tol, random_state, device
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the centres. `y` is ignored."""
         clusters = arguments.require_count(self.n_clusters, "n_clusters", arguments.MOST_CLUSTERS)
         most, tol = arguments.require_count(self.max_iter, "max_iter"), arguments.require_tolerance(self.tol)
-        matrix = arguments.matrix_of(self, X, fitting=True)
+        cosine, matrix = arguments.is_cosine(self.metric), arguments.matrix_of(self, X, fitting=True)
         count, features = matrix.shape
         if count < clusters:
             raise InputError(f"X has n_samples={count}, fewer than n_clusters={clusters}. Ask for fewer clusters.")
-        seed = _SEEDINGS.get(self.init) if isinstance(self.init, str) else None
-        given = None if seed else arguments.centres_of(self.init, "init", clusters, features)
-        auto = 10 if seed is seed_at_random else 1
+        seeding = self.init if isinstance(self.init, str) and self.init in ("k-means++", "random") else None
+        given = None if seeding else arguments.centres_of(self.init, "init", clusters, features)
+        auto = 10 if seeding == "random" else 1
         starts = arguments.require_count(auto if self.n_init == "auto" else self.n_init, "n_init")
         weights, unit = arguments.weights_of(sample_weight, count)
-        random = self._generator()
-        centring = UNCHANGED if is_narrow(matrix.dtype) else suited_to(sample_of(matrix, X, self.device))
-        first = None if given is None else arguments.centred(given, "init", centring)
+        random = self._generator() if seeding else None
+        as_it_is = cosine or is_narrow(matrix.dtype)
+        centring = UNCHANGED if as_it_is else suited_to(sample_of(matrix, X, self.device))
+        first = None if given is None else _for_kernels(given, "init", centring, cosine)
 
-        with self._placed(X, matrix, clusters, weights=weights, centres=first, centring=centring) as data:
-            lloyd, least = Lloyd(data, tol), np.inf
-            for _ in range(starts if seed else 1):
+        options = {"weights": weights, "centres": first, "centring": centring, "seeded": seeding == "k-means++"}
+        with (
+            closing(Progress(self.progress)) as bar,
+            self._placed(X, matrix, clusters, cosine=cosine, **options) as data,
+        ):
+            lloyd, least, starts = Lloyd(data, tol), np.inf, starts if seeding else 1
+            for start in range(starts):
+                name = "k-means" if starts == 1 else f"k-means, start {start + 1} of {starts}"
                 with phase("initialize"):
-                    if seed:
-                        seed(data, random)
+                    if random and seeding == "k-means++":
+                        seed_by_merging(data, lloyd.means, random, partial(bar.show, f"{name}, seeding"))
+                    elif random:
+                        seed_at_random(data, random)
                 with phase("iterate"):
-                    outcome = lloyd.run(most)
-                    assign(data)
-                    inertia = data.inertia()
-                if inertia < least:
-                    with phase("download"):
-                        least, best, centres, labels = inertia, outcome, data.centres(), data.labels()
+                    outcome = lloyd.run(most, partial(_show_iteration, bar, name, most))
+                with phase("download"):
+                    inertia, found = lloyd.result()
+                    if inertia < least:
+                        least, best, centres, labels = inertia, outcome, data.centres(), found
         if best.unfilled:
             message = f"X has only {clusters - best.unfilled} distinct points, fewer than n_clusters={clusters}."
             warnings.warn(f"{message} The other clusters are empty.", ConvergenceWarning, stacklevel=2)
-        self.cluster_centers_, self.labels_ = centring.undo(centres).astype(_result_type(matrix)), labels
-        self.inertia_, self.n_iter_ = centring.undo_squares(least) * unit, best.iterations
-        self.gpu_bytes_ = lloyd.nbytes
+        self.cluster_centers_, self.labels_ = centring.undo(centres).astype(_result_type(matrix), copy=False), labels
+        self.inertia_, self.n_iter_ = _inertia_of(data, least) * unit, best.iterations
+        self.gpu_bytes_, self._cosine = lloyd.means.nbytes, cosine
         self._centring, self._n_features_out = None if centring is UNCHANGED else centring, clusters
         return self
 
@@ -123,7 +141,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             with phase("download"):
                 if not isinstance(matrix, DeviceArray):
                     return exchange.host_result(X, data.labels())
-                labels, address = _result_on_gpu(X, data, (data.problem.count,), np.int32)
+                labels, address, home = exchange.empty_like(X, (data.problem.count,), np.dtype(np.int32))
+                fork(data.stream, (home,))
                 nbytes = 4 * data.problem.count
                 driver.call("cuMemcpyDtoDAsync", address, data.memory["labels"], nbytes, data.stream.handle)
                 return labels
@@ -131,18 +150,23 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def transform(self, X: Any) -> Any:
         """The distance from each point to each centre, as float32 on a GPU. This alone makes an n x k matrix."""
         matrix = self._checked(X)
-        with self._fitted(X, matrix, plan=Plan("direct")) as data:
-            shape, unit = (data.problem.count, data.problem.clusters), 1 / data.centring.scale
-            with phase("distances"):
-                if isinstance(matrix, DeviceArray):
-                    distances, address = _result_on_gpu(X, data, shape, np.float32)
-                    all_distances(data, address, unit)
-                    return distances
-                _memory, layout = arrays.allocate(shape, np.float32)
+        shape = (matrix.shape[0], len(self.cluster_centers_))
+        # The result comes first, so that one too large is refused before any work.
+        with context.activate(device_for([matrix], self.device)):
+            if isinstance(matrix, DeviceArray):
+                distances, address, home = exchange.empty_like(X, shape, np.dtype(np.float32))
+                with self._fitted(X, matrix, plan=Plan("direct")) as data, phase("distances"):
+                    fork(data.stream, (home,))
+                    all_distances(data, address, 1 / data.centring.scale)
+                return distances
+            _memory, layout = arrays.allocate(shape, np.float32)
+            with self._fitted(X, matrix, plan=Plan("direct")) as data, phase("distances"):
                 all_distances(data, layout.pointer)
-                data.stream.synchronize()
             with phase("download"):
-                distances = arrays.to_host(layout).astype(_result_type(matrix), copy=False)
+                distances, unit = (
+                    arrays.to_host(layout).astype(_result_type(matrix), copy=False),
+                    1 / data.centring.scale,
+                )
                 return exchange.host_result(X, distances if unit == 1 else distances * unit)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -151,7 +175,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         weights, unit = arguments.weights_of(sample_weight, matrix.shape[0])
         with self._fitted(X, matrix, weights=weights) as data, phase("assign"):
             assign(data)
-            return -data.centring.undo_squares(data.inertia()) * unit
+            return -_inertia_of(data, data.inertia()) * unit
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "cluster_centers_")
@@ -177,9 +201,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         """`X` on the GPU, with the fitted centres."""
         name, clusters = "cluster_centers_", len(self.cluster_centers_)
         centres = arguments.centres_of(self.cluster_centers_, name, clusters, matrix.shape[1])
-        centring = for_predicting(centres, self._centring, matrix.dtype)
-        moved = arguments.centred(centres, name, centring)
-        return self._placed(X, matrix, clusters, centres=moved, centring=centring, **options)
+        cosine = arguments.is_cosine(self.metric) if self._cosine is None else self._cosine
+        centring = UNCHANGED if cosine else for_predicting(centres, self._centring, matrix.dtype)
+        moved = _for_kernels(centres, name, centring, cosine)
+        return self._placed(X, matrix, clusters, centres=moved, centring=centring, cosine=cosine, **options)
 
     @contextmanager
     def _placed(self, X: Any, matrix: Matrix, clusters: int, **options: Any) -> Iterator[Dataset]:
@@ -190,14 +215,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             stream.synchronize()
 
 
-_SEEDINGS = {"k-means++": seed_greedily, "random": seed_at_random}
+def _for_kernels(centres: NDArray[Any], name: str, centring: Centring, cosine: bool) -> NDArray[np.float32]:
+    return arguments.directions(centres, name) if cosine else arguments.centred(centres, name, centring)
 
 
-def _result_on_gpu(X: Any, data: Dataset, shape: tuple[int, ...], dtype: type[Any]) -> tuple[Any, int]:
-    """A new array of the library of `X`, and its address, for `data.stream` to fill."""
-    result, address, home = exchange.empty_like(X, shape, np.dtype(dtype))
-    fork(data.stream, (home,))
-    return result, address
+def _inertia_of(data: Dataset, squares: float) -> float:
+    """Between unit vectors, 1 - cosine is half of the squared distance."""
+    return squares / 2 if data.problem.cosine else data.centring.undo_squares(squares)
+
+
+def _show_iteration(bar: Progress, name: str, most: int, done: int) -> None:
+    bar.show(f"{name}, iteration {done} of at most {most}", done / most)
 
 
 def _result_type(matrix: Matrix) -> type[np.floating[Any]]:

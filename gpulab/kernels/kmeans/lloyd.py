@@ -1,21 +1,21 @@
 """Lloyd's iteration: label the points, accumulate those that moved, move the centres."""
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from gpulab.cuda.launch import Launch
 from gpulab.kernels.kmeans.assignment import assignment
 from gpulab.kernels.kmeans.dataset import Dataset
-from gpulab.kernels.kmeans.memory import Arena
-from gpulab.kernels.kmeans.plan import span_for
-from gpulab.kernels.kmeans.structs import CONVERGED, EMPTY_CLUSTER, RUNNING, Sums
-from gpulab.kernels.rounding import ceil_div
+from gpulab.kernels.kmeans.means import Means
+from gpulab.kernels.kmeans.structs import CONVERGED, EMPTY_CLUSTER, RUNNING, SETTLED
 
-BATCH = 32
-"""Iterations queued between two looks at the GPU's progress."""
-_NO_CLUSTER = 0xFFFFFFFF
+BATCH, _BATCH_WORK = 32, 2**42
+"""The most iterations, and multiplications, that are queued between two looks at the GPU's progress."""
 _EMPTY = -1
-_RECENTRE_THREADS = 128
 
 
 class Outcome(NamedTuple):
@@ -28,59 +28,62 @@ class Lloyd:
     """Iterates until the centres' squared shifts add up to at most `tol` x the data's variance. None never stops."""
 
     def __init__(self, data: Dataset, tol: float | None) -> None:
-        self._data, problem, plan, memory = data, data.problem, data.plan, data.memory
-        scales, digits, self._rounding_error = data.statistics.fixed_point(data.weights)
-        memory.write("scales", scales, np.float32)
-        # The data's own block was allocated before its statistics were known, with room for one digit.
-        self._totals = memory if digits == 1 else Arena({"totals": digits * problem.digit_bytes}, data.stream)
-        sums = Sums(self._totals["totals"], memory["scales"], problem.clusters, problem.copies, digits)
-        span = span_for(problem.count, 1024 // plan.accumulate_threads * data.gpu.sm_count, 256, plan.accumulate_span)
-        moves = (data.points, memory["labels"], memory["before"], sums, memory["progress"], span)
-        limit = -1.0 if tol is None else tol * data.statistics.variance
-        means = (sums, memory["centres"], problem.features, data.screen, memory["shifts"], limit, memory["progress"])
-        accumulate = plan.accumulate_kernel(problem, plain=data.weights is None and digits == 1)
-        recentre = problem.kernel("recentre", "recentre")
-        self.launches = assignment(data) | {
-            "accumulate": data.bind(accumulate, ceil_div(problem.count, span), plan.accumulate_threads, *moves),
-            "recentre": data.bind(recentre, problem.clusters, _RECENTRE_THREADS, *means),
-        }
-        """One iteration."""
-        self.nbytes = memory.nbytes + (0 if self._totals is memory else self._totals.nbytes)
-        """Of GPU memory, the data set's included."""
+        self._data, self._tol, self._labelling = data, tol, list(assignment(data).values())
+        self._measuring: Launch | None = None
 
-    def restart(self) -> None:
-        """Take every point out of its cluster."""
-        self._data.memory.fill("before", _NO_CLUSTER)
-        self._totals.fill("totals")
-        self._data.memory.fill("progress")
+    @cached_property
+    def means(self) -> Means:
+        """Made late, so that the GPU can label the points meanwhile."""
+        return Means(self._data)
 
-    def run(self, most: int) -> Outcome:
-        """Iterate from the present centres. The labels that it leaves are those of the centres before the last."""
-        memory, stream, done = self._data.memory, self._data.stream, 0
-        self.restart()
-        while done < most:
-            for launch in list(self.launches.values()) * min(BATCH, most - done):
-                launch(stream)
-            stop, done = memory.read("progress", np.int32, 2).tolist()
-            if stop != RUNNING:
-                memory.write("progress", [RUNNING], np.int32)
-            if stop == CONVERGED:
+    def run(self, most: int, report: Callable[[int], None] = lambda _: None) -> Outcome:
+        """Iterate from the present centres, and give each point its nearest of the last ones."""
+        problem, memory, done = self._data.problem, self._data.memory, 0
+        batch = min(max(_BATCH_WORK // (problem.count * problem.features * max(problem.clusters, 128)), 1), BATCH)
+        self._queue(self._labelling)
+        self.means.restart()
+        while True:
+            self._queue(self._iteration * min(batch, most - done))
+            self._measuring = self._measuring or self._data.bind_distances()  # while the GPU is busy
+            earlier, (stop, done) = done, memory.read("progress", np.int32, 2).tolist()
+            report(done)
+            if stop == RUNNING and done == most:
+                return Outcome(done)
+            if stop in (CONVERGED, SETTLED) or (stop == EMPTY_CLUSTER and done == earlier):
                 break
-            if stop == EMPTY_CLUSTER and (unfilled := self._refill()):
-                return Outcome(done, unfilled)
-        return Outcome(done)
+            if stop == EMPTY_CLUSTER:
+                self._refill()
+        shifts = memory.read("shifts", np.float32, problem.clusters) if stop == EMPTY_CLUSTER else np.empty(0)
+        memory.fill("progress")
+        if stop != SETTLED:
+            self._queue(self._labelling)
+        return Outcome(done, int(np.count_nonzero(shifts == _EMPTY)))
 
-    def _refill(self) -> int:
-        """Move empty clusters' centres to the points farthest from their own. Returns how many are empty for good."""
+    def result(self) -> tuple[float, NDArray[np.int32]]:
+        """The inertia and the labels of the last run. The GPU takes the first while the second download."""
         data = self._data
-        empty = np.flatnonzero(data.memory.read("shifts", np.float32, data.problem.clusters) == _EMPTY)
-        data.inertia()
-        distances = data.memory.read("scratch", np.float32, data.problem.count)
-        farthest = np.sort(np.argpartition(distances, -len(empty))[-len(empty) :])
-        farthest = farthest[distances[farthest] > np.float64(self._rounding_error)]
-        if not farthest.size:
-            return len(empty)
-        centres = data.centres()
-        centres[empty[: len(farthest)]] = data.rows(farthest)
-        data.set_centres(centres)
-        return 0
+        assert self._measuring
+        data.stream.synchronize()
+        self._measuring(data.stream)
+        labels = data.labels(finished=True)
+        return float(data.sums()[0]), labels
+
+    @cached_property
+    def _iteration(self) -> list[Launch]:
+        limit = -1.0 if self._tol is None else self._tol and self._tol * self._data.statistics.variance
+        return [*self.means.of_centres(limit), *self._labelling]
+
+    def _queue(self, launches: list[Launch]) -> None:
+        for launch in launches:
+            launch(self._data.stream)
+
+    def _refill(self) -> None:
+        """Move empty clusters' centres to points far from their own. If there are none, the fit stays stopped."""
+        data, memory, problem = self._data, self._data.memory, self._data.problem
+        memory.fill("winners")
+        data.bind_distances(memory["winners"])(data.stream)
+        farthest = (memory["winners"], problem.slots, self.means.rounding_error)
+        arguments = (data.points, *farthest, memory["shifts"], memory["centres"], memory["progress"])
+        data.launch(problem.row_kernel("passes", "refill"), problem.clusters, *arguments)
+        data.copy_centres()
+        self._queue(self._labelling)

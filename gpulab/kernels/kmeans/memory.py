@@ -1,5 +1,8 @@
 """One allocation for all that a fit needs, and small copies to and from it."""
 
+import weakref
+from contextlib import suppress
+from dataclasses import replace
 from itertools import accumulate
 from math import prod
 from typing import Any
@@ -7,49 +10,66 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpulab.cuda import arrays, driver
+from gpulab.cuda import context, driver
+from gpulab.cuda.devices import gpus
+from gpulab.cuda.memory import memory_pool
 from gpulab.cuda.streams import Stream
-from gpulab.kernels.kmeans.plan import Plan, Problem
+from gpulab.errors import CudaError, OutOfMemoryError
+from gpulab.kernels.kmeans.plan import MOST_ROUNDS, Plan, Problem
+from gpulab.kernels.kmeans.structs import MOST_PASSES
 from gpulab.kernels.rounding import ceil_div, round_up
 
-SAMPLE_ROWS = 255
-MOST_SPANS = 2048
-"""Of the seeding, and of the sum that gives the inertia."""
-SUMMARY_BYTES = 32
-_SUMMARY_THREADS = 2**18
+MOST_SPANS = 1600
+"""Of the sum that gives the inertia."""
+SUMMARY_VALUES = 6
+_PART_BYTES, _SUMMARY_THREADS = 32, 2**16
+_POOLED_SHARE = 32
+"""The memory pool keeps up to one part in this many of the GPU's memory."""
 
 
 def summary_slices(problem: Problem) -> int:
-    return max(min(_SUMMARY_THREADS // problem.features, problem.count // 128), 1)
+    return max(min(_SUMMARY_THREADS // ceil_div(problem.features, 4), problem.count // 128), 1)
 
 
-def regions(problem: Problem, plan: Plan, *, copied: bool, weighted: bool) -> dict[str, int]:
-    """The bytes of each array. `copied` says that the data is not on the GPU yet, or not as the kernels read it."""
-    n, d, k, trials = problem.count, problem.features, problem.clusters, problem.trials
-    rows = max(min(n, SAMPLE_ROWS), k)
+def regions(problem: Problem, plan: Plan, *, copied: bool, weighted: bool, seeded: bool) -> dict[str, int]:
+    """The bytes of each array. `copied` says that the data is not on the GPU yet, or not as the kernels read it.
+
+    `seeded` adds room for the default seeding.
+    """
+    n, d, k = problem.count, problem.features, problem.clusters
+    most, averaged = (problem.candidates, problem.averaged) if seeded else (k, k)
     sizes = {
         "data": copied * n * d * problem.dtype.itemsize,
         "weights": weighted * 4 * n,
+        "stretches": problem.cosine * 4 * n,
         "labels": 4 * n,
         "before": 4 * n,
-        # In turn: rows for the host, partial statistics, the seeding's distances, shortlists, and the last distances.
-        "scratch": max(4 * rows * d, SUMMARY_BYTES * summary_slices(problem) * d, (16 if plan.screens else 4) * n),
-        "chosen": 4 * max(rows, (k + 1) * trials),
+        # In turn: partial statistics, shortlists, and each point's nearest candidate.
+        "scratch": max(_PART_BYTES * summary_slices(problem) * d, 16 * n * plan.screens, 4 * n * seeded),
+        "winners": 8 * max(most, problem.slots),
         "offset": 8 * d,
         "origin": 4 * d,
-        "summary": SUMMARY_BYTES * d,
-        "centres": 4 * k * d,
-        "totals": problem.digit_bytes,
+        "summary": 8 * SUMMARY_VALUES * d,
+        "centres": 4 * max(k, problem.batch) * d,
+        "totals": max(problem.digit_bytes, replace(problem, clusters=averaged).digit_bytes),
         "scales": 4 * (d + 1),
-        "shifts": 4 * k,
+        "masses": 4 * most,
+        "shifts": 4 * averaged,
         "progress": 12,
-        "trial_rows": 4 * (trials + 1) * d,
-        "inertias": 8 * MOST_SPANS * trials,
-        "rounds": 4,
+        "inertias": 8 * MOST_SPANS * (MOST_ROUNDS if seeded else 1),
     }
+    if seeded:
+        sizes["totals"] = max(sizes["totals"], 2 * most * problem.pitch * plan.screens)  # also the candidates' copies
+        sizes |= {
+            "sketches": 16 * most,
+            "candidates": 4 * most * d,
+            "drawn": 4 * most,
+            "roots": 4 * most,
+            "counts": 4 * (MOST_PASSES + 1),
+        }
     if plan.screens:
         padded = plan.padded(problem)
-        sizes |= {"half_points": 2 * n * problem.pitch, "point_norms": 4 * n, "rounding": 8}
+        sizes |= {"half_points": 2 * n * problem.pitch, "point_norms": 4 * n, "rounding": 12}
         sizes |= {"half_centres": 2 * padded * problem.pitch, "centre_norms": 4 * padded}
     return sizes
 
@@ -59,24 +79,52 @@ class Arena:
 
     def __init__(self, sizes: dict[str, int], stream: Stream) -> None:
         *starts, self.nbytes = accumulate((round_up(size, 256) for size in sizes.values()), initial=0)
-        self._block, _ = arrays.allocate((self.nbytes,), np.uint8)
-        self._starts, self._sizes, self._stream = dict(zip(sizes, starts, strict=True)), sizes, stream
+        try:
+            self._address = self._allocate(stream)
+        except OutOfMemoryError:
+            raise OutOfMemoryError(
+                f"The GPU is out of memory: {self.nbytes / 1e9:.3g} GB was asked for and "
+                f"{context.free_memory() / 1e9:.3g} GB is free. KMeans holds all the points at once. Fit a sample of "
+                "them and predict the rest in parts, use a 16-bit type, or free other arrays."
+            ) from None
+        self._starts, self.sizes, self._stream = dict(zip(sizes, starts, strict=True)), sizes, stream
 
     def __getitem__(self, name: str) -> int:
-        return self._block.pointer + self._starts[name]
+        return self._address + self._starts[name]
 
     def fill(self, name: str, word: int = 0) -> None:
-        driver.call("cuMemsetD32Async", self[name], word, ceil_div(self._sizes[name], 4), self._stream.handle)
+        driver.call("cuMemsetD32Async", self[name], word, ceil_div(self.sizes[name], 4), self._stream.handle)
+
+    def copy(self, target: str, source: str) -> None:
+        assert self.sizes[source] <= self.sizes[target]
+        driver.call("cuMemcpyDtoDAsync", self[target], self[source], self.sizes[source], self._stream.handle)
 
     def write(self, name: str, values: Any, dtype: DTypeLike) -> None:
+        """The driver has staged ordinary memory by the time that this returns. Pinned memory must stay as it is."""
         dense = np.ascontiguousarray(values, dtype)
-        assert dense.nbytes <= self._sizes[name]
+        assert dense.nbytes <= self.sizes[name]
         driver.call("cuMemcpyHtoDAsync", self[name], dense.ctypes.data, dense.nbytes, self._stream.handle)
-        self._stream.synchronize()
 
     def read(self, name: str, dtype: DTypeLike, *shape: int) -> NDArray[Any]:
-        assert prod(shape) * np.dtype(dtype).itemsize <= self._sizes[name]
+        assert prod(shape) * np.dtype(dtype).itemsize <= self.sizes[name]
         values = np.empty(shape, dtype)
         driver.call("cuMemcpyDtoHAsync", values.ctypes.data, self[name], values.nbytes, self._stream.handle)
         self._stream.synchronize()
         return values
+
+    def _allocate(self, stream: Stream) -> int:
+        """From the pool if it would keep the block, as the driver takes longer than many iterations of a small fit."""
+        index = context.current_index()
+        pool = memory_pool(index) if self.nbytes <= gpus()[index].memory // _POOLED_SHARE else None
+        if pool:
+            address = int(driver.call("cuMemAllocFromPoolAsync", self.nbytes, pool, stream.handle))
+        else:
+            address = int(driver.call("cuMemAlloc", self.nbytes))
+        weakref.finalize(self, _free, address, context.current_handle(), bool(pool))
+        return address
+
+
+def _free(address: int, handle: int, pooled: bool) -> None:
+    with suppress(CudaError), context.using(handle):
+        context.synchronize()
+        driver.call(*(("cuMemFreeAsync", address, 0) if pooled else ("cuMemFree", address)))

@@ -1,12 +1,14 @@
 """Which kernels a problem gets, and in what shape. Nothing here needs a GPU."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gpulab.cuda.arrays import BFLOAT16
 from gpulab.cuda.devices import tensor_paths
 from gpulab.cuda.launch import RawKernel
 from gpulab.cuda.tensor_map import LINE_BYTES
@@ -18,10 +20,25 @@ FEW_CLUSTERS, SHORT_ROW = 32, 64
 """Within both, a point is so little work that many light warps beat a few warpgroups."""
 HELD_PITCH = 128
 """The longest rows for which three warpgroups have registers to spare."""
+STAYING_PITCH = 448
+"""The longest rows that stay in shared memory, for three warpgroups."""
 RECHECK_SPAN, RECHECK_BLOCKS = 8192, 4
 """The most points to a block, and the blocks to an SM."""
 MOST_STAGES = 32
+OVERSAMPLING, MOST_ROUNDS = 4, 16
+"""The seeding draws at least this many candidates for each centre, in at most this many batches."""
+FLOAT32 = np.dtype(np.float32)
+ELEMENTS: tuple[np.dtype[Any], ...] = (FLOAT32, np.dtype(np.float16), BFLOAT16)
+"""The types that the kernels read as they are."""
 _STEP, _BARRIER_BYTES = 64, 1024
+
+
+@cache
+def kernel_of(file: str, name: str, **defines: int) -> RawKernel:
+    """By default a kernel that does not read the data, and so is the same for every type of it."""
+    return RawKernel(
+        Path(__file__).with_name(f"{file}.cu"), name, tuple(({"ELEMENT": 0, "VECTOR": 1} | defines).items())
+    )
 
 
 @dataclass(frozen=True)
@@ -29,11 +46,10 @@ class Problem:
     count: int
     features: int
     clusters: int
-    float16: bool = False
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.float16 if self.float16 else np.float32)
+    dtype: np.dtype[Any] = FLOAT32
+    cosine: bool = False
+    alignment: int = 4
+    """Each row's address is a multiple of this many values."""
 
     @property
     def pitch(self) -> int:
@@ -41,9 +57,28 @@ class Problem:
         return round_up(self.features, 8)
 
     @property
-    def trials(self) -> int:
-        """Of each round of the seeding. It is scikit-learn's number."""
-        return 2 + int(math.log(self.clusters))
+    def batch(self) -> int:
+        """The candidates of one round of the seeding. They fill the same tiles as the centres, so no kernel is new."""
+        return min(max(ceil_div(self.clusters, 2), min(self.clusters, 256), 16), self.count)
+
+    @property
+    def candidates(self) -> int:
+        """The most that the seeding draws. Distant groups need more rounds, which memory may not allow."""
+        least, room = (
+            ceil_div(OVERSAMPLING * self.clusters, self.batch),
+            max(self.count * self.dtype.itemsize // 32, 4096) // self.batch,
+        )
+        return self.batch * max(min(max(2048 // self.batch, 2 * OVERSAMPLING), MOST_ROUNDS, room), least)
+
+    @property
+    def averaged(self) -> int:
+        """The candidates whose means are taken at a time, in the memory of the centres' sums."""
+        return max(self.clusters, min(self.candidates, max(self.count // 128, 2**16 // (self.features + 1))))
+
+    @property
+    def slots(self) -> int:
+        """For which the points compete, to be drawn or to refill an empty cluster."""
+        return max(self.clusters, 4096)
 
     @property
     def copies(self) -> int:
@@ -56,7 +91,12 @@ class Problem:
         return 8 * self.copies * self.clusters * (self.features + 1)
 
     def kernel(self, file: str, name: str, **defines: int) -> RawKernel:
-        return RawKernel(Path(__file__).with_name(f"{file}.cu"), name).specialized(FLOAT16=self.float16, **defines)
+        """A kernel that reads the data a value at a time."""
+        return kernel_of(file, name, ELEMENT=ELEMENTS.index(self.dtype), **defines)
+
+    def row_kernel(self, file: str, name: str, **defines: int) -> RawKernel:
+        """A kernel that reads the data in loads as wide as its alignment allows."""
+        return self.kernel(file, name, VECTOR=math.gcd(self.features, self.alignment), **defines)
 
     def gather_kernel(self, source: np.dtype[Any], name: str = "gather") -> RawKernel:
         return self.kernel("gather", name, KIND=ord(source.kind), BYTES=source.itemsize)
@@ -73,6 +113,9 @@ class Plan:
     """A wgmma block's warpgroups, or an mma warp's fragments."""
     held: bool = False
     """Whether wgmma takes the points from registers."""
+    zigzag: bool = False
+    """Whether rows that pass through for each tile do so in alternate directions."""
+    turns: bool = False
     each: int = 2
     """Points to a thread, where distances come from differences."""
     depth: int = 32
@@ -88,42 +131,50 @@ class Plan:
         return round_up(problem.clusters, self.tile)
 
     def screen_kernel(self, problem: Problem) -> RawKernel:
-        shape = {"TILE": self.tile, "COLUMNS": self.columns, "ONE_TILE": problem.clusters <= self.tile}
+        shape = {"TILE": self.tile, "COLUMNS": self.columns, "ONE_TILE": problem.clusters <= min(self.tile, 128)}
         if self.path == "mma":
-            return problem.kernel("sm80_screen", "screen_points", **shape, FRAGMENTS=self.rows)
+            return kernel_of("sm80_screen", "screen_points", **shape, FRAGMENTS=self.rows)
         substeps = ceil_div(problem.pitch if self.held else (problem.pitch - 1) % _STEP + 1, 16)
-        shape |= {"WARPGROUPS": self.rows, "HELD": self.held, "SUBSTEPS": substeps}
-        return problem.kernel("sm90_screen", "screen_points", **shape)
+        shape |= {"WARPGROUPS": self.rows, "HELD": self.held, "SUBSTEPS": 4 if self.zigzag else substeps}
+        shape |= {"ZIGZAG": self.zigzag, "TURNS": self.turns}
+        return kernel_of("sm90_screen", "screen_points", **shape)
 
     def recheck_kernel(self, problem: Problem) -> RawKernel:
-        return problem.kernel("recheck", "recheck", MOST_POINTS=RECHECK_SPAN, BLOCKS_PER_SM=RECHECK_BLOCKS)
+        return problem.row_kernel("recheck", "recheck", MOST_POINTS=RECHECK_SPAN, BLOCKS_PER_SM=RECHECK_BLOCKS)
+
+    def partner_kernel(self, problem: Problem, name: str) -> RawKernel:
+        return kernel_of("sm80_partners", name, VECTOR=math.gcd(problem.features, 4))
 
     def direct_kernel(self, problem: Problem, name: str) -> RawKernel:
-        return problem.kernel("sm50_direct", name, **self._staging(problem))
-
-    def seeding_kernel(self, problem: Problem, name: str) -> RawKernel:
-        return problem.kernel("seeding", name, **self._staging(problem), TRIALS=problem.trials)
+        depth = min(max(power_of_two(problem.features), 4), self.depth)
+        return problem.kernel("sm50_direct", name, EACH=self.each, DEPTH=depth)
 
     def accumulate_kernel(self, problem: Problem, plain: bool) -> RawKernel:
         """`plain` says that there are no weights, and that the sums have one digit."""
         lanes = min(power_of_two(ceil_div(problem.features, 4)), 32)
         shape = {"THREADS": self.accumulate_threads, "MOST_POINTS": self.accumulate_span, "LANES": lanes}
-        return problem.kernel("accumulate", "accumulate", **shape, PLAIN=plain)
+        return problem.kernel("accumulate", "accumulate", **shape, PLAIN=plain, COSINE=problem.cosine)
 
     def kernels(self, problem: Problem) -> list[RawKernel]:
         """One from each file that an unweighted fit compiles."""
-        labelling = [self.direct_kernel(problem, "label_points")]
+        if self.screens:
+            own = [
+                self.screen_kernel(problem),
+                self.recheck_kernel(problem),
+                self.partner_kernel(problem, "bound_costs"),
+            ]
+        else:
+            own = [self.direct_kernel(problem, "label_points")]
         return [
-            *([self.screen_kernel(problem), self.recheck_kernel(problem)] if self.screens else labelling),
-            self.seeding_kernel(problem, "try_trials"),
+            *own,
+            problem.row_kernel("seeding", "draw_batch"),
+            kernel_of("sm50_partners", "find_partners"),
+            kernel_of("merging", "choose_merges"),
             self.accumulate_kernel(problem, plain=True),
-            problem.kernel("passes", "copy_points"),
-            problem.kernel("recentre", "recentre"),
-            replace(problem, float16=False).gather_kernel(problem.dtype),
+            problem.row_kernel("summary", "sample_features"),
+            problem.row_kernel("passes", "copy_points"),
+            kernel_of("recentre", "recentre"),
         ]
-
-    def _staging(self, problem: Problem) -> dict[str, int]:
-        return {"EACH": self.each, "DEPTH": min(max(power_of_two(problem.features), 4), self.depth)}
 
     def stages(self, problem: Problem, shared: int) -> tuple[int, int, int]:
         """The wgmma screen's stages of points and of centres, and the bytes of shared memory that it then takes."""
@@ -154,11 +205,12 @@ def plan_on(path: str, problem: Problem) -> Plan:
     if path == "direct":
         return Plan(path)
     tile = min(max(power_of_two(problem.clusters), 16), 128 if path == "wgmma" else 64)
-    # Beside a screen only the seeding takes differences, and smaller blocks spread it more evenly.
     if path == "mma":
-        return Plan(path, tile, min(tile // 4, 8), each=1)
-    held = problem.clusters > tile and problem.pitch <= HELD_PITCH
-    return Plan(path, tile, min(tile // 4, 16), rows=3, held=held, each=1)
+        return Plan(path, tile, min(tile // 4, 8))
+    if problem.pitch > STAYING_PITCH and problem.clusters > tile:
+        return Plan(path, 256, 16, rows=2, zigzag=True)
+    held = problem.pitch <= HELD_PITCH
+    return Plan(path, tile, min(tile // 4, 16), rows=3, held=held, turns=held)
 
 
 def choose_plan(problem: Problem, architecture: str) -> Plan:

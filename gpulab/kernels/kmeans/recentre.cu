@@ -5,14 +5,14 @@
 #include "screen.cuh"
 
 constexpr int THREADS = 128;
-constexpr float EMPTY = -1;  // in place of a centre's shift
 
 // Call with one warp.
 __device__ inline void copy_centre(const Screen& screen, const float* centres, int centre, int features) {
     __half* copy = screen.centres + size_t(screen.row_of(centre)) * screen.pitch;
     const float* row = centres + size_t(centre) * features;
-    const float rounding = screen.round_row(row, features, -1.f, copy, screen.centre_norms + centre, LaneGroup(32, 1));
-    if (threadIdx.x % 32 == 0) screen.note_rounding(1, rounding);
+    const Rounding rounding = screen.round_row(row, features, 1.f, -1.f, copy, LaneGroup::warp());
+    if (threadIdx.x % 32 == 0)
+        screen.centre_norms[centre] = rounding.rounded, screen.note_rounding(1, rounding.relative);
 }
 
 // For centres that the host or the seeding set, with one warp to a block. The padding's rows are zero already.
@@ -21,8 +21,8 @@ __global__ void copy_centres(Screen screen, const float* centres, int clusters, 
     else screen.centre_norms[blockIdx.x] = NO_CENTRE;
 }
 
-// Returns the squared distance moved, or EMPTY.
-__device__ inline float move_centre(float* row, const Sums& sums, int centre, int features) {
+// Returns the squared distance moved, or EMPTY. With `unit`, the mean is scaled to a length of 1.
+__device__ inline float move_centre(float* row, float* weights, const Sums& sums, int centre, int features, bool unit) {
     const size_t copy_size = size_t(sums.clusters) * (features + 1);
     const long long* totals = sums.totals + size_t(centre) * (features + 1);
     const auto total = [&](int place) {
@@ -38,35 +38,51 @@ __device__ inline float move_centre(float* row, const Sums& sums, int centre, in
         return whole / sums.scales[place];
     };
     const double weight = total(features);
+    if (threadIdx.x == 0) weights[centre] = weight;
     if (weight == 0) return EMPTY;
+    double divisor = weight;
+    if (unit) {
+        double squares = 0;
+        for (int feature = threadIdx.x; feature < features; feature += THREADS) {
+            const double sum = total(feature);
+            squares += sum * sum;
+        }
+        divisor = sqrt(block_sum(squares));
+        if (divisor == 0) return 0;  // Where the points cancel, every direction is as good.
+    }
     float shift = 0;
     for (int feature = threadIdx.x; feature < features; feature += THREADS) {
-        const float mean = total(feature) / weight, step = mean - row[feature];
-        row[feature] = mean, shift = fmaf(step, step, shift);
+        const float mean = total(feature) / divisor, step = mean - row[feature];
+        row[feature] = mean, shift = fmaxf(fmaf(step, step, shift), step ? 0x1p-149f : 0.f);
     }
     return block_sum(shift);
 }
 
 // `screen.centres` is null where there is no screen.
-__global__ void __launch_bounds__(THREADS) recentre(Sums sums, float* centres, int features, Screen screen,
-                                                    float* shifts, double tolerance, Progress* progress) {
+__global__ void __launch_bounds__(THREADS)
+    recentre(Sums sums, float* centres, int features, bool unit, Screen screen, float* weights, float* shifts,
+             double tolerance, Progress* progress) {
     await_previous_kernel();
     if (progress->stop) return;
     const int centre = blockIdx.x;
-    const float shift = move_centre(centres + size_t(centre) * features, sums, centre, features);
+    const float shift = move_centre(centres + size_t(centre) * features, weights, sums, centre, features, unit);
     if (threadIdx.x == 0) shifts[centre] = shift;
     __syncthreads();
     if (threadIdx.x / 32 == 1 && screen.centres) copy_centre(screen, centres, centre, features);
     if (!__syncthreads_or(threadIdx.x == 0 && arrives_last(&progress->arrived))) return;
 
-    double total = 0;
+    double total = 0, explained = 0;
     bool empty = false;
     for (int i = threadIdx.x; i < sums.clusters; i += THREADS) {
         const float other = __ldcg(shifts + i);
         total += other, empty |= other == EMPTY;
+        if (screen.centres)
+            explained += double(__ldcg(weights + i)) * (__ldcg(screen.centre_norms + i) - screen.usual_norm / 2);
     }
     total = block_sum(total), empty = __syncthreads_or(empty);
+    explained = block_sum(explained);
+    if (threadIdx.x == 0 && screen.centres) screen.rounding[2] = explained > 0;
     // If no label changed, the sums are the same integers as before and the total is exactly zero.
-    const Stop stop = empty ? EMPTY_CLUSTER : total <= tolerance ? CONVERGED : RUNNING;
+    const Stop stop = empty ? EMPTY_CLUSTER : total > tolerance ? RUNNING : total ? CONVERGED : SETTLED;
     if (threadIdx.x == 0) ++progress->iterations, progress->stop = stop;
 }

@@ -4,28 +4,29 @@
 #include "screen.cuh"
 
 constexpr int THREADS = 256, BATCH = THREADS / 4;  // a point has four shortlists, and a thread takes one
-constexpr int QUEUE = 4 * THREADS, AT_ONCE = 4;    // pairs in the queue, and in flight in a warp
+constexpr int EACH = 4, QUEUE = EACH * THREADS;
+constexpr int GLANCE = 32;  // the features by which a pair may be ruled out
 
-// Goes through the centres of one shortlist.
+// Goes through the centres of one shortlist, from its best group on.
 struct Candidates {
     Shortlist list;
-    int groups, group, stride;
-    bool second_to_come;
+    int group, end;
+    bool wrapped = false;
     unsigned left;
 
-    __device__ Candidates(Shortlist list, int groups) : list(list), groups(groups), left(list.columns()) {
-        const bool all = list.groups() == Shortlist::ALL_GROUPS;
-        group = all ? 0 : list.first(), stride = all ? 1 : Shortlist::PERIOD, second_to_come = list.groups() == 2;
-    }
+    __device__ Candidates(Shortlist list, int groups)
+        : list(list), group(list.first()), end(groups), left(list.columns()) {}
 
     // Call while any are `left`.
     __device__ int next(int columns) {
         const int centre = (4 * group + threadIdx.x % 4) * columns + __ffs(left) - 1;
         left &= left - 1;
         if (!left) {
-            group += stride;
-            if (group >= groups && second_to_come) group = list.second(), second_to_come = false;
-            if (group < groups) left = list.columns();
+            const bool all = list.groups() == Shortlist::ALL_GROUPS;
+            group += all ? 1 : list.period();
+            if (group >= end && list.groups() > 1 && !wrapped)
+                group = all ? 0 : list.second(), end = all ? list.first() : end, wrapped = true;
+            if (group < end) left = list.columns();
         }
         return centre;
     }
@@ -44,40 +45,40 @@ struct Batch {
     unsigned pairs[QUEUE];
     unsigned long long nearest[BATCH];  // a distance's bits above a centre, so that a tie goes to the lower index
 
+    // Drops those of the queue's first `count` pairs whose first features alone are farther apart than the point's
+    // nearest so far. A long shortlist is mostly of centres in other groups of points. Call with the whole block.
+    __device__ int thin(int count, Points all, const float* centres) {
+        unsigned own[EACH];
+#pragma unroll
+        for (int i = 0; i < EACH; ++i) own[i] = pairs[min(i * THREADS + int(threadIdx.x), count - 1)];
+        __syncthreads();
+        if (threadIdx.x == 0) queued = 0;
+        __syncthreads();
+#pragma unroll
+        for (int i = 0; i < EACH; ++i) {
+            const int point = points[own[i] % BATCH];
+            const float stretch = all.stretch(point), *centre = centres + size_t(own[i] / BATCH) * all.features;
+            float sum = 0;
+            LaneGroup(1).for_each_quad(all.row(point), centre, all.features, GLANCE, [&](int, auto x, auto c) {
+#pragma unroll
+                for (int j = 0; j < 4; ++j) sum += fmaf(x[j], stretch, -c[j]) * fmaf(x[j], stretch, -c[j]);
+            });
+            if (i * THREADS + threadIdx.x < count && __float_as_uint(0.999f * sum) <= nearest[own[i] % BATCH] >> 32)
+                pairs[atomicAdd(&queued, 1)] = own[i];
+        }
+        __syncthreads();
+        return queued;
+    }
+
     // Measures the queue's first `count` pairs. Call with the whole block.
     __device__ void measure(int count, Points all, const float* centres) {
-        const int lane = threadIdx.x % 32;
-        for (int first = threadIdx.x / 32 * AT_ONCE; first < count; first += THREADS / 32 * AT_ONCE) {
-            const Element* rows[AT_ONCE];
-            const float* candidates[AT_ONCE];
-            float sums[AT_ONCE] = {};
-#pragma unroll
-            for (int i = 0; i < AT_ONCE; ++i) {
-                const unsigned pair = pairs[min(first + i, count - 1)];
-                rows[i] = all.row(points[pair % BATCH]) + lane;
-                candidates[i] = centres + size_t(pair / BATCH) * all.features + lane;
-            }
-#pragma unroll 1
-            for (int left = all.features - lane; left > 0; left -= 128) {
-#pragma unroll
-                for (int i = 0; i < AT_ONCE; ++i) {
-#pragma unroll
-                    for (int at = 0; at < 128; at += 32) {
-                        const Element x = at < left ? __ldg(rows[i] + at) : Element(0.f);
-                        const float difference = float(x) - (at < left ? __ldg(candidates[i] + at) : 0.f);
-                        sums[i] = fmaf(difference, difference, sums[i]);
-                    }
-                    rows[i] += 128, candidates[i] += 128;
-                }
-            }
-            unsigned long long distance = 0;
-#pragma unroll
-            for (int i = 0; i < AT_ONCE; ++i) {
-                const float sum = warp_sum(sums[i]);
-                if (lane == i) distance = __float_as_uint(sum);
-            }
-            if (lane < AT_ONCE && first + lane < count)
-                atomicMin(nearest + pairs[first + lane] % BATCH, distance << 32 | pairs[first + lane] / BATCH);
+        const LaneGroup group(all.features);
+        const int in_warp = threadIdx.x % 32 / group.size;
+        for (int next = threadIdx.x / group.size; next - in_warp < count; next += THREADS / group.size) {
+            const unsigned pair = pairs[min(next, count - 1)], centre = pair / BATCH;
+            const float* row = centres + size_t(centre) * all.features;
+            const unsigned long long distance = __float_as_uint(group.squared_distance(all, points[pair % BATCH], row));
+            if (group.lane == 0 && next < count) atomicMin(nearest + pair % BATCH, distance << 32 | centre);
         }
     }
 };
@@ -109,12 +110,16 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         Candidates candidates({wanted ? screen.shortlists[4ll * point + threadIdx.x % 4] : 0},
                               screen.padded / (4 * screen.columns));
         if (leads) batch.points[place] = point, batch.nearest[place] = ~0ull;
+        bool again = false;
         do {
             // Padding becomes the last centre, which cannot win wrongly.
             for (int slot; candidates.left && (slot = atomicAdd(&batch.queued, 1)) < QUEUE;)
                 batch.pairs[slot] = min(candidates.next(screen.columns), clusters - 1) * BATCH + place;
             __syncthreads();
-            batch.measure(min(batch.queued, QUEUE), points, centres);
+            int queued = min(batch.queued, QUEUE);
+            if (again && points.features > GLANCE) queued = batch.thin(queued, points, centres);
+            batch.measure(queued, points, centres);
+            again = true;
             __syncthreads();
             if (threadIdx.x == 0) batch.queued = 0;
         } while (__syncthreads_or(candidates.left));

@@ -1,108 +1,54 @@
-// Greedy k-means++ (Arthur and Vassilvitskii), as scikit-learn runs it: each round draws TRIALS points in proportion to
-// their squared distance from the centres so far, and keeps the one that lowers the inertia most.
-// A round is two launches, reads the data once, and tells the host nothing.
-#include "differences.cuh"
+// One round of oversampling, after k-means|| (Bahmani and others). The points are dealt into `batch` random buckets,
+// and each bucket draws one candidate in proportion to weight x squared distance from the candidates so far.
+// So a few distant points cannot use up a round, as they would if all draws came from all the points.
+#include "passes.cuh"
 #include "splitmix.cuh"
 
-constexpr int DRAW_THREADS = 1024;
-static_assert(TRIALS <= DRAW_THREADS / 32);
-
-struct Seeding {
-    float* rows;       // the round's trials, then the centre that the round before chose
-    int* trials;       // the point behind each trial of each round
-    float* closest;    // each point's squared distance to the chosen centres, but for the newest
-    double* inertias;  // what each trial would leave in each span of points
-    int* rounds;       // how many have been tried
-    int span, spans;
-};
-
-// One block takes one span.
-__global__ void __launch_bounds__(THREADS, 32 < EACH * DEPTH ? 6 : 8) try_trials(Points points, Seeding seeding) {
-    __shared__ double totals[THREADS / 32][TRIALS];
-    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    const int start = blockIdx.x * seeding.span, end = start + min(seeding.span, points.count - start);
-    if (lane < TRIALS) totals[warp][lane] = 0;
-    for (int first = start; first < end; first += POINTS) {
-        float sums[EACH][TRIALS + 1], left[TRIALS] = {};
-        squared_distances(sums, points, first, seeding.rows, TRIALS + 1, false);
-#pragma unroll
-        for (int i = 0; i < EACH; ++i) {
-            const int point = own_point(first, i);
-            if (point >= end) continue;
-            const float closest = fminf(seeding.closest[point], sums[i][TRIALS]), weight = points.weight(point);
-            seeding.closest[point] = closest;
-#pragma unroll
-            for (int trial = 0; trial < TRIALS; ++trial) left[trial] += weight * fminf(closest, sums[i][trial]);
-        }
-#pragma unroll
-        for (int trial = 0; trial < TRIALS; ++trial) {
-            const float total = warp_sum(left[trial]);
-            if (lane == trial) totals[warp][trial] += total;
-        }
-    }
-    __syncthreads();
-    if (threadIdx.x < TRIALS) {
-        double total = 0;
-        for (const auto& of_warp : totals) total += of_warp[threadIdx.x];
-        seeding.inertias[threadIdx.x * seeding.spans + blockIdx.x] = total;
-    }
-    if (blockIdx.x == 0 && threadIdx.x == 0) ++*seeding.rounds;
+// A draw needs no running sum: each mass is divided by an exponential variate of its own, and the largest quotient
+// wins.
+__device__ inline void enter_draw(unsigned long long* winners, int slots, int batch, int point, double mass, Key seed) {
+    const unsigned bits = random_bits(seed, 2ull * point + 1) >> 32;
+    const float uniform = fminf((bits + 0.5f) * 0x1p-32f, 1 - 0x1p-24f);
+    const unsigned quotient = __double2hiint(mass * (-1 / log1pf(-uniform)));
+    // Each run of `batch` points is turned by a random amount, and gives one point to every bucket.
+    const unsigned turn = random_bits(seed, 2ull * (point / batch) + 2) >> 33;
+    compete(winners + (turn + point) % slots, quotient, point);
 }
 
-// Draws an index in proportion to its mass, with no running sum: each mass is divided by an exponential variate of its
-// own, and the largest quotient wins. The quotient's leading bits and the index share a word.
-struct WeightedSampler {
-    unsigned long long seed, best = 0;
-
-    __device__ void add(int index, double mass) {
-        const float uniform = fminf((unsigned(random_bits(seed, index + 1ull) >> 32) + 0.5f) * 0x1p-32f, 1 - 0x1p-24f);
-        const unsigned long long quotient = unsigned(__double2hiint(mass * (-1 / log1pf(-uniform))));
-        best = max(best, quotient << 32 | index);
-    }
-
-    __device__ int sample() const {
-        return unsigned(reduce_block(best, [](unsigned long long a, unsigned long long b) { return max(a, b); }));
-    }
-};
-
-__device__ inline void copy_row(float* to, const Element* from, int features) {
-    for (int feature = threadIdx.x; feature < features; feature += DRAW_THREADS) to[feature] = from[feature];
+// One block puts one centre on one bucket's winner, and empties the bucket. Unless `drawn` is null, it gets the point.
+__global__ void __launch_bounds__(THREADS)
+    enlist(Points points, unsigned long long* winners, int slots, float* centres, int* drawn) {
+    const int point = unsigned(winner_of(winners, slots, blockIdx.x, gridDim.x));
+    copy_point(points, point, centres + size_t(blockIdx.x) * points.features);
+    for (int slot = blockIdx.x + threadIdx.x * gridDim.x; slot < slots; slot += THREADS * gridDim.x) winners[slot] = 0;
+    if (threadIdx.x == 0 && drawn) drawn[blockIdx.x] = point;
 }
 
-// Every block finds the round's best trial. Block t then draws the next round's trial t: a span first, then a point.
-__global__ void __launch_bounds__(DRAW_THREADS)
-    draw_trials(Points points, Seeding seeding, float* centres, unsigned long long seed) {
-    __shared__ double inertia[TRIALS];
-    const int warp = threadIdx.x / 32, round = *seeding.rounds - 1, features = points.features;
-    if (warp < TRIALS) {
-        double total = 0;
-#pragma unroll 8
-        for (int span = threadIdx.x % 32; span < seeding.spans; span += 32)
-            total += seeding.inertias[warp * seeding.spans + span];
-        total = warp_sum(total);
-        if (threadIdx.x % 32 == 0) inertia[warp] = total;
-    }
-    __syncthreads();
-    int best = 0;
-    for (int trial = 1; trial < TRIALS; ++trial) best = inertia[trial] < inertia[best] ? trial : best;
-    const Element* chosen = points.row(seeding.trials[round * TRIALS + best]);
-    if (blockIdx.x == 0) copy_row(centres + size_t(round) * features, chosen, features);
-    if (blockIdx.x == TRIALS - 1) copy_row(seeding.rows + TRIALS * features, chosen, features);
+// `labels` are those among the newest batch, which starts at candidate `first`. This brings `nearest` up to date, draws
+// the next batch, and gives each block's share of the inertia. Measuring the older candidate again spares an array.
+__global__ void __launch_bounds__(THREADS)
+    draw_batch(Points points, const int* drawn, int first, int batch, const int* labels, int* nearest,
+               unsigned long long seed, unsigned long long* winners, int slots, double* inertias) {
+    double inertia = 0;
+    for_each_point(points, [&](int point, LaneGroup group, bool wanted) {
+        const auto distance_to = [&](int candidate) {
+            const int other = drawn[candidate];
+            return group.squared_distance(points, point, points.row(other), points.stretch(other));
+        };
+        const int newer = first + labels[point], older = first ? nearest[point] : newer;
+        const float to_newer = distance_to(newer), to_older = first ? distance_to(older) : to_newer;
+        if (wanted && group.lane == 0) {
+            const double mass = double(points.weight(point)) * fminf(to_newer, to_older);
+            nearest[point] = to_newer < to_older ? newer : older, inertia += mass;
+            enter_draw(winners, slots, batch, point, mass, seed);
+        }
+    });
+    inertia = block_sum(inertia);
+    if (threadIdx.x == 0) inertias[blockIdx.x] = inertia;
+}
 
-    const int slot = (round + 1) * TRIALS + blockIdx.x;
-    WeightedSampler of_spans{random_bits(seed, 2 * slot + 1ull)}, of_points{random_bits(seed, 2 * slot + 2ull)};
-    for (int span = threadIdx.x; span < seeding.spans; span += DRAW_THREADS)
-        of_spans.add(span, seeding.inertias[best * seeding.spans + span]);
-    const int start = of_spans.sample() * seeding.span, end = start + min(seeding.span, points.count - start);
-
-    const LaneGroup group(features, 64);
-    for (int first = start; first < end; first += DRAW_THREADS / group.size) {
-        const int point = min(first + int(threadIdx.x) / group.size, end - 1);
-        const float closest =
-            fminf(seeding.closest[point], group.squared_distance(points.row(point), chosen, features));
-        of_points.add(point, points.weight(point) * closest);
-    }
-    const int drawn = of_points.sample();
-    copy_row(seeding.rows + blockIdx.x * features, points.row(drawn), features);
-    if (threadIdx.x == 0) seeding.trials[slot] = drawn;
+// Labels the points whose nearest is among `size` candidates from `first` on, and puts the others in no cluster.
+__global__ void __launch_bounds__(THREADS) label_some(const int* nearest, int count, int first, int size, int* labels) {
+    const int point = blockIdx.x * THREADS + threadIdx.x;
+    if (point < count) labels[point] = unsigned(nearest[point] - first) < size ? nearest[point] - first : -1;
 }

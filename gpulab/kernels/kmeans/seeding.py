@@ -1,42 +1,69 @@
 """Choosing the first centres."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpulab.kernels.kmeans.assignment import DIRECT_THREADS
+from gpulab.kernels.kmeans.assignment import assignment
 from gpulab.kernels.kmeans.dataset import Dataset
-from gpulab.kernels.kmeans.memory import MOST_SPANS
-from gpulab.kernels.kmeans.structs import Seeding
-from gpulab.kernels.rounding import ceil_div, round_up
+from gpulab.kernels.kmeans.means import Means
+from gpulab.kernels.kmeans.merging import merge
+from gpulab.kernels.kmeans.plan import OVERSAMPLING
+from gpulab.kernels.rounding import ceil_div
 
-_DRAW_THREADS = 1024
-_INFINITY = 0x7F800000
+_LEAST_ROUNDS = 4
+_REPORTED_WORK = 2**40
+"""From this many multiplications on, a round is worth waiting for."""
+
+Report = Callable[[float], None]
 
 
 def seed_at_random(data: Dataset, random: np.random.Generator) -> None:
-    data.set_centres(data.rows(_draw(data, data.problem.clusters, random)))
+    clusters = data.problem.clusters
+    data.memory.write("winners", _draw(data, clusters, random), np.uint64)
+    _enlist(data, clusters, None)
 
 
-def seed_greedily(data: Dataset, random: np.random.Generator) -> None:
-    """k-means++. The host draws the first centre, and queues all the rounds without waiting."""
-    problem, plan, memory = data.problem, data.plan, data.memory
-    first = _draw(data, 1, random)
-    memory.write("trial_rows", data.rows(first).repeat(problem.trials + 1, axis=0), np.float32)
-    memory.write("chosen", first.repeat(problem.trials), np.int32)
-    memory.fill("scratch", _INFINITY)
-    memory.fill("rounds")
-    span = round_up(ceil_div(problem.count, MOST_SPANS), DIRECT_THREADS * plan.each)
-    addresses = (memory[name] for name in ("trial_rows", "chosen", "scratch", "inertias", "rounds"))
-    seeding, seed = Seeding(*addresses, span, ceil_div(problem.count, span)), int(random.integers(2**63))
-    try_trials = plan.seeding_kernel(problem, "try_trials").bind(seeding.spans, DIRECT_THREADS, data.points, seeding)
-    draw_trials = plan.seeding_kernel(problem, "draw_trials").bind(
-        problem.trials, _DRAW_THREADS, data.points, seeding, memory["centres"], seed
-    )
-    for _ in range(problem.clusters):
-        try_trials(data.stream)
-        draw_trials(data.stream)
+def seed_by_merging(data: Dataset, means: Means, random: np.random.Generator, report: Report = lambda _: None) -> None:
+    """Draw several times too many centres as k-means++ would, but in batches. Then merge their clusters."""
+    means.of_candidates(oversample(data, random, lambda share: report(share / 2)))
+    merge(data, lambda share: report((1 + share) / 2))
+    data.clear_screen()
+    data.copy_centres()
+
+
+def oversample(data: Dataset, random: np.random.Generator, report: Report = lambda _: None) -> int:
+    """Fill the region "drawn" with the candidates' points, and "before" with each point's nearest. Returns how many."""
+    problem, memory, size = data.problem, data.memory, data.problem.batch
+    batch, slots = data.with_clusters(size), problem.slots // size * size
+    batch.clear_screen()
+    labelling, draw_batch = assignment(batch).values(), problem.row_kernel("seeding", "draw_batch")
+    memory.fill("winners")
+    memory.write("winners", _draw(data, size, random), np.uint64)
+    done, rounds = 0, (least := max(ceil_div(OVERSAMPLING * problem.clusters, size), _LEAST_ROUNDS))
+    while done < rounds:
+        _enlist(batch, slots, memory["drawn"] + 4 * done * size)
+        for launch in labelling:
+            launch(data.stream)
+        among = (memory["drawn"], done * size, size, memory["labels"], memory["before"])
+        data.bind_sum(draw_batch, *among, int(random.integers(2**63)), memory["winners"], slots, place=done)(
+            data.stream
+        )
+        done += 1
+        if done == rounds or problem.count * problem.features * size >= _REPORTED_WORK:
+            # A round that halves the inertia went to distant groups, and may have passed over the rest.
+            inertias = data.sums(done)
+            rounds = min(least + int(np.sum(2 * inertias[1:] < inertias[:-1])), problem.candidates // size)
+            report(done / rounds)
+    return done * size
+
+
+def _enlist(data: Dataset, slots: int, drawn: int | None) -> None:
+    """Put the centres on the points in the region "winners"."""
+    arguments = (data.points, data.memory["winners"], slots, data.memory["centres"], drawn)
+    data.launch(data.problem.row_kernel("seeding", "enlist"), data.problem.clusters, *arguments)
     data.copy_centres()
 
 

@@ -12,7 +12,7 @@ __global__ void __launch_bounds__(THREADS)
     float sums[EACH][TILE], least[EACH];
     int label[EACH] = {};
 #pragma unroll
-    for (float& distance : least) distance = INFINITY;
+    for (float& distance : least) distance = infinity();
     for (int base = 0; base < clusters; base += TILE) {
         squared_distances(sums, points, first, centres + size_t(base) * points.features, clusters - base, base > 0);
 #pragma unroll
@@ -26,7 +26,7 @@ __global__ void __launch_bounds__(THREADS)
         if (own_point(first, i) < points.count) labels[own_point(first, i)] = label[i];
 }
 
-// Each distance is multiplied by `unit`.
+// Each Euclidean distance is multiplied by `unit`. Between unit vectors, 1 - cosine is half of its square.
 __global__ void __launch_bounds__(THREADS)
     all_distances(Points points, const float* centres, int clusters, float unit, float* out) {
     const int first = blockIdx.x * POINTS;
@@ -38,6 +38,7 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll
             for (int j = 0; j < TILE; ++j)
                 if (own_point(first, i) < points.count && base + j < clusters)
-                    out[size_t(own_point(first, i)) * clusters + base + j] = unit * sqrtf(sums[i][j]);
+                    out[size_t(own_point(first, i)) * clusters + base + j] =
+                        points.stretches ? sums[i][j] / 2 : unit * sqrtf(sums[i][j]);
     }
 }

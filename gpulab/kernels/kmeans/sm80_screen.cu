@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll 1
     for (int tile = 0; tile < tiles; ++tile) {
         const uint4* centres = reinterpret_cast<const uint4*>(screen.centres) + size_t(tile * TILE + lane / 4) * chunks;
-        float products[FRAGMENTS][TILE / 2] = {};
+        float scores[FRAGMENTS][TILE / 2] = {};
 #pragma unroll 1
         for (int step = 0; step < ceil_div(screen.pitch, STEP); ++step) {
             const int chunk = 4 * step + lane % 4;
@@ -38,19 +38,23 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll
                 for (int j = 0; j < TILE / 8; ++j) c[j] = __ldg(centres + 8 * j * chunks + chunk);
             }
+            if (step == 0) {  // only now, so that the norms and the points load together
+#pragma unroll
+                for (int i = 0; i < FRAGMENTS; ++i) start_scores(scores[i], screen, error.share(), tile, norms[i]);
+            }
 #pragma unroll
             for (int i = 0; i < FRAGMENTS; ++i)
 #pragma unroll
                 for (int j = 0; j < TILE / 8; ++j) {
-                    auto& four = reinterpret_cast<float (&)[4]>(products[i][4 * j]);
+                    auto& four = reinterpret_cast<float (&)[4]>(scores[i][4 * j]);
                     mma_f16(four, {x[i][0].x, x[i][1].x, x[i][0].y, x[i][1].y}, c[j].x, c[j].y);
                     mma_f16(four, {x[i][0].z, x[i][1].z, x[i][0].w, x[i][1].w}, c[j].z, c[j].w);
                 }
         }
 #pragma unroll
-        for (int i = 0; i < FRAGMENTS; ++i) update_argmins(argmins[i], products[i], screen, error, tile);
+        for (int i = 0; i < FRAGMENTS; ++i) update_argmins(argmins[i], scores[i], tile);
     }
 #pragma unroll
-    for (int i = 0; i < 2 * FRAGMENTS; ++i)
-        argmins[i / 2][i % 2].decide(screen, error, first + 8 * i, first + 8 * i < count, norms[i / 2][i % 2], labels);
+    for (int i = 0; i < FRAGMENTS; ++i)
+        decide(argmins[i], screen, error, first + 16 * i, count, lane % 2 ? norms[i][1] : norms[i][0], labels);
 }

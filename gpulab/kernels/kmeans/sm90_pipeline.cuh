@@ -1,6 +1,6 @@
-// The pipeline from TMA to wgmma: rings of stages in shared memory, and a warpgroup's products of its 64 points with
-// one tile of centres after another. A step's stages are released once the next step is under way, so the tensor cores
-// never drain within a tile.
+// The pipeline from TMA to wgmma: rings of stages in shared memory, and a warpgroup that adds the products of its 64
+// points with one tile of centres after another. A step's stages are released once the next step is under way, so the
+// tensor cores never drain within a tile.
 #pragma once
 #define WGMMA_N TILE
 #include <type_traits>
@@ -35,14 +35,15 @@ struct Ring {
         if (lane < stages) mbarrier_init(barriers + 16 * lane, 1), mbarrier_init(barriers + 16 * lane + 8, MATH_WARPS);
     }
 
-    __device__ void fill(const TensorMap& map, int row, int steps, bool once) {
+    __device__ void fill(const TensorMap& map, int row, int steps, bool once, bool backwards) {
 #pragma unroll 1
         for (int step = 0; step < steps; ++step, advance()) {
             mbarrier_wait(empty(), parity ^ 1);
             if (elected()) {
                 mbarrier_expect(full(), BYTES);
-                if (once) tma_load_once(tile(), map, step * STEP, row, full());
-                else tma_load(tile(), map, step * STEP, row, full());
+                const int feature = (backwards ? steps - 1 - step : step) * STEP;
+                if (once) tma_load_once(tile(), map, feature, row, full());
+                else tma_load(tile(), map, feature, row, full());
             }
             __syncwarp();
         }
@@ -52,6 +53,17 @@ struct Ring {
 // Tells the loading warp that this warp has finished with a stage.
 __device__ inline void release(unsigned empty, bool wanted) {
     if (threadIdx.x % 32 == 0 && wanted) mbarrier_arrive(empty);
+}
+
+// Warpgroups that shared the tensor cores evenly would finish together, and then leave them idle while all compare
+// their scores. So with short rows they take turns.
+__device__ inline void take_turn() {
+    if constexpr (TURNS) named_sync(1 + threadIdx.x / 128, 256);
+}
+
+__device__ inline void pass_turn() {
+    if constexpr (TURNS)
+        asm volatile("barrier.arrive %0, 256;" ::"r"(1 + (threadIdx.x / 128 + 1) % WARPGROUPS) : "memory");
 }
 
 #if HELD
@@ -80,15 +92,17 @@ struct Multiplier {
         for (int step = 0; step < STEPS; ++step) {
             const auto c = wgmma_descriptor(centres.tile());
             centres.await_full();
+            if (step == 0) take_turn();
             wgmma_begin();
 #pragma unroll
             for (int i = 4 * step; i < min(4 * step + 4, SUBSTEPS); ++i)
-                wgmma_f16_held(products, held[i], c + i % 4 * 2, i > 0);
+                wgmma_f16_held(products, held[i], c + i % 4 * 2, true);
             wgmma_commit();
             if (step > 0) wgmma_wait<1>(), release(used, free_centres);
             used = centres.empty();
             centres.advance();
         }
+        pass_turn();
         wgmma_wait<0>();
         wgmma_pin(products);
         release(used, free_centres);
@@ -119,8 +133,7 @@ struct Multiplier {
             points.await_full(), centres.await_full();
             wgmma_begin();
 #pragma unroll
-            for (int i = 0; i < substeps.value; ++i)
-                wgmma_f16<false, false>(products, x + 2 * i, c + 2 * i, !first || i > 0);
+            for (int i = 0; i < substeps.value; ++i) wgmma_f16<false, false>(products, x + 2 * i, c + 2 * i, true);
             wgmma_commit();
             wgmma_wait<1>();
             if (!first) release(used_points, free_points), release(used_centres, free_centres);

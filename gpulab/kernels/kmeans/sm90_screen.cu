@@ -1,6 +1,9 @@
 // One block per SM screens 64 points a warpgroup against all centres, TILE at a time, and writes only their labels.
 // Two warps load points and centres by TMA. Either stays in shared memory for as long as it is needed,
 // if it fits. While one warpgroup compares its scores, the others keep the tensor cores busy.
+//
+// Rows too long to stay come from L2 again for each tile. With ZIGZAG their features come in alternate directions, so
+// that a tile starts with what is freshest there.
 #include "dependent_launch.cuh"
 #include "shared_memory.cuh"
 #include "sm90_pipeline.cuh"
@@ -8,7 +11,7 @@
 
 constexpr int THREADS = 128 * (WARPGROUPS + 1);
 constexpr int MATH_REGISTERS = WARPGROUPS == 2 ? 232 : WARPGROUPS == 3 ? 160 : 112;
-static_assert(WARPGROUPS >= 2 && WARPGROUPS <= 4);
+static_assert(WARPGROUPS >= 2 && WARPGROUPS <= 4 && (!ZIGZAG || SUBSTEPS == 4));
 
 struct Maps {
     TensorMap points, centres;
@@ -33,34 +36,41 @@ __global__ void __launch_bounds__(THREADS, 1)
 
     if (warp < MATH_WARPS) {
         claim_registers<MATH_REGISTERS>();
-        const ErrorBound error(screen);
+        const float share = ErrorBound(screen).share();
+        // Neighbouring lanes keep one of their two points' norms each, since registers are short.
+        const int place = 16 * warp + threadIdx.x % 32 / 4;
+        const auto norm_from = [&](int first) {
+            return screen.point_norms[min(first + place + 8 * int(threadIdx.x % 2), count - 1)];
+        };
+        float next_norm = norm_from(start);
+        if (warp / 4 == WARPGROUPS - 1) pass_turn();
         for (int first = start; first < count; first += stride) {
-            const int point = first + 16 * warp + threadIdx.x % 32 / 4;
-            // Neighbouring lanes keep one of their two points' norms each, since registers are short.
-            const float norm = screen.point_norms[min(point + 8 * int(threadIdx.x % 2), count - 1)];
+            const int point = first + place;
+            const float norm = next_norm;
+            next_norm = norm_from(first + stride);
             Multiplier multiplier(points, steps, warp);
             if (centres_stay) centres.parity = 0;
             Argmin two[2];
-            WgmmaTile products;
+            WgmmaTile scores;
 #pragma unroll 1
             for (int tile = 0; tile < tiles; ++tile) {
-                multiplier.multiply(products, centres, !centres_stay, tile == 0, tile == tiles - 1);
-                update_argmins(two, products, screen, error, tile);
+                start_scores(scores, screen, share, tile, {__shfl_sync(~0u, norm, 0, 2), __shfl_sync(~0u, norm, 1, 2)});
+                multiplier.multiply(scores, centres, !centres_stay, tile == 0, tile == tiles - 1);
+                update_argmins(two, scores, tile);
             }
-#pragma unroll
-            for (int i = 0; i < 2; ++i)
-                two[i].decide(screen, error, point + 8 * i, point + 8 * i < count, __shfl_sync(~0u, norm, i, 2),
-                              labels);
+            decide(two, screen, ErrorBound(screen), point, count, norm, labels);
         }
     } else {
         release_registers<32>();
         if (warp == MATH_WARPS) {
             const int passes = points_stay ? 1 : tiles;
             for (int first = start; first < count; first += stride)
-                for (int pass = 0; pass < passes; ++pass) points.fill(maps.points, first, steps, passes == 1);
+                for (int pass = 0; pass < passes; ++pass)
+                    points.fill(maps.points, first, steps, passes == 1, ZIGZAG && pass % 2);
         } else if (warp == MATH_WARPS + 1) {
             for (int first = start; first < (centres_stay ? start + 1 : count); first += stride)
-                for (int tile = 0; tile < tiles; ++tile) centres.fill(maps.centres, tile * TILE, steps, false);
+                for (int tile = 0; tile < tiles; ++tile)
+                    centres.fill(maps.centres, tile * TILE, steps, false, ZIGZAG && !points_stay && tile % 2);
         }
     }
 }

@@ -1,6 +1,7 @@
 """What a pass over the data tells: whether it can be clustered, and how to scale it. Nothing here needs a GPU."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,30 +15,6 @@ LARGEST, LEAST_SPREAD = 1e15, 1e-15
 _DIGIT_BITS, _FLOAT32_BITS = 30, 24
 
 
-def origin_of(sample: NDArray[Any]) -> NDArray[np.float32]:
-    return middle_and_spread(sample)[0].astype(np.float32)
-
-
-def middle_and_spread(sample: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """A point amid the data, which outliers do not drag away, and each feature's median distance from it.
-
-    The point is rounded to about half of that spread. So it is 0 for centred data, and whole numbers or float16
-    values usually lose no bits when it is subtracted.
-    """
-    with np.errstate(all="ignore"):
-        middle = _median(sample)
-        spread = _median(np.abs(sample - middle)).astype(np.float64)
-        grid = np.ldexp(0.5, np.frexp(spread)[1])
-        return np.where(spread > 0, np.round(middle / grid) * grid, middle), spread
-
-
-def small_values(sample: NDArray[Any]) -> NDArray[np.float32]:
-    """The lowest decile of each feature's magnitudes, zeros aside. A feature of zeros gets the least of the others."""
-    magnitudes = np.sort(np.where(sample == 0, np.inf, np.abs(sample)), axis=0)
-    small = magnitudes[np.count_nonzero(sample, axis=0) // 10, np.arange(sample.shape[1])]
-    return np.asarray(np.where(np.isinf(small), small.min(), small), np.float32)
-
-
 class FixedPoint(NamedTuple):
     """The format of the clusters' sums, as common.cuh describes."""
 
@@ -49,18 +26,20 @@ class FixedPoint(NamedTuple):
 
 @dataclass(frozen=True)
 class FeatureStatistics:
-    """`mass`, `sums`, `squares` and `radius` have a value for each feature, as passes.cu describes."""
+    """The arrays have a value for each feature, as summary.cu describes."""
 
     count: int
-    origin: NDArray[np.float32]
-    small: NDArray[np.float32]
+    origin: NDArray[np.float64]
+    small: NDArray[np.float64]
     mass: NDArray[np.float64]
     sums: NDArray[np.float64]
     squares: NDArray[np.float64]
     radius: NDArray[np.float64]
 
     def require_usable(self) -> None:
-        if (bad := np.flatnonzero(~np.isfinite(self.squares))).size:
+        if LEAST_SPREAD <= self.radius.max() <= LARGEST >= np.abs(self.origin).max() and np.isfinite(self.sums).all():
+            return
+        if (bad := np.flatnonzero(~np.isfinite(self.sums))).size:
             raise InputError(
                 f"Column {bad[0]} of X contains NaN, infinity or a value too large for float32. Drop those rows, or "
                 "fill them in with sklearn.impute.SimpleImputer."
@@ -81,10 +60,10 @@ class FeatureStatistics:
         """The mean over the features, which is the unit of `tol`."""
         return float(np.maximum(self.squares / self.count - (self.sums / self.count) ** 2, 0).mean())
 
-    def screen_scale(self, centres: NDArray[Any] | None) -> float:
-        """The power of two that takes the points, their means and these centres to just under 2^15 from the origin."""
-        radius = max(self.radius.max(), 0 if centres is None else np.abs(centres - self.origin).max())
-        return float(_scale_to(radius, 15))
+    def screen_scale(self, ends: Sequence[NDArray[Any]] = ()) -> float:
+        """The power of two that takes the points, their means and these rows to just under 2^15 from the origin."""
+        radius = max([self.radius.max(), *(np.abs(end - self.origin).max() for end in ends)])
+        return math.ldexp(1, min(15 - math.frexp(radius)[1], 126))
 
     def fixed_point(self, weights: NDArray[np.float32] | None) -> FixedPoint:
         """Room for the sum of all points, and digits enough for a small value of the lightest one."""
@@ -93,14 +72,10 @@ class FeatureStatistics:
         masses = np.append(self.mass, total)
         scales = _scale_to(masses, 61)
         steps = (masses > 0) / scales.astype(np.float64) / lightest
-        coarsest = max((steps / np.append(self.small, 1)).max() * 2.0**_FLOAT32_BITS, 1)
+        small = np.where(np.isinf(self.small), self.small.min(), self.small)  # for a feature sampled as all zeros
+        coarsest = max((steps / np.append(small, 1)).max() * 2.0**_FLOAT32_BITS, 1)
         further = math.ceil(math.log2(coarsest) / _DIGIT_BITS)
         return FixedPoint(scales, 1 + further, float((np.ldexp(steps[:-1], -_DIGIT_BITS * further) ** 2).sum()))
-
-
-def _median(sample: NDArray[Any]) -> Any:
-    """Of each column. `numpy.median` takes ten times as long, and every call of the estimator waits for this."""
-    return np.sort(sample, axis=0)[len(sample) // 2]
 
 
 def _scale_to(values: Any, exponent: int) -> NDArray[np.float32]:

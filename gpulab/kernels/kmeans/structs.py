@@ -5,9 +5,9 @@ from typing import Any
 
 from gpulab.cuda.tensor_map import TensorMap
 
-RUNNING, CONVERGED, EMPTY_CLUSTER = range(3)
+RUNNING, CONVERGED, EMPTY_CLUSTER, SETTLED = range(4)
 """The first word of `Progress`. The second counts the iterations."""
-NEAR_TIE = -1
+NEAR_TIE, MOST_PASSES = -1, 63
 
 
 def _all(kind: Any, names: str) -> list[tuple[str, Any]]:
@@ -15,13 +15,13 @@ def _all(kind: Any, names: str) -> list[tuple[str, Any]]:
 
 
 class Points(Structure):
-    _fields_ = (*_all(c_void_p, "data weights"), ("pitch", c_longlong), *_all(c_int, "count features"))
+    _fields_ = (*_all(c_void_p, "data weights stretches"), ("pitch", c_longlong), *_all(c_int, "count features"))
 
 
 class Screen(Structure):
     _fields_ = (
         *_all(c_void_p, "points centres point_norms centre_norms rounding shortlists origin"),
-        ("scale", c_float),
+        *_all(c_float, "scale usual_norm"),
         *_all(c_int, "pitch columns padded"),
     )
 
@@ -30,8 +30,8 @@ class Sums(Structure):
     _fields_ = (*_all(c_void_p, "totals scales"), *_all(c_int, "clusters copies digits"))
 
 
-class Seeding(Structure):
-    _fields_ = (*_all(c_void_p, "rows trials closest inertias rounds"), *_all(c_int, "span spans"))
+class Clusters(Structure):
+    _fields_ = (*_all(c_void_p, "means weights rows counts partners"), ("features", c_int), ("unit", c_float))
 
 
 class Maps(Structure):

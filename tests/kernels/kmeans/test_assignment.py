@@ -25,7 +25,10 @@ def place(request, gpu):
     return make
 
 
-def labels_of(data):
+def labels_of(data, tight=0):
+    """`tight` picks the error bound's form for tight groups."""
+    if data.plan.screens:
+        data.memory.write("rounding", [*data.memory.read("rounding", np.float32, 2), tight], np.float32)
     data.memory.fill("labels", 0x7F7F7F7F)
     assign(data)
     return data.labels()
@@ -43,8 +46,16 @@ def test_shapes(place, normal, assert_nearest, count, features, clusters, dtype)
 
 @pytest.mark.parametrize(
     ("features", "clusters"),
-    [(64, 100), (128, 256), (128, 1000), (704, 100), (704, 140), (4032, 16)],
-    ids=["one tile", "centres stay", "points stay", "points pass once", "both stream", "thousands of features"],
+    [(64, 100), (128, 256), (128, 1000), (704, 100), (704, 140), (712, 700), (4032, 16)],
+    ids=[
+        "one tile",
+        "centres stay",
+        "points stay",
+        "points pass once",
+        "both stream",
+        "zigzag",
+        "thousands of features",
+    ],
 )
 def test_a_block_that_takes_many_tiles_of_points(place, gpu, normal, assert_nearest, features, clusters):
     points, centres = normal(2000, features), 0.3 * normal(clusters, features)
@@ -106,6 +117,39 @@ def test_more_groups_of_centres_than_a_shortlist_can_name(place, normal, assert_
     labels = labels_of(place(points, centres))
     assert_nearest(points, centres, labels)
     assert (labels >= 8500).any()
+
+
+@pytest.mark.parametrize("apart", [3, 30, 300])
+@pytest.mark.parametrize(("features", "clusters"), [(16, 1000), (128, 1000), (712, 700)])
+@pytest.mark.parametrize("tight", [0, 1])
+def test_many_centres_in_each_tight_group(place, normal, assert_nearest, features, clusters, apart, tight):
+    middles, groups = apart * normal(20, features), np.random.default_rng(4).integers(20, size=1000 + clusters)
+    points, centres = (
+        middles[groups[:1000]] + normal(1000, features),
+        middles[groups[1000:]] + 0.2 * normal(clusters, features),
+    )
+    assert_nearest(points, centres, labels_of(place(points, centres), tight))
+
+
+@pytest.mark.parametrize("tight", [0, 1])
+@pytest.mark.parametrize("distance", [0.02, 0.1, 0.5, 1.5])
+def test_roundings_that_all_favour_the_wrong_centre(place, assert_nearest, distance, tight):
+    """Each point is rounded towards its second centre, that centre towards the point, and the nearest away from it."""
+    random, step = np.random.default_rng(5), 2.0**-10
+    signs, towards = random.choice([-1, 1], (2, 128, 16))
+    gap = step * np.round(distance / step / 4)
+    places = (0.49 * step, gap + 0.51 * step, -gap - 0.49 * step)
+    points, nearest, second = (np.float32(1.5 * signs + place * towards) for place in places)
+    centres = np.vstack([second, nearest])
+    points = np.vstack([points, np.zeros((400, 16), np.float32)])  # These hold the origin at zero.
+    assert_nearest(points, centres, labels_of(place(points, centres), tight))
+
+
+def test_the_screen_sees_inside_tight_groups(place, normal):
+    middles, groups = 6 * normal(100, 128), np.arange(1500) % 100
+    data = place(middles[groups] + normal(1500, 128), middles[groups[:200]] + 0.5 * normal(200, 128))
+    next(iter(assignment(data).values()))(data.stream)
+    assert np.mean(data.labels() == NEAR_TIE) < 0.3
 
 
 def test_the_screen_settles_most_points_though_some_centres_are_distant(place, normal):

@@ -2,6 +2,7 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,9 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from gpulab import KMeans
 from gpulab.cuda import arrays
-from gpulab.cuda.arrays import DeviceArray
+from gpulab.cuda.arrays import BFLOAT16, DeviceArray
 from gpulab.cuda.streams import new_stream
+from gpulab.errors import InputError
 
 pytestmark = pytest.mark.gpu
 
@@ -77,6 +79,20 @@ def test_a_device_array_gives_what_its_host_twin_does(gpu, normal, dtype, view):
     np.testing.assert_array_equal(estimator.transform(device).get(), distances)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize(("features", "step"), [(3, 1), (128, 1), (128, 2)])
+def test_bfloat16_gives_what_its_float32_twin_does_without_such_a_copy(gpu, normal, features, step, metric):
+    bits = (1e6 * normal(20_000, features * step)).view(np.uint32) >> 16  # past the range of float16
+    twin, kept = (bits << 16).view(np.float32)[:, ::step], arrays.to_device(bits.astype(np.uint16))
+    device = DeviceArray(kept.ptr, twin.shape, (2 * features * step, 2 * step), BFLOAT16)
+    for ours, theirs in (("k-means++", "k-means++"), (replace(device, shape=(9, features)), twin[:9])):
+        narrow, wide = (KMeans(9, metric=metric, init=init, max_iter=3, random_state=0) for init in (ours, theirs))
+        np.testing.assert_array_equal(narrow.fit(device).cluster_centers_, wide.fit(twin).cluster_centers_)
+        np.testing.assert_array_equal(narrow.predict(device).get(), wide.labels_)
+        np.testing.assert_array_equal(narrow.transform(device).get(), wide.transform(twin))
+        assert wide.gpu_bytes_ - narrow.gpu_bytes_ >= twin.nbytes // step - 256
+
+
 def test_arrays_on_a_stream_of_their_own_with_weights_and_a_start_on_the_gpu(gpu, normal):
     points, weights, stream = normal(300, 32), np.abs(normal(300)), new_stream()
     kept = arrays.to_device(points)
@@ -84,3 +100,16 @@ def test_arrays_on_a_stream_of_their_own_with_weights_and_a_start_on_the_gpu(gpu
     device = type("OnStream", (), {"__cuda_array_interface__": interface})()
     ours = KMeans(5, init=arrays.to_device(points[:5])).fit(device, sample_weight=arrays.to_device(weights))
     assert ours.inertia_ == KMeans(5, init=points[:5]).fit(points, sample_weight=weights).inertia_
+
+
+def test_a_bfloat16_tensor_with_a_start_and_weights_of_its_own_type(normal):
+    torch = pytest.importorskip("torch")
+    points = torch.tensor(normal(2000, 128), device="cuda").bfloat16()
+    narrow, wide = (
+        KMeans(9, init=each[:9], max_iter=3).fit_predict(each, sample_weight=each[:, 0].abs())
+        for each in (points, points.float())
+    )
+    assert narrow.is_cuda
+    assert torch.equal(narrow, wide)
+    with pytest.raises(InputError, match="Move it to the GPU"):
+        KMeans(9).fit(points.cpu())

@@ -8,11 +8,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 import gpulab
 from gpulab import KMeans
-from gpulab.cuda import arrays
+from gpulab.cuda import driver
 from gpulab.errors import InputError
-from gpulab.kernels.kmeans import upload
-from gpulab.kernels.kmeans.dataset import Dataset
-from gpulab.kernels.kmeans.seeding import seed_greedily
+from gpulab.kernels.kmeans import transfer
 
 pytestmark = pytest.mark.gpu
 
@@ -76,28 +74,16 @@ def test_a_seed_repeats_bit_for_bit_and_another_differs(normal, init):
 
 def test_more_starts_keep_the_best(normal):
     points = normal(500, 3)
-    fits = [KMeans(9, n_init=starts, random_state=0).fit(points) for starts in (1, 3, 6)]
-    assert fits[0].inertia_ >= fits[1].inertia_ >= fits[2].inertia_ < fits[0].inertia_
-    assert fits[2].score(points) == -fits[2].inertia_
+    fits = [[KMeans(9, n_init=starts, random_state=seed).fit(points) for starts in (1, 3, 6)] for seed in range(5)]
+    assert all(one.inertia_ >= three.inertia_ >= six.inertia_ for one, three, six in fits)
+    assert any(six.inertia_ < one.inertia_ for one, _, six in fits)
+    assert all(six.score(points) == -six.inertia_ for *_, six in fits)
 
 
 def test_the_seeding_puts_a_centre_in_every_blob():
     points, blobs = make_blobs(1500, 32, centers=40, cluster_std=0.05, random_state=0)
     labels = KMeans(40, max_iter=1, random_state=0).fit_predict(points)
     assert len(set(zip(blobs, labels, strict=True))) == len(set(labels)) == 40
-
-
-def test_trials_are_drawn_in_proportion_to_weight_and_squared_distance(gpu):
-    points, weights = np.zeros((600, 1), np.float32), np.ones(600, np.float32)
-    places = [5, 100, 300, 599]
-    points[places, 0], weights[places] = [1, 2, -3, 4], np.array([4, 2, 1, 0]) / 1000
-    data, random, drawn = Dataset(points, 2, gpu, weights=weights), np.random.default_rng(0), []
-    for _ in range(200):
-        seed_greedily(data, random)
-        drawn += data.memory.read("chosen", np.int32, 2, 2)[1].tolist()
-    shares = [drawn.count(place) / len(drawn) for place in places]
-    np.testing.assert_allclose(shares, np.array([4, 8, 9, 0]) / 21, atol=0.07)
-    assert shares[-1] == 0
 
 
 @pytest.mark.parametrize("name", ["digits", "photo"])
@@ -139,6 +125,15 @@ def test_duplicates_with_a_value_finer_than_the_sums_end_too(normal):
         assert KMeans(22, random_state=0).fit(points.repeat(40, axis=0)).n_iter_ < 10
 
 
+def test_an_empty_cluster_takes_the_farthest_of_many_points(normal):
+    points = normal(20_000, 32)
+    points[[15_000, 17]] *= 5
+    start = np.vstack([np.zeros(32), np.full((2, 32), 1e3)])
+    np.testing.assert_array_equal(
+        KMeans(3, init=start, max_iter=1).fit(points).cluster_centers_[1:], points[[15_000, 17]]
+    )
+
+
 def test_as_many_clusters_as_points(normal):
     assert sorted(KMeans(33, random_state=0).fit_predict(normal(33, 32))) == list(range(33))
 
@@ -170,14 +165,27 @@ def test_values_that_cannot_be_clustered_are_refused(normal, value, words, row):
 def test_an_upload_in_many_pieces_converts_type_and_strides(normal, monkeypatch):
     points = normal(2002, 32, dtype=np.float64)[::-2]
     whole = KMeans(5, max_iter=2, random_state=0).fit(np.ascontiguousarray(points, np.float32))
-    monkeypatch.setattr(upload, "PIECE_BYTES", 10_000)
+    monkeypatch.setattr(transfer, "PIECE_BYTES", 10_000)
     pieces = KMeans(5, max_iter=2, random_state=0).fit(points)
     np.testing.assert_array_equal(pieces.cluster_centers_, whole.cluster_centers_)
 
 
+def test_labels_download_in_many_pieces(normal, assert_nearest, monkeypatch):
+    monkeypatch.setattr(transfer, "PIECE_BYTES", 1000)
+    monkeypatch.setattr(transfer, "LEAST_SHARED", 0)
+    points = normal(5003, 3)
+    fitted = KMeans(9, max_iter=2, random_state=0).fit(points)
+    assert_nearest(points, fitted.cluster_centers_, fitted.labels_)
+
+
 def test_a_fit_reports_the_memory_that_it_allocated(normal, monkeypatch):
-    points, sizes, allocate = normal(5000, 64), [], arrays.allocate
-    monkeypatch.setattr(arrays, "allocate", lambda shape, dtype: sizes.append(shape[0]) or allocate(shape, dtype))
+    points, sizes, call = normal(5000, 64), [], driver.call
+
+    def noting(name, *args):
+        sizes.extend(args[: name.startswith("cuMemAlloc")])
+        return call(name, *args)
+
+    monkeypatch.setattr(driver, "call", noting)
     for outlier in (0, 1e14):  # An outlier adds a second block, for wider sums.
         sizes.clear()
         points[1] = outlier

@@ -38,5 +38,12 @@ def test_a_cluster_of_more_than_2_to_the_24_points(normal):
 
 def test_data_too_large_for_the_gpu_is_refused_before_it_is_read():
     points = np.broadcast_to(np.float32(1), (10**9, 1000))
-    with pytest.raises(OutOfMemoryError, match="GB was asked for"):
+    with pytest.raises(OutOfMemoryError, match=r"GB was asked for.*Fit a sample"):
         KMeans(2).fit(points)
+
+
+def test_distances_too_many_for_the_gpu_are_refused_before_the_data_is_read():
+    fitted = KMeans(100_000)
+    fitted.cluster_centers_ = np.ones((100_000, 3), np.float32)
+    with pytest.raises(OutOfMemoryError, match="GB was asked for"):
+        fitted.transform(np.broadcast_to(np.float32(np.nan), (10**7, 3)))

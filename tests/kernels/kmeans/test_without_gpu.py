@@ -18,8 +18,8 @@ from gpulab.cuda.launch import RawKernel
 from gpulab.errors import InputError
 from gpulab.kernels.kmeans.arguments import MOST_CLUSTERS, MOST_FEATURES, MOST_POINTS, weights_of
 from gpulab.kernels.kmeans.memory import regions
-from gpulab.kernels.kmeans.plan import MOST_STAGES, Problem, choose_plan, plan_on, span_for
-from gpulab.kernels.kmeans.statistics import FeatureStatistics, origin_of, small_values
+from gpulab.kernels.kmeans.plan import ELEMENTS, MOST_STAGES, Problem, choose_plan, plan_on, span_for
+from gpulab.kernels.kmeans.statistics import FeatureStatistics
 from tools import tune_kmeans
 
 X = np.arange(20.0).reshape(10, 2)
@@ -46,6 +46,8 @@ def on_gpu(shape, dtype="f4", pointer=4096):
         ({"init": X[:3]}, X, r"init has shape \(3, 2\)"),
         ({"init": np.full((8, 2), np.nan)}, X, "init must be an array of finite numbers"),
         ({"init": np.full((8, 2), 1e30)}, X, "Scale it"),
+        ({"metric": "dot"}, X, "Use 'euclidean' or 'cosine'"),
+        ({"metric": "cosine", "init": X[:8] * (X[:8, :1] != 4)}, X, "Row 2 of init is all zeros"),
         ({"device": "cpu"}, X, "GPU only"),
         ({}, X.ravel(), "Reshape your data"),
         ({}, X[:0], "0 sample"),
@@ -99,23 +101,10 @@ def test_weights_of_any_size_fit_float32(scale):
     np.testing.assert_allclose(weights.astype(float) * unit, scale * np.array([0, 0.3, 1]), rtol=1e-7)
 
 
-def test_the_origin_ignores_outliers_and_is_zero_for_centred_data(normal):
-    sample = normal(255, 3) + np.float32([0, 10_000, 0])
-    sample[:20, 2] = -9999
-    assert origin_of(sample).tolist() == [0, 10_000, 0]
-
-
-@pytest.mark.parametrize("rows", [1, 2, 255])
-def test_the_origin_lies_amid_a_sample_of_any_length(normal, rows):
-    assert np.abs(origin_of(normal(rows, 5) + 1000) - 1000).max() < 4
-
-
 def test_scales_fill_float16_and_64_bits_without_overflow():
     one = np.ones(2)
-    statistics = FeatureStatistics(
-        10, np.zeros(2, np.float32), one, np.array([3e20, 0]), one, one, np.array([5.0, 700])
-    )
-    assert 2**14 <= 700 * statistics.screen_scale(None) < 2**15
+    statistics = FeatureStatistics(10, np.zeros(2), one, np.array([3e20, 0]), one, one, np.array([5.0, 700]))
+    assert 2**14 <= 700 * statistics.screen_scale() < 2**15
     assert 2**14 <= 1e6 * statistics.screen_scale(np.full((1, 2), -1e6)) < 2**15
     assert 2**60 <= 3e20 * statistics.fixed_point(None).scales[0] < 2**61
     assert np.isfinite(statistics.fixed_point(None).scales).all()
@@ -123,11 +112,9 @@ def test_scales_fill_float16_and_64_bits_without_overflow():
         replace(statistics, radius=1e-20 * one).require_usable()
 
 
-def test_sums_get_further_digits_only_for_outliers_or_light_weights(normal):
-    sample, one = normal(255, 2) * np.float32([1, 0]), np.ones(2)
-    statistics = FeatureStatistics(
-        MOST_POINTS, origin_of(sample), small_values(sample), np.array([MOST_POINTS, 0]), one, one, one
-    )
+def test_sums_get_further_digits_only_for_outliers_or_light_weights():
+    one, small = np.ones(2), np.array([0.125, np.inf])
+    statistics = FeatureStatistics(MOST_POINTS, 0 * one, small, np.array([MOST_POINTS, 0]), one, one, one)
     assert statistics.fixed_point(None).digits == statistics.fixed_point(np.float32([0, 1, 2])).digits == 1
     assert replace(statistics, mass=np.array([1, 1e15])).fixed_point(None).digits == 2
     assert statistics.fixed_point(np.float32([1e-15, 1])).digits == 3
@@ -151,11 +138,21 @@ def test_a_span_fits_its_block(count, blocks):
 
 
 @seeded
-@given(st.integers(2, 2000), st.integers(1, 1000), st.booleans())
-def test_memory_is_at_most_two_and_a_half_times_the_data(features, clusters, float16):
-    problem = Problem(10**7, features + 40 * float16, clusters, float16)
-    sizes = regions(problem, choose_plan(problem, "sm_90a"), copied=True, weighted=False)
+@given(st.integers(2, 2000), st.integers(1, 1000), st.sampled_from(ELEMENTS))
+def test_memory_is_at_most_two_and_a_half_times_the_data(features, clusters, dtype):
+    problem = Problem(10**7, features + 40 * (dtype.itemsize == 2), clusters, dtype)
+    sizes = regions(problem, choose_plan(problem, "sm_90a"), copied=True, weighted=False, seeded=True)
     assert sum(sizes.values()) <= 2.505 * sizes["data"]
+
+
+@seeded
+@given(
+    st.integers(128, 2000), st.integers(2000, 100_000), st.integers(64, 400), st.sampled_from(ELEMENTS), st.booleans()
+)
+def test_and_so_it_is_with_many_centres(features, clusters, each, dtype, cosine):
+    problem = Problem(clusters * each, features, clusters, dtype, cosine)
+    sizes = regions(problem, choose_plan(problem, "sm_90a"), copied=True, weighted=True, seeded=True)
+    assert sum(sizes.values()) <= 2.5 * sizes["data"]
 
 
 @pytest.mark.parametrize(
@@ -169,13 +166,17 @@ def test_each_gpu_gets_a_path_that_it_has(architecture, paths):
 
 @pytest.mark.parametrize("architecture", ["sm_50", "sm_75", "sm_86", "sm_90a", "sm_120"])
 def test_every_kernel_builds(architecture, build_for):
-    problem = Problem(1000, 298, 1000, float16=architecture in ("sm_50", "sm_86"))
+    problem = Problem(
+        1000, 298, 1000, ELEMENTS[{"sm_50": 2, "sm_86": 1, "sm_90a": 2}.get(architecture, 0)], architecture == "sm_75"
+    )
     kernels = choose_plan(problem, architecture).kernels(problem)
     if architecture in ("sm_50", "sm_90a"):
         kernels.append(choose_plan(problem, architecture).accumulate_kernel(problem, plain=False))
     if architecture == "sm_90a":
-        held = replace(problem, features=128)
-        kernels.append(choose_plan(held, architecture).screen_kernel(held))
+        for other in (replace(problem, features=128), replace(problem, features=768)):
+            kernels.append(choose_plan(other, architecture).screen_kernel(other))
+        kernels += [problem.gather_kernel(problem.dtype), *plan_on("direct", problem).kernels(problem)]
+        kernels.append(plan_on("mma", problem).screen_kernel(problem))
     for kernel, image in zip(kernels, build_for(architecture, kernels), strict=True):
         assert kernel.name.encode() in image
 

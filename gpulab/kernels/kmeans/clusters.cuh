@@ -1,0 +1,30 @@
+// Ward's method on weighted means. Merging two clusters adds |a - b|^2 / (1 / weight of a + 1 / weight of b) to the
+// inertia. A partner is such a cost's bits above an index, so the cheapest is the same in any order.
+#pragma once
+#include "common.cuh"
+
+constexpr int THREADS = 256, MOST_PASSES = 63;
+constexpr unsigned long long NO_PARTNER = ~0ull;
+
+struct Clusters {
+    float *means, *weights;
+    int* rows;    // where each cluster is in those two
+    int* counts;  // now, and after each pass to come
+    unsigned long long* partners;
+    int features;
+    float unit;  // scales the weights, so that the costs stay within float32
+
+    __device__ int count() const { return __ldg(counts); }
+
+    // Places past the last cluster repeat it.
+    __device__ int row(int cluster) const { return __ldg(rows + min(cluster, count() - 1)); }
+    __device__ float* mean(int cluster) const { return means + size_t(row(cluster)) * features; }
+
+    __device__ float lightness(int cluster) const {
+        return __fdividef(1, fmaxf(unit * __ldg(weights + row(cluster)), 1e-30f));
+    }
+
+    __device__ void offer(int cluster, unsigned long long partner) const {
+        if (partner != NO_PARTNER && partner < __ldcg(partners + cluster)) atomicMin(partners + cluster, partner);
+    }
+};

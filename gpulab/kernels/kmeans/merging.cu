@@ -1,0 +1,112 @@
+// One pass of merging, once each cluster has its partner. The host queues all the passes, and waits for none.
+#include "clusters.cuh"
+
+constexpr int ALONE = 1024;  // the threads of a kernel that is a single block
+
+// The key of this rank among `count` distinct ones, found a byte at a time. Call with the whole block.
+__device__ inline unsigned long long key_of_rank(const unsigned long long* keys, int count, int rank) {
+    __shared__ int sizes[256], found, skipped;
+    unsigned long long prefix = 0;
+    for (int shift = 56; shift >= 0; shift -= 8) {
+        if (threadIdx.x < 256) sizes[threadIdx.x] = 0;
+        __syncthreads();
+        for (int i = threadIdx.x; i < count; i += ALONE)
+            if (keys[i] >> shift >> 8 == prefix) atomicAdd(sizes + (keys[i] >> shift & 255), 1);
+        __syncthreads();
+        if (threadIdx.x < 256 && sizes[threadIdx.x]) {
+            int below = 0;
+#pragma unroll 16
+            for (int byte = 0; byte < threadIdx.x; ++byte) below += sizes[byte];
+            if (below <= rank && rank < below + sizes[threadIdx.x]) found = threadIdx.x, skipped = below;
+        }
+        __syncthreads();
+        prefix = prefix << 8 | found, rank -= skipped;
+    }
+    return prefix;
+}
+
+// Joins the cheapest clusters to their partners, and gives each cluster the root of its group. Only mutual partners
+// form a cycle, and of those the first stays. `keys` ends as 1 for a root that others join, and otherwise as 0.
+__global__ void __launch_bounds__(ALONE) choose_merges(Clusters clusters, unsigned long long* keys, int* roots) {
+    const int count = clusters.count();
+    for (int own = threadIdx.x; own < count; own += ALONE) {
+        const int partner = unsigned(clusters.partners[own]);
+        const bool mutual = unsigned(clusters.partners[partner]) == own;
+        // A partner that prefers another may have grown by then. Light ones would otherwise draw in many at once.
+        const float caution = mutual ? 1 : 1 + clusters.lightness(partner) / clusters.lightness(own);
+        const unsigned long long price = __float_as_uint(__uint_as_float(clusters.partners[own] >> 32) * caution);
+        keys[own] = (mutual && own < partner ? ~0u : price) << 32 | own;
+    }
+    const unsigned long long dearest = key_of_rank(keys, count, count - clusters.counts[1] - 1);
+    for (int own = threadIdx.x; own < count; own += ALONE)
+        roots[own] = keys[own] <= dearest ? unsigned(clusters.partners[own]) : own, keys[own] = 0;
+    for (bool moved = true; __syncthreads_or(moved);) {
+        moved = false;
+        for (int own = threadIdx.x; own < count; own += ALONE)
+            if (const int next = roots[own], further = roots[next]; further != next) roots[own] = further, moved = true;
+    }
+    for (int own = threadIdx.x; own < count; own += ALONE)
+        if (roots[own] != own) keys[roots[own]] = 1;
+}
+
+// One block merges one group into its root's row. Each warp finds the members for itself, in a fixed order.
+__global__ void __launch_bounds__(THREADS)
+    merge_groups(Clusters clusters, const unsigned long long* joined, const int* roots) {
+    constexpr int EACH = 8, AT_ONCE = 8;
+    const int root = blockIdx.x, count = clusters.count(), lane = threadIdx.x % 32;
+    if (root >= count || !joined[root]) return;
+    double weight = 0;
+    for (int start = threadIdx.x / 32 * 32 * EACH; start < clusters.features; start += THREADS * EACH) {
+        double sums[EACH] = {};
+        weight = 0;
+        for (int first = 0; first < count; first += 32 * AT_ONCE) {
+            unsigned own = 0;
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; ++i)
+                own |= (first + 32 * i + lane < count && __ldg(roots + first + 32 * i + lane) == root) << i;
+            for (unsigned lanes; (lanes = __ballot_sync(~0u, own));) {
+                const int member = __shfl_sync(~0u, first + 32 * (__ffs(own) - 1) + lane, __ffs(lanes) - 1);
+                if (lane == __ffs(lanes) - 1) own &= own - 1;
+                const double its = clusters.weights[clusters.row(member)];
+                weight += its;
+#pragma unroll
+                for (int i = 0, feature = start + lane; i < EACH; ++i, feature += 32)
+                    if (feature < clusters.features) sums[i] += its * clusters.mean(member)[feature];
+            }
+        }
+#pragma unroll
+        for (int i = 0, feature = start + lane; i < EACH; ++i, feature += 32)
+            if (feature < clusters.features) clusters.mean(root)[feature] = sums[i] / weight;
+    }
+    __syncthreads();
+    if (threadIdx.x == 0) clusters.weights[clusters.row(root)] = weight;
+}
+
+// Keeps the roots, and moves on to the next pass.
+__global__ void __launch_bounds__(ALONE) keep_roots(Clusters clusters, const int* roots) {
+    __shared__ int of_warp[ALONE / 32];
+    const int count = clusters.counts[0], lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    const int next_count = clusters.counts[min(int(threadIdx.x) + 1, MOST_PASSES)];
+    for (int first = 0, kept = 0; first < count; first += ALONE) {
+        const int own = first + threadIdx.x, row = clusters.rows[min(own, count - 1)];
+        const unsigned stay = __ballot_sync(~0u, own < count && roots[own] == own);
+        if (lane == 0) of_warp[warp] = __popc(stay);
+        __syncthreads();
+        const int place = kept + warp_sum(lane < warp ? of_warp[lane] : 0) + __popc(stay & (1u << lane) - 1);
+        if (stay >> lane & 1) clusters.rows[place] = row, clusters.partners[place] = NO_PARTNER;
+        kept += warp_sum(of_warp[lane]);
+        __syncthreads();
+    }
+    if (threadIdx.x < MOST_PASSES) clusters.counts[threadIdx.x] = next_count;
+}
+
+// One block copies one cluster's mean. With `unit` it gets a length of 1, in any direction if its points cancel.
+__global__ void __launch_bounds__(THREADS) make_centres(Clusters clusters, bool unit, float* centres) {
+    const float* mean = clusters.mean(blockIdx.x);
+    double squares = 0;
+    for (int feature = threadIdx.x; feature < clusters.features; feature += THREADS)
+        squares += double(mean[feature]) * mean[feature];
+    const double length = unit ? sqrt(block_sum(squares)) : 1;
+    for (int feature = threadIdx.x; feature < clusters.features; feature += THREADS)
+        centres[size_t(blockIdx.x) * clusters.features + feature] = length > 0 ? mean[feature] / length : feature == 0;
+}
