@@ -18,7 +18,7 @@ from gpulab.cuda import arrays, context
 from gpulab.cuda.devices import Device, gpus
 from gpulab.cuda.launch import build_together
 from gpulab.cuda.streams import DEFAULT
-from gpulab.kernels.kmeans import transfer
+from gpulab.kernels.kmeans import upload
 from gpulab.kernels.kmeans.assignment import assign, assignment
 from gpulab.kernels.kmeans.dataset import Dataset
 from gpulab.kernels.kmeans.lloyd import Lloyd
@@ -46,10 +46,10 @@ def screens(problem: Problem, architecture: str) -> Iterator[Plan]:
     paths = paths_of(architecture)
     yield from (plan_on(path, problem) for path in paths)
     if "mma" in paths:
-        yield replace(plan_on("mma", problem), rows=1)
+        yield from (replace(plan_on("mma", problem), rows=rows) for rows in (1, 2))
     if "wgmma" not in paths:
         return
-    usual = replace(plan_on("wgmma", problem), held=False, turns=False)
+    usual = replace(plan_on("wgmma", problem), held=False)
     if usual.zigzag:
         yield replace(usual, zigzag=False)
         return
@@ -156,16 +156,16 @@ def name_of(plan: Plan, group: str) -> str:
 
 
 def time_uploads(problem: Problem) -> Iterator[str]:
-    points, usual = normal_points(problem), transfer.MOST_THREADS
+    points, usual = normal_points(problem), upload.MOST_THREADS
     target = arrays.empty(points.shape, points.dtype)
     yield f"upload by the driver: {points.nbytes / microseconds(partial(target.set, points)) / 1e3:.1f} GB/s"
-    for transfer.MOST_THREADS in (2, 4, 12, usual):
+    for upload.MOST_THREADS in (2, 4, 12, usual):
         arrays.fill_bytes(int(target.ptr), target.nbytes, 0)
         rate = (
-            points.nbytes / microseconds(partial(transfer.upload, points, points.dtype, int(target.ptr), DEFAULT)) / 1e3
+            points.nbytes / microseconds(partial(upload.upload, points, points.dtype, int(target.ptr), DEFAULT)) / 1e3
         )
         verdict = "right" if np.array_equal(target.get(), points) else "WRONG"
-        yield f"upload on {transfer.MOST_THREADS} threads: {rate:.1f} GB/s, {verdict}"
+        yield f"upload on {upload.MOST_THREADS} threads: {rate:.1f} GB/s, {verdict}"
 
 
 def main() -> int:

@@ -22,7 +22,7 @@ from gpulab.kernels.kmeans.memory import MOST_SPANS, SUMMARY_VALUES, Arena, regi
 from gpulab.kernels.kmeans.plan import ELEMENTS, FLOAT32, Plan, Problem, choose_plan, kernel_of, paths_of
 from gpulab.kernels.kmeans.statistics import FeatureStatistics
 from gpulab.kernels.kmeans.structs import Points, Screen
-from gpulab.kernels.kmeans.transfer import download, upload
+from gpulab.kernels.kmeans.upload import upload
 from gpulab.kernels.rounding import ceil_div
 from gpulab.timing.phases import phase
 
@@ -93,6 +93,7 @@ class Dataset:
         self.problem, self.centring = problem_of(matrix, clusters, centring, cosine), centring
         self.gpu, self.stream, self.weights = gpu, stream, weights
         self.plan = plan or choose_plan(self.problem, gpu.architecture)
+        self._dependent = "wgmma" in paths_of(gpu.architecture)
         dtype, in_place = self.problem.dtype, _in_place(matrix, centring)
         with phase("allocate"):
             sizes = regions(self.problem, self.plan, copied=not in_place, weighted=weights is not None, seeded=seeded)
@@ -128,16 +129,14 @@ class Dataset:
 
     def bind(self, kernel: RawKernel, blocks: int, threads: int, *args: Any, shared: int = 0) -> Launch:
         """A step of an iteration. Hopper sets it up while the step before still runs."""
-        return kernel.bind(blocks, threads, *args, shared=shared, dependent="wgmma" in paths_of(self.gpu.architecture))
+        return kernel.bind(blocks, threads, *args, shared=shared, dependent=self._dependent)
 
     def centres(self) -> NDArray[np.float32]:
         return self.memory.read("centres", np.float32, self.problem.clusters, self.problem.features)
 
     def labels(self, finished: bool = False) -> NDArray[np.int32]:
         """`finished` says that nothing in the queue changes them, so that they need not wait for it."""
-        if not finished:
-            self.stream.synchronize()
-        return download(self.memory["labels"], np.empty(self.problem.count, np.int32))
+        return self.memory.read("labels", np.int32, self.problem.count, at_once=finished)
 
     def set_centres(self, centres: NDArray[Any]) -> None:
         self.memory.write("centres", centres, np.float32)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from gpulab.kernels.kmeans.structs import CONVERGED, EMPTY_CLUSTER, RUNNING, SET
 
 BATCH, _BATCH_WORK = 32, 2**42
 """The most iterations, and multiplications, that are queued between two looks at the GPU's progress."""
+_FIRST_BATCH = 3
+"""A good start converges within this many, and a poor one has usually emptied a cluster."""
 _EMPTY = -1
 
 
@@ -29,6 +32,7 @@ class Lloyd:
 
     def __init__(self, data: Dataset, tol: float | None) -> None:
         self._data, self._tol, self._labelling = data, tol, list(assignment(data).values())
+        self._iteration: list[Launch] = []
         self._measuring: Launch | None = None
 
     @cached_property
@@ -43,7 +47,7 @@ class Lloyd:
         self._queue(self._labelling)
         self.means.restart()
         while True:
-            self._queue(self._iteration * min(batch, most - done))
+            self._iterate(min(batch, most - done, batch if done else _FIRST_BATCH))
             self._measuring = self._measuring or self._data.bind_distances()  # while the GPU is busy
             earlier, (stop, done) = done, memory.read("progress", np.int32, 2).tolist()
             report(done)
@@ -68,10 +72,15 @@ class Lloyd:
         labels = data.labels(finished=True)
         return float(data.sums()[0]), labels
 
-    @cached_property
-    def _iteration(self) -> list[Launch]:
-        limit = -1.0 if self._tol is None else self._tol and self._tol * self._data.statistics.variance
-        return [*self.means.of_centres(limit), *self._labelling]
+    def _iterate(self, times: int) -> None:
+        """The first time, each launch is queued as soon as it is bound, since the GPU is waiting."""
+        if not self._iteration:
+            limit = -1.0 if self._tol is None else self._tol and self._tol * self._data.statistics.variance
+            for launch in chain(self.means.of_centres(limit), self._labelling):
+                launch(self._data.stream)
+                self._iteration.append(launch)
+            times -= 1
+        self._queue(self._iteration * times)
 
     def _queue(self, launches: list[Launch]) -> None:
         for launch in launches:

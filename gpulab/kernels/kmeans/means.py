@@ -1,5 +1,6 @@
 """The means of the clusters that the labels name, from sums that come out the same in any order."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -35,7 +36,7 @@ class Means:
         self._totals.fill("totals")
         self._data.memory.fill("progress")
 
-    def of_centres(self, limit: float) -> list[Launch]:
+    def of_centres(self, limit: float) -> Iterator[Launch]:
         """The launches that move the centres, and stop the fit once their squared shifts add up to at most `limit`."""
         data = self._data
         return self._launches(data.problem, data.memory["centres"], data.memory["masses"], data.screen, limit)
@@ -56,17 +57,14 @@ class Means:
                 launch(data.stream)
         memory.fill("progress")
 
-    def _launches(self, problem: Problem, centres: int, masses: int, screen: Screen, limit: float) -> list[Launch]:
+    def _launches(self, problem: Problem, centres: int, masses: int, screen: Screen, limit: float) -> Iterator[Launch]:
         data, plan, memory = self._data, self._data.plan, self._data.memory
         copies = min(problem.copies, memory.sizes["totals"] // (problem.digit_bytes // problem.copies))
         sums = Sums(self._totals["totals"], memory["scales"], problem.clusters, copies, self._digits)
         span = span_for(problem.count, 1024 // plan.accumulate_threads * data.gpu.sm_count, 256, plan.accumulate_span)
         moves = (data.points, memory["labels"], memory["before"], sums, memory["progress"], span)
+        accumulate = plan.accumulate_kernel(data.problem, plain=data.weights is None and self._digits == 1)
+        yield data.bind(accumulate, ceil_div(problem.count, span), plan.accumulate_threads, *moves)
         results = (masses, memory["shifts"], limit, memory["progress"])
         means = (sums, centres, problem.features, int(problem.cosine), screen, *results)
-        accumulate = plan.accumulate_kernel(data.problem, plain=data.weights is None and self._digits == 1)
-        recentre = kernel_of("recentre", "recentre")
-        return [
-            data.bind(accumulate, ceil_div(problem.count, span), plan.accumulate_threads, *moves),
-            data.bind(recentre, problem.clusters, _RECENTRE_THREADS, *means),
-        ]
+        yield data.bind(kernel_of("recentre", "recentre"), problem.clusters, _RECENTRE_THREADS, *means)

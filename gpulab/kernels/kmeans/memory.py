@@ -1,8 +1,10 @@
 """One allocation for all that a fit needs, and small copies to and from it."""
 
 import weakref
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, lru_cache
 from itertools import accumulate
 from math import prod
 from typing import Any
@@ -13,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 from gpulab.cuda import context, driver
 from gpulab.cuda.devices import gpus
 from gpulab.cuda.memory import memory_pool
+from gpulab.cuda.prototypes import CU
 from gpulab.cuda.streams import Stream
 from gpulab.errors import CudaError, OutOfMemoryError
 from gpulab.kernels.kmeans.plan import MOST_ROUNDS, Plan, Problem
@@ -31,7 +34,8 @@ def summary_slices(problem: Problem) -> int:
     return max(min(_SUMMARY_THREADS // ceil_div(problem.features, 4), problem.count // 128), 1)
 
 
-def regions(problem: Problem, plan: Plan, *, copied: bool, weighted: bool, seeded: bool) -> dict[str, int]:
+@lru_cache
+def regions(problem: Problem, plan: Plan, *, copied: bool, weighted: bool, seeded: bool) -> Mapping[str, int]:
     """The bytes of each array. `copied` says that the data is not on the GPU yet, or not as the kernels read it.
 
     `seeded` adds room for the default seeding.
@@ -77,7 +81,7 @@ def regions(problem: Problem, plan: Plan, *, copied: bool, weighted: bool, seede
 class Arena:
     """Named regions of one block in the current context. All copies are ordered on `stream`."""
 
-    def __init__(self, sizes: dict[str, int], stream: Stream) -> None:
+    def __init__(self, sizes: Mapping[str, int], stream: Stream) -> None:
         *starts, self.nbytes = accumulate((round_up(size, 256) for size in sizes.values()), initial=0)
         try:
             self._address = self._allocate(stream)
@@ -105,11 +109,12 @@ class Arena:
         assert dense.nbytes <= self.sizes[name]
         driver.call("cuMemcpyHtoDAsync", self[name], dense.ctypes.data, dense.nbytes, self._stream.handle)
 
-    def read(self, name: str, dtype: DTypeLike, *shape: int) -> NDArray[Any]:
+    def read(self, name: str, dtype: DTypeLike, *shape: int, at_once: bool = False) -> NDArray[Any]:
+        """`at_once` goes past the work that is queued."""
         assert prod(shape) * np.dtype(dtype).itemsize <= self.sizes[name]
-        values = np.empty(shape, dtype)
-        driver.call("cuMemcpyDtoHAsync", values.ctypes.data, self[name], values.nbytes, self._stream.handle)
-        self._stream.synchronize()
+        values, stream = np.empty(shape, dtype), _side_stream(context.current_id()) if at_once else self._stream
+        driver.call("cuMemcpyDtoHAsync", values.ctypes.data, self[name], values.nbytes, stream.handle)
+        stream.synchronize()
         return values
 
     def _allocate(self, stream: Stream) -> int:
@@ -122,6 +127,11 @@ class Arena:
             address = int(driver.call("cuMemAlloc", self.nbytes))
         weakref.finalize(self, _free, address, context.current_handle(), bool(pool))
         return address
+
+
+@cache
+def _side_stream(context_id: int | None) -> Stream:
+    return Stream(int(driver.call("cuStreamCreate", CU["STREAM_NON_BLOCKING"])))
 
 
 def _free(address: int, handle: int, pooled: bool) -> None:

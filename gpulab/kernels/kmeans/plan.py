@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -64,10 +64,8 @@ class Problem:
     @property
     def candidates(self) -> int:
         """The most that the seeding draws. Distant groups need more rounds, which memory may not allow."""
-        least, room = (
-            ceil_div(OVERSAMPLING * self.clusters, self.batch),
-            max(self.count * self.dtype.itemsize // 32, 4096) // self.batch,
-        )
+        least = ceil_div(OVERSAMPLING * self.clusters, self.batch)
+        room = max(self.count * self.dtype.itemsize // 32, 4096) // self.batch
         return self.batch * max(min(max(2048 // self.batch, 2 * OVERSAMPLING), MOST_ROUNDS, room), least)
 
     @property
@@ -115,7 +113,6 @@ class Plan:
     """Whether wgmma takes the points from registers."""
     zigzag: bool = False
     """Whether rows that pass through for each tile do so in alternate directions."""
-    turns: bool = False
     each: int = 2
     """Points to a thread, where distances come from differences."""
     depth: int = 32
@@ -136,7 +133,7 @@ class Plan:
             return kernel_of("sm80_screen", "screen_points", **shape, FRAGMENTS=self.rows)
         substeps = ceil_div(problem.pitch if self.held else (problem.pitch - 1) % _STEP + 1, 16)
         shape |= {"WARPGROUPS": self.rows, "HELD": self.held, "SUBSTEPS": 4 if self.zigzag else substeps}
-        shape |= {"ZIGZAG": self.zigzag, "TURNS": self.turns}
+        shape |= {"ZIGZAG": self.zigzag}
         return kernel_of("sm90_screen", "screen_points", **shape)
 
     def recheck_kernel(self, problem: Problem) -> RawKernel:
@@ -196,6 +193,7 @@ def power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
 
 
+@cache
 def paths_of(architecture: str) -> tuple[str, ...]:
     return ("direct", *tensor_paths(architecture))
 
@@ -206,13 +204,14 @@ def plan_on(path: str, problem: Problem) -> Plan:
         return Plan(path)
     tile = min(max(power_of_two(problem.clusters), 16), 128 if path == "wgmma" else 64)
     if path == "mma":
-        return Plan(path, tile, min(tile // 4, 8))
+        return Plan(path, tile, min(tile // 4, 8), rows=4 if tile == 16 else 2)
     if problem.pitch > STAYING_PITCH and problem.clusters > tile:
         return Plan(path, 256, 16, rows=2, zigzag=True)
     held = problem.pitch <= HELD_PITCH
-    return Plan(path, tile, min(tile // 4, 16), rows=3, held=held, turns=held)
+    return Plan(path, tile, min(tile // 4, 16), rows=3, held=held)
 
 
+@lru_cache
 def choose_plan(problem: Problem, architecture: str) -> Plan:
     light = problem.clusters <= FEW_CLUSTERS and problem.features <= SHORT_ROW
     wanted = 0 if problem.features <= FEW_FEATURES else 1 if light else 2

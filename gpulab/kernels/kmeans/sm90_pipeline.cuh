@@ -58,11 +58,11 @@ __device__ inline void release(unsigned empty, bool wanted) {
 // Warpgroups that shared the tensor cores evenly would finish together, and then leave them idle while all compare
 // their scores. So with short rows they take turns.
 __device__ inline void take_turn() {
-    if constexpr (TURNS) named_sync(1 + threadIdx.x / 128, 256);
+    if constexpr (HELD) named_sync(1 + threadIdx.x / 128, 256);
 }
 
 __device__ inline void pass_turn() {
-    if constexpr (TURNS)
+    if constexpr (HELD)
         asm volatile("barrier.arrive %0, 256;" ::"r"(1 + (threadIdx.x / 128 + 1) % WARPGROUPS) : "memory");
 }
 

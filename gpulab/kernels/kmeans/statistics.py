@@ -69,14 +69,11 @@ class FeatureStatistics:
         """Room for the sum of all points, and digits enough for a small value of the lightest one."""
         total = self.count if weights is None else weights.sum(dtype=np.float64)
         lightest = 1.0 if weights is None else float(weights.min(where=weights > 0, initial=np.inf))
-        masses = np.append(self.mass, total)
-        scales = _scale_to(masses, 61)
-        steps = (masses > 0) / scales.astype(np.float64) / lightest
+        masses = np.concatenate([self.mass, [total]])
+        scales = np.ldexp(1.0, np.minimum(61 - np.frexp(masses)[1], 126))
+        steps = (self.mass > 0) / (scales[:-1] * lightest)
         small = np.where(np.isinf(self.small), self.small.min(), self.small)  # for a feature sampled as all zeros
-        coarsest = max((steps / np.append(small, 1)).max() * 2.0**_FLOAT32_BITS, 1)
-        further = math.ceil(math.log2(coarsest) / _DIGIT_BITS)
-        return FixedPoint(scales, 1 + further, float((np.ldexp(steps[:-1], -_DIGIT_BITS * further) ** 2).sum()))
-
-
-def _scale_to(values: Any, exponent: int) -> NDArray[np.float32]:
-    return np.asarray(np.ldexp(1.0, np.minimum(exponent - np.frexp(values)[1], 126)), np.float32)
+        coarsest = max((steps / small).max(), 1 / (scales[-1] * lightest)) * 2.0**_FLOAT32_BITS
+        further = math.ceil(math.log2(max(coarsest, 1)) / _DIGIT_BITS)
+        finest = steps * 2.0 ** (-_DIGIT_BITS * further)
+        return FixedPoint(scales.astype(np.float32), 1 + further, float(finest @ finest))

@@ -10,7 +10,7 @@ import gpulab
 from gpulab import KMeans
 from gpulab.cuda import driver
 from gpulab.errors import InputError
-from gpulab.kernels.kmeans import transfer
+from gpulab.kernels.kmeans import upload
 
 pytestmark = pytest.mark.gpu
 
@@ -165,17 +165,9 @@ def test_values_that_cannot_be_clustered_are_refused(normal, value, words, row):
 def test_an_upload_in_many_pieces_converts_type_and_strides(normal, monkeypatch):
     points = normal(2002, 32, dtype=np.float64)[::-2]
     whole = KMeans(5, max_iter=2, random_state=0).fit(np.ascontiguousarray(points, np.float32))
-    monkeypatch.setattr(transfer, "PIECE_BYTES", 10_000)
+    monkeypatch.setattr(upload, "PIECE_BYTES", 10_000)
     pieces = KMeans(5, max_iter=2, random_state=0).fit(points)
     np.testing.assert_array_equal(pieces.cluster_centers_, whole.cluster_centers_)
-
-
-def test_labels_download_in_many_pieces(normal, assert_nearest, monkeypatch):
-    monkeypatch.setattr(transfer, "PIECE_BYTES", 1000)
-    monkeypatch.setattr(transfer, "LEAST_SHARED", 0)
-    points = normal(5003, 3)
-    fitted = KMeans(9, max_iter=2, random_state=0).fit(points)
-    assert_nearest(points, fitted.cluster_centers_, fitted.labels_)
 
 
 def test_a_fit_reports_the_memory_that_it_allocated(normal, monkeypatch):

@@ -12,7 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from gpulab import KMeans
 from gpulab.cuda import arrays
-from gpulab.kernels.kmeans import centring, transfer
+from gpulab.kernels.kmeans import centring, upload
 
 GROUPS = 6
 # The type, each feature's offset, and the distance between neighbouring groups.
@@ -57,7 +57,7 @@ def test_ordinary_data_is_left_alone_and_a_wild_value_sets_no_scale(normal):
 @each_kind
 @pytest.mark.parametrize("place", [np.asarray, pd.DataFrame, arrays.to_device], ids=["host", "frame", "device"])
 def test_every_method_agrees_with_scikit_learn(gpu, name, place, monkeypatch):
-    monkeypatch.setattr(transfer, "PIECE_BYTES", 10_000)
+    monkeypatch.setattr(upload, "PIECE_BYTES", 10_000)
     points, groups, gap = grouped(name)
     given, start, exact = place(points), points[:GROUPS], points.astype(float)
     assert adjusted_rand_score(groups, KMeans(GROUPS, random_state=0, n_init=3).fit(given).labels_) == 1
