@@ -21,10 +21,11 @@ _HOMES = {
 
 def contenders(
     points: NDArray[Any], start: NDArray[Any], iterations: int, device: str | Device
-) -> dict[str, Callable[[], tuple[Any, Any]]]:
+) -> dict[str, Callable[..., tuple[Any, Any]]]:
     """For each installed library, a call that iterates from `start` on a copy of the points that stays on the GPU.
 
-    A call returns the centres, and the labels by the centres before the last, as tensors.
+    A call returns the centres, and the labels by the centres before the last, as tensors. It takes another
+    number of `iterations` by keyword.
     """
     functions = {}
     for name, (module, function) in _HOMES.items():
@@ -34,7 +35,9 @@ def contenders(
         return {}
     batch = torch.tensor(points, device=str(device))[None]
     first = torch.tensor(start, dtype=batch.dtype, device=str(device))[None]
-    return {name: partial(_iterate, function, batch, first, iterations) for name, function in functions.items()}
+    return {
+        name: partial(_iterate, function, batch, first, iterations=iterations) for name, function in functions.items()
+    }
 
 
 def warm_up(points: int, features: int, clusters: int, dtype: str, device: str | Device) -> None:

@@ -36,7 +36,7 @@ def test_another_k_new_contenders_and_a_file_of_one_feature(own_file):
     assert "clusters=50" in shown
     assert "\nmine " in shown
     assert "Skipped: idle" in shown
-    assert "misses scikit-learn's inertia" in shown
+    assert "its inertia is too high" in shown
     assert "Your 30 points in 8 clusters" in shown
     assert "s (your data). In the first race" in shown
 
