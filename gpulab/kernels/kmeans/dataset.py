@@ -18,7 +18,7 @@ from gpulab.cuda.ordering import fork
 from gpulab.cuda.streams import DEFAULT, Stream
 from gpulab.errors import InputError
 from gpulab.kernels.kmeans.centring import UNCHANGED, Centring
-from gpulab.kernels.kmeans.memory import MOST_SPANS, SUMMARY_VALUES, Arena, regions, summary_slices
+from gpulab.kernels.kmeans.memory import MOST_SPANS, SUMMARY_VALUES, Arena, home_of_candidates, regions, summary_slices
 from gpulab.kernels.kmeans.plan import ELEMENTS, FLOAT32, Plan, Problem, choose_plan, kernel_of, paths_of
 from gpulab.kernels.kmeans.statistics import FeatureStatistics
 from gpulab.kernels.kmeans.structs import Points, Screen
@@ -114,8 +114,14 @@ class Dataset:
             self.statistics = FeatureStatistics(self.problem.count, *summary.T)
             self.statistics.require_usable()
             self.screen = self._make_screen(ends) if self.plan.screens else Screen()
+            self.copy_points()
             if centres is not None:
                 self.set_centres(centres)
+
+    @property
+    def candidates(self) -> str:
+        """The region of the seeding's means."""
+        return home_of_candidates(self.problem, self.plan)
 
     def with_clusters(self, clusters: int) -> "Dataset":
         """A view of the same memory, for a number of centres that it has room for and that suits the same plan."""
@@ -146,6 +152,10 @@ class Dataset:
         """Zero the screen's centres, as the rows that pad them must be."""
         if self.plan.screens:
             self.memory.fill("half_centres")
+
+    def copy_points(self) -> None:
+        if self.plan.screens:
+            self.launch(self.problem.row_kernel("passes", "copy_points"), self._blocks(), self.points, self.screen)
 
     def copy_centres(self) -> None:
         """Bring the screen up to date with centres that no iteration has set."""
@@ -221,6 +231,4 @@ class Dataset:
         shape = (self.problem.pitch, self.plan.columns, self.plan.padded(self.problem))
         scale = _UNIT_SCALE if self.problem.cosine else self.statistics.screen_scale(ends)
         usual = self.statistics.squares.sum() / self.problem.count * scale * scale
-        screen = Screen(*(self.memory[name] for name in names), scale, usual, *shape)
-        self.launch(self.problem.row_kernel("passes", "copy_points"), self._blocks(), self.points, screen)
-        return screen
+        return Screen(*(self.memory[name] for name in names), scale, usual, *shape)

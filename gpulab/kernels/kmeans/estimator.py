@@ -34,7 +34,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     `X` is anything that scikit-learn takes as a dense matrix, or any library's device array. float32, float16 and a
     device's bfloat16 are used as they are. Other types are centred in float64 and then rounded to float32, so a large
-    offset costs no precision. Every method waits for its result, which is an array of the same library as `X`.
+    offset costs no precision. For the cosine they are only rounded. Every method waits for its result, which is an
+    array of the same library as `X`.
 
     Args:
         n_clusters: How many centres to find.

@@ -42,7 +42,7 @@ class Means:
         return self._launches(data.problem, data.memory["centres"], data.memory["masses"], data.screen, limit)
 
     def of_candidates(self, count: int) -> None:
-        """Fill the regions "candidates" and "masses", from each point's nearest in "before". A mass may be 0."""
+        """Take the candidates' means and "masses", from each point's nearest in "before". A mass may be 0."""
         data, memory, problem = self._data, self._data.memory, self._data.problem
         memory.copy("scratch", "before")
         memory.fill("masses")
@@ -52,7 +52,7 @@ class Means:
             among = (memory["scratch"], problem.count, first, some.clusters, memory["labels"])
             data.launch(label_some, ceil_div(problem.count, THREADS), *among)
             self.restart()
-            results = (memory["candidates"] + 4 * first * problem.features, memory["masses"] + 4 * first)
+            results = (memory[data.candidates] + 4 * first * problem.features, memory["masses"] + 4 * first)
             for launch in self._launches(some, *results, Screen(), -1.0):
                 launch(data.stream)
         memory.fill("progress")

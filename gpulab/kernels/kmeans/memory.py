@@ -34,6 +34,11 @@ def summary_slices(problem: Problem) -> int:
     return max(min(_SUMMARY_THREADS // ceil_div(problem.features, 4), problem.count // 128), 1)
 
 
+def home_of_candidates(problem: Problem, plan: Plan) -> str:
+    """The region of the seeding's means. Many of them borrow that of the points' copy, which is then made again."""
+    return "half_points" if plan.screens and 64 * problem.candidates > problem.count else "candidates"
+
+
 @lru_cache
 def regions(problem: Problem, plan: Plan, *, copied: bool, weighted: bool, seeded: bool) -> Mapping[str, int]:
     """The bytes of each array. `copied` says that the data is not on the GPU yet, or not as the kernels read it.
@@ -66,7 +71,6 @@ def regions(problem: Problem, plan: Plan, *, copied: bool, weighted: bool, seede
         sizes["totals"] = max(sizes["totals"], 2 * most * problem.pitch * plan.screens)  # also the candidates' copies
         sizes |= {
             "sketches": 16 * most,
-            "candidates": 4 * most * d,
             "drawn": 4 * most,
             "roots": 4 * most,
             "counts": 4 * (MOST_PASSES + 1),
@@ -75,6 +79,9 @@ def regions(problem: Problem, plan: Plan, *, copied: bool, weighted: bool, seede
         padded = plan.padded(problem)
         sizes |= {"half_points": 2 * n * problem.pitch, "point_norms": 4 * n, "rounding": 12}
         sizes |= {"half_centres": 2 * padded * problem.pitch, "centre_norms": 4 * padded}
+    if seeded:
+        home = home_of_candidates(problem, plan)
+        sizes[home] = max(sizes.get(home, 0), 4 * most * d)
     return sizes
 
 

@@ -20,7 +20,7 @@ _SCREENED_WORK, _REPORTED_WORK = 2**31, 2**38
 
 
 def merge(data: Dataset, report: Callable[[float], None] = lambda _: None) -> None:
-    """Make the region "centres" from the means in "candidates" and their weights in "masses"."""
+    """Make the region "centres" from the candidates' means and their weights in "masses"."""
     memory, wanted, features = data.memory, data.problem.clusters, data.problem.features
     weights = memory.read("masses", np.float32, data.problem.candidates)
     rows = np.flatnonzero(weights > 0)
@@ -29,7 +29,7 @@ def merge(data: Dataset, report: Callable[[float], None] = lambda _: None) -> No
     memory.write("drawn", np.resize(rows, counts[0]), np.int32)
     memory.write("counts", counts, np.int32)
     memory.fill("winners", 0xFFFFFFFF)
-    addresses = (memory[name] for name in ("candidates", "masses", "drawn", "counts", "winners"))
+    addresses = (memory[name] for name in (data.candidates, "masses", "drawn", "counts", "winners"))
     clusters = Clusters(*addresses, features, 1 / float(weights.max()))
     kernel, keys, roots = partial(kernel_of, "merging"), memory["sketches"], memory["roots"]
     launches = [

@@ -30,6 +30,8 @@ def seed_by_merging(data: Dataset, means: Means, random: np.random.Generator, re
     """Draw several times too many centres as k-means++ would, but in batches. Then merge their clusters."""
     means.of_candidates(oversample(data, random, lambda share: report(share / 2)))
     merge(data, lambda share: report((1 + share) / 2))
+    if data.candidates == "half_points":
+        data.copy_points()
     data.clear_screen()
     data.copy_centres()
 

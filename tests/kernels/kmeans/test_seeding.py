@@ -65,7 +65,7 @@ def test_every_candidate_moves_to_the_mean_of_its_points(gpu, normal, features, 
     Means(data).of_candidates(drawn)
     masses, means = (
         data.memory.read("masses", np.float32, drawn, 1),
-        data.memory.read("candidates", np.float32, drawn, features),
+        data.memory.read(data.candidates, np.float32, drawn, features),
     )
     np.testing.assert_array_equal(masses.ravel(), members.sum(axis=1))
     np.testing.assert_allclose(np.where(masses, masses * means, 0), members @ points.astype(float), atol=1e-4)
@@ -100,7 +100,7 @@ def test_merging_follows_wards_costs_in_float64(
     means[::3] += apart
     data = Dataset(means, wanted, gpu, seeded=True)
     data.memory.fill("masses")
-    data.memory.write("candidates", means, np.float32)
+    data.memory.write(data.candidates, means, np.float32)
     data.memory.write("masses", weights, np.float32)
     merging.merge(data)
     means, weights = means.astype(float), weights.astype(float)
@@ -129,12 +129,21 @@ def test_merging_ends_with_as_many_as_are_wanted_whatever_the_ties(gpu, spacing)
     means = np.arange(2500, dtype=np.float32)[:, None] ** spacing
     data = Dataset(means, 700, gpu, seeded=True)
     data.memory.fill("masses")
-    data.memory.write("candidates", means, np.float32)
+    data.memory.write(data.candidates, means, np.float32)
     data.memory.write("masses", np.ones(2500), np.float32)
     merging.merge(data)
     weights = data.memory.read("masses", np.float32, 2500)[data.memory.read("drawn", np.int32, 700)]
     assert weights.sum() == 2500
     assert weights @ data.centres().astype(float) == pytest.approx(means.sum(dtype=float))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("count", "home"), [(2000, "half_points"), (50_000, "candidates")])
+def test_labels_are_exact_wherever_the_candidates_were_kept(gpu, normal, assert_nearest, count, home):
+    points = normal(count, 32)
+    assert Dataset(points, 40, gpu, seeded=True).candidates == home
+    fitted = KMeans(40, n_init=2, max_iter=1, random_state=0).fit(points)
+    assert_nearest(points, fitted.cluster_centers_, fitted.labels_)
 
 
 def groups(sizes, spread, features=32, distances=1):
@@ -150,6 +159,7 @@ KINDS = {
     "a few too many tight groups": lambda: (groups([4 + rank % 17 for rank in range(450)], 0.05, 64), 300),
     "small far groups": lambda: (groups([200] * 25 + [2] * 15, 0.3, distances=[1] * 25 + [50] * 15), 40),
     "large groups at many scales": lambda: (groups([200] * 14, 0.1, 3, 3.0 ** np.arange(14)), 14),
+    "far groups among many": lambda: (groups([12] * 460 + [2] * 60, 0.3, distances=[1] * 460 + [50] * 60), 520),
     "hundreds of centres": lambda: (groups([2 + 600 // rank for rank in range(1, 301)], 0.3), 300),
 }
 

@@ -147,7 +147,7 @@ def test_memory_is_at_most_two_and_a_half_times_the_data(features, clusters, dty
 
 @seeded
 @given(
-    st.integers(128, 2000), st.integers(2000, 100_000), st.integers(64, 400), st.sampled_from(ELEMENTS), st.booleans()
+    st.integers(128, 2000), st.integers(2000, 100_000), st.integers(32, 400), st.sampled_from(ELEMENTS), st.booleans()
 )
 def test_and_so_it_is_with_many_centres(features, clusters, each, dtype, cosine):
     problem = Problem(clusters * each, features, clusters, dtype, cosine)
