@@ -4,9 +4,8 @@ No library is imported before one of its arrays has been seen.
 """
 
 import sys
-from collections.abc import Hashable
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from math import prod
 from typing import Any
@@ -21,7 +20,7 @@ from gpulab.cuda.ordering import HIDDEN
 from gpulab.errors import InputError
 
 Shape = tuple[int, ...]
-Identity = tuple[Hashable, int | None]
+Identity = tuple[Any, int | None]
 Allocated = tuple[Any, int, int | None]
 _ON_HOST: Identity = (None, None)
 
@@ -32,13 +31,15 @@ class Library:
     def identify(self, array: Any) -> Identity:
         """All that a bound launch depends on, or None for a host array, and the array's home stream (see `Homes`).
 
-        Every call pays for this, so it reads no more than it must, and leaves the checks to `layout`.
+        The first is a tuple that starts with the address. Every call pays for this, so it reads no more than it must,
+        and leaves the checks to `layout`.
         """
         face = arrays.interface_of(array)
         if face is None:
             return _ON_HOST
         strides, home = tuple(face.get("strides") or ()), face.get("stream") or 0
-        key = tuple(face["data"]), tuple(face["shape"]), strides, face["typestr"], face.get("mask") is None
+        (pointer, readonly), plain = face["data"], face.get("mask") is None
+        key = int(pointer or 0), readonly, tuple(face["shape"]), strides, face["typestr"], plain
         return key, 0 if home == 1 else home
 
     def require_numpy_type(self, array: Any) -> None:
@@ -63,11 +64,19 @@ class Library:
             return gpuarray(shape, dtype), 0, 0
         # PyCUDA's default allocator is the driver's, but it leaks whatever another thread lets go of.
         memory = allocation(nbytes)
-        return gpuarray(shape, dtype, gpudata=memory), int(memory), 0
+        result = gpuarray.__new__(gpuarray)
+        vars(result).update(_gpuarray_state(shape, dtype), gpudata=memory)
+        return result, int(memory), 0
 
     def from_host(self, like: Any, values: NDArray[Any]) -> Any:
         """The result for `like`, a host array."""
         return values
+
+
+@lru_cache(maxsize=1024)
+def _gpuarray_state(shape: Shape, dtype: np.dtype[Any]) -> dict[str, Any]:
+    """GPUArray's constructor takes longer than a launch, so its work is done once."""
+    return dict(vars(arrays.gpuarray().GPUArray(shape, dtype, gpudata=0)))
 
 
 class _Layout(Library):
@@ -82,6 +91,7 @@ class _PyCuda(Library):
         return (int(array.gpudata or 0), array.shape, array.strides, array.dtype), 0
 
     def empty(self, like: Any, shape: Shape, dtype: np.dtype[Any]) -> Allocated:
+        dtype = like.dtype if dtype is BFLOAT16 else dtype
         if like.allocator is sys.modules["pycuda.driver"].mem_alloc:
             return super().empty(like, shape, dtype)
         result = arrays.gpuarray().GPUArray(shape, dtype, like.allocator)
@@ -139,11 +149,19 @@ class _PyTorch(Library):
         return dlpack.layout_in(self._torch.utils.dlpack.to_dlpack(array)) if array.is_cuda else None
 
     def empty(self, like: Any, shape: Shape, dtype: np.dtype[Any]) -> Allocated:
-        result = like.new_empty(shape, dtype=self._type(dtype))
+        kind = self._type(dtype)  # PyTorch parses the first form in two thirds of the time.
+        result = (
+            like.new_empty_strided(shape, _steps(shape)) if kind is like.dtype else like.new_empty(shape, dtype=kind)
+        )
         return result, result.data_ptr(), self._current_stream(like.get_device())
 
     def from_host(self, like: Any, values: NDArray[Any]) -> Any:
         return self._torch.from_numpy(values)
+
+
+@lru_cache(maxsize=1024)
+def _steps(shape: Shape) -> Shape:
+    return arrays.dense_strides(shape, np.dtype(np.uint8))
 
 
 _NOT_DENSE = "A tensor is sparse or nested, or has no memory of its own. Pass a plain one, such as its .to_dense()."
@@ -157,7 +175,7 @@ class _DLPack(Library):
             layout = self.layout(array)
         except UnknownTypeError:
             return _ON_HOST  # It is refused all the same, by a caller that can say which types it takes.
-        return _ON_HOST if layout is None else (layout, HIDDEN)
+        return _ON_HOST if layout is None else ((layout.pointer, replace(layout, pointer=0)), HIDDEN)
 
     def layout(self, array: Any) -> DeviceArray | None:
         self.require_numpy_type(array)

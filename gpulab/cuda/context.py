@@ -1,5 +1,6 @@
 """Making a GPU current, without upsetting PyTorch, CuPy or the user's own PyCUDA context."""
 
+import ctypes
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,10 +9,10 @@ from typing import Any
 
 from gpulab.cuda import driver
 from gpulab.cuda.devices import Device, gpus_in_use
-from gpulab.errors import CudaError
 
 # PyCUDA ties a context object, and all that is allocated under it, to the thread that made it.
 _thread = threading.local()
+_Id = ctypes.c_uint64 * 1
 
 
 @contextmanager
@@ -74,11 +75,8 @@ def current_handle() -> int:
 
 def current_id() -> int | None:
     """A number for the current context that, unlike its handle, is never reused. None where none is current."""
-    get_id = driver.function("cuCtxGetId")
-    try:
-        return int(get_id(0))
-    except CudaError:
-        return None
+    number = _Id()
+    return None if driver.unchecked("cuCtxGetId")(None, number) else int(number[0])
 
 
 def current_index() -> int:

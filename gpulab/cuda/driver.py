@@ -67,6 +67,12 @@ def function(name: str) -> Callable[..., Any]:
     return bound  # type: ignore[no-any-return]
 
 
+@cache
+def unchecked(symbol: str) -> Callable[..., int]:
+    """The same for where a microsecond counts. It takes ctypes' own objects, and returns the status."""
+    return _library()[symbol]
+
+
 def call(name: str, *args: Any) -> Any:
     return function(name)(*args)
 
@@ -93,6 +99,7 @@ def _dotted(number: int) -> str:
 def _forget() -> None:
     """A forked child asks the driver anew, and is told that it cannot use it."""
     function.cache_clear()
+    unchecked.cache_clear()
     _library.cache_clear()
 
 

@@ -128,7 +128,7 @@ def _load(kernel: RawKernel, architecture: str, context_id: int | None, rebuild:
 
 
 class Launch:
-    """A bound launch. PyCUDA makes it, where installed, except for clusters, dependent launches and foreign streams."""
+    """A bound launch. PyCUDA, if installed, makes it unless it is clustered, dependent, live or on a foreign stream."""
 
     def __init__(
         self,
@@ -142,11 +142,20 @@ class Launch:
     ) -> None:
         self._function, self._grid, self._block, self._shared = function, grid, block, shared
         values = function.signature.encode(args)
+        self._structs = {index: arg for index, arg in enumerate(args) if isinstance(arg, ctypes.Structure)}
         self._packed = function.pack(values)
         self._plain = function.pycuda if cluster == 1 and not dependent else None
-        self._pointers = (ctypes.c_char_p * len(values))(*values)
+        self._pointers: Any = (ctypes.c_char_p * len(values))(*values)
+        self._handle = ctypes.c_void_p(function.handle)
         self._configs: dict[int, Any] = {}
         self._shape = (grid, block, shared, cluster, dependent)
+
+    def live(self) -> "Launch":
+        """Have each launch read the struct arguments where they lie. Changing one is far cheaper than binding anew."""
+        self._plain = None
+        for index, struct in self._structs.items():
+            self._pointers[index] = ctypes.addressof(struct)
+        return self
 
     def __call__(self, stream: Stream = DEFAULT) -> None:
         if self._plain is not None and (stream.pycuda is not None or not stream.handle):
@@ -162,10 +171,8 @@ class Launch:
         if config is None:
             config = ctypes.byref(_config(*self._shape, stream.handle))
             self._configs = {**dict(list(self._configs.items())[-3:]), stream.handle: config}
-        try:
-            driver.function("cuLaunchKernelEx")(config, self._function.handle, self._pointers, None)
-        except CudaError as error:
-            raise driver.failure(error.status, f"Launching {self._function.signature.name}") from None
+        if status := driver.unchecked("cuLaunchKernelEx")(config, self._handle, self._pointers, None):
+            raise driver.failure(status, f"Launching {self._function.signature.name}")
 
 
 def _xyz(extent: Extent) -> tuple[int, ...]:

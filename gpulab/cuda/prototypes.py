@@ -25,6 +25,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cuCtxSetCurrent": (HANDLE,),
     "cuCtxGetDevice": (_INT,),
     "cuCtxGetId": (HANDLE, _HANDLE),
+    "cuStreamGetId": (HANDLE, _HANDLE),
     "cuCtxSynchronize": (),
     "cuMemGetInfo_v2": (_SIZE, _SIZE),
     "cuMemAlloc_v2": (_HANDLE, c_size_t),
@@ -73,6 +74,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cuGraphRetainUserObject": (HANDLE, HANDLE, c_uint, c_uint),
     "cuUserObjectCreate": (_HANDLE, c_void_p, c_void_p, c_uint, c_uint),
     "cuTensorMapEncodeTiled": (c_void_p, c_int, c_uint, ADDRESS, *[c_void_p] * 4, *[c_int] * 4),
+    "cuTensorMapReplaceAddress": (c_void_p, ADDRESS),
 }
 
 CU = {

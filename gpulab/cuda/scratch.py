@@ -8,20 +8,35 @@ from functools import cache
 from typing import Any
 
 from gpulab.cuda import driver
+from gpulab.cuda.devices import gpus
 from gpulab.cuda.graphs import relaxed_capture
 from gpulab.cuda.memory import memory_pool
 from gpulab.cuda.prototypes import CU
 from gpulab.cuda.streams import Stream
 
+_MOST_STREAMS = 8
+_Answer = ctypes.c_uint64 * 1
+
 
 def with_scratch(index: int, size: int, stream: Stream, work: Callable[[int, Stream], None]) -> None:
     """Call `work(address, stream)` with `size` bytes on GPU `index`, for its launches on `stream` alone."""
     # The default stream cannot be captured, which spares the commonest call a question.
-    if stream.handle:
-        capturing, number, graph = driver.call("cuStreamGetCaptureInfo", stream.handle, None, None)
-        if capturing:
-            work(_graph_memory((int(number), stream.handle), graph, size), stream)
-            return
+    handle, answer = ctypes.c_void_p(stream.handle), _Answer()
+    if stream.handle and (driver.unchecked("cuStreamIsCapturing")(handle, answer) or answer[0]):
+        _, number, graph = driver.call("cuStreamGetCaptureInfo", stream.handle, None, None)
+        work(_graph_memory((int(number), stream.handle), graph, size), stream)
+        return
+    if _held:
+        _release_finished()
+    if status := driver.unchecked("cuStreamGetId")(handle, answer):
+        raise driver.failure(status, "cuStreamGetId")
+    kept = _kept.get(key := (index, answer[0]))
+    if kept is None and len(_kept) < _MOST_STREAMS:
+        kept = _kept.setdefault(key, _StreamMemory(index))
+    if kept and size <= kept.most:
+        with kept.lock:
+            work(kept.address if size <= kept.size else kept.grow(size, stream), stream)
+        return
     pool = memory_pool(index)
     if pool is None:
         address = driver.call("cuMemAlloc", size)
@@ -35,8 +50,26 @@ def with_scratch(index: int, size: int, stream: Stream, work: Callable[[int, Str
             driver.release("cuMemFree", address)
         else:
             driver.release("cuMemFreeAsync", address, stream.handle)
-    if _held:
-        _release_finished()
+
+
+class _StreamMemory:
+    """What one stream keeps between calls, since borrowing from the pool takes as long as a launch."""
+
+    def __init__(self, index: int) -> None:
+        self.lock, self._pool = threading.Lock(), memory_pool(index)
+        self.most = gpus()[index].memory // (32 * _MOST_STREAMS) if self._pool else 0
+        self.address = self.size = 0
+
+    def grow(self, size: int, stream: Stream) -> int:
+        old, self.address, self.size = self.address, 0, 0
+        if old:
+            driver.call("cuMemFreeAsync", old, stream.handle)
+        self.address, self.size = int(driver.call("cuMemAllocFromPoolAsync", size, self._pool, stream.handle)), size
+        return self.address
+
+
+_kept: dict[tuple[int, int], _StreamMemory] = {}
+"""By GPU and by the stream's number, which unlike its handle is never reused."""
 
 
 @dataclass

@@ -58,8 +58,8 @@ def test_a_capsule_gives_the_layout_and_lets_go_of_the_array(dtype, index, reado
 
 def test_a_producer_from_before_dlpack_1_is_read_too():
     base = np.zeros((4, 6), np.float32)
-    layout, home = exchange.identify(SaysItIsOnGpu(base[1:, ::2]))
-    assert (layout, home) == (DeviceArray(base.ctypes.data + 24, (3, 3), (24, 8), base.dtype), HIDDEN)
+    key, home = exchange.identify(SaysItIsOnGpu(base[1:, ::2]))
+    assert (key, home) == ((base.ctypes.data + 24, DeviceArray(0, (3, 3), (24, 8), base.dtype)), HIDDEN)
 
 
 @each_kernel
