@@ -31,7 +31,7 @@ HELPERS = {
     "gpulab.peers.alexnet": ["layer_inputs", "runs_on", "versions", "Trainer"],
     "gpulab.peers.cublas": ["algorithms", "version"],
     "gpulab.peers.flash": ["contenders", "warm_up"],
-    "gpulab.peers.gemm_reference": ["random_matrices", "error_of", "worst_row_error"],
+    "gpulab.peers.gemm_reference": ["random_matrices", "as_tensor", "as_graph", "error_of", "worst_row_error"],
     "gpulab.peers.gensim_word2vec": ["corpus_file", "scores"],
     "gpulab.peers.minibatch": ["compiled_step"],
     "gpulab.peers.optional": ["gpu_library"],

@@ -2,7 +2,7 @@
 
 python -m tools.fit_gemm_costs SWEEP.jsonl
 
-It rewrites the `Rates` in hopper_cost.py, and correction.json. DeepBench's shapes are never fitted.
+It rewrites the `Rates` in hopper_cost.py. DeepBench's shapes are never fitted.
 """
 
 import json
@@ -12,17 +12,18 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
 from gpulab.inputs.shapes import Shape, read_shapes
-from gpulab.kernels.gemm import correction, hopper_cost
+from gpulab.kernels.gemm import hopper_cost
 from gpulab.kernels.gemm.chip import Chip
-from gpulab.kernels.gemm.correction import Array, Correction, inputs_of
 from gpulab.kernels.gemm.hopper_cost import Demands, Rates, demands, predict
 from gpulab.kernels.gemm.plan import Plan
 from gpulab.kernels.gemm.planning import dense_problem
 from gpulab.resources import data_path
-from tools.fit_gemm_correction import train
+
+Array = NDArray[np.float64]
 
 _MOST_CHANGE = 6  # from the present rates, which keeps one rate from standing in for another
 _SHARES = ("tile_persistent", "tile_shared", "wave_shared")  # these cannot exceed 1
@@ -48,7 +49,7 @@ def columns_of(sweep: pd.DataFrame) -> Demands:
     return Demands(*(sweep[name].to_numpy(float) for name in Demands._fields))
 
 
-def fit(sweep: pd.DataFrame) -> tuple[Rates, Correction]:
+def fit(sweep: pd.DataFrame) -> Rates:
     """A plan's time relative to the others of its case matters most, and most for the quicker plans."""
     asked, measured, cases = columns_of(sweep), sweep["measured"].to_numpy(), pd.factorize(sweep["case"])[0]
     weights = (sweep.groupby("case")["measured"].transform("min").to_numpy() / measured) ** 2
@@ -63,40 +64,30 @@ def fit(sweep: pd.DataFrame) -> tuple[Rates, Correction]:
 
     start, reach = np.log(Rates()), np.log(_MOST_CHANGE)
     highest = np.where(np.isin(Rates._fields, _SHARES), 0, start + reach)
-    found = least_squares(residuals, start, bounds=(start - reach, highest), loss="soft_l1", f_scale=0.1, max_nfev=40)
-    rates = Rates(*(float(f"{value:.3g}") for value in np.exp(found.x)))
-    predicted = predict(asked, rates)
-    return rates, train(inputs_of(asked, predicted), np.log(measured / predicted), weights, relative)
+    found = least_squares(residuals, start, bounds=(start - reach, highest), max_nfev=40)
+    return Rates(*(float(f"{value:.3g}") for value in np.exp(found.x)))
 
 
-def regrets(sweep: pd.DataFrame, rates: Rates, network: Correction) -> pd.DataFrame:
+def regrets(sweep: pd.DataFrame, rates: Rates) -> pd.Series:
     """For each case, the time of the plan that is picked over that of the best one measured."""
-    asked = columns_of(sweep)
-    plain = predict(asked, rates)
-    corrected = network.apply(
-        asked, plain, sweep.assign(plain=plain).groupby("case")["plain"].transform("min").to_numpy()
-    )
-    cases = sweep.assign(formulas=plain, corrected=corrected).groupby("case")
-    picks = {name: sweep.loc[cases[name].idxmin()].set_index("case")["measured"] for name in ("formulas", "corrected")}
-    return pd.DataFrame(picks).div(cases["measured"].min(), axis=0)
+    cases = sweep.assign(predicted=predict(columns_of(sweep), rates)).groupby("case")
+    return sweep.loc[cases["predicted"].idxmin()].set_index("case")["measured"] / cases["measured"].min()
 
 
-def save(rates: Rates, network: Correction) -> None:
+def save(rates: Rates) -> None:
     source = Path(hopper_cost.__file__)
     text = source.read_text()
     for name, value in rates._asdict().items():
         text = re.sub(rf"(?<=    {name}: float = ).*", str(value), text)
     source.write_text(text)
-    lines = [f'"{name}": {json.dumps(part.tolist())}' for name, part in network._asdict().items()]
-    correction.FILE.write_text("{\n" + ",\n".join(lines).replace("], [", "],\n[") + "\n}\n")
 
 
 def main(path: str) -> None:
     sweep = read_sweep(Path(path))
     held_out = sweep["listed"] | (pd.factorize(sweep["shape"])[0] % 5 == 0)
     print("Time of the pick over the best time, on shapes left out of a trial fit:")
-    print(regrets(sweep[held_out], *fit(sweep[~held_out])).describe().round(3))
-    save(*fit(sweep[~sweep["listed"]]))
+    print(regrets(sweep[held_out], fit(sweep[~held_out])).describe().round(3))
+    save(fit(sweep[~sweep["listed"]]))
 
 
 if __name__ == "__main__":

@@ -1,20 +1,22 @@
 """A quick timer for thousands of GEMM plans: a few cold calls in a graph, and no statistics."""
 
 import statistics
+from collections.abc import Callable
 
 import numpy as np
 
 from gpulab.cuda import arrays, driver
+from gpulab.cuda.arrays import DeviceArray
 from gpulab.cuda.devices import Device
 from gpulab.cuda.graphs import Graph
-from gpulab.cuda.streams import DEFAULT
+from gpulab.cuda.streams import Stream
 from gpulab.inputs.shapes import Shape
 from gpulab.kernels.gemm.chip import chip_of
 from gpulab.kernels.gemm.launches import Call
 from gpulab.kernels.gemm.plan import Plan
 from gpulab.kernels.gemm.problem import Product
 from gpulab.kernels.rounding import ceil_div
-from gpulab.peers.gemm_reference import error_of, random_matrices
+from gpulab.peers.gemm_reference import error_of, random_matrices, worst_row_error
 from gpulab.timing.conditions import evictor
 
 _COLD_BYTES = 250_000_000
@@ -27,10 +29,11 @@ class Bench:
 
     def __init__(self, device: Device) -> None:
         self._device, self._evict = device, evictor(device)
-        self._start, self._end = driver.pycuda().Event(), driver.pycuda().Event()
+        self._events = [[driver.pycuda().Event() for _ in "se"] for _ in range(_REPLAYS)]
         one = arrays.empty(1, np.float32)
-        trivial = Graph(lambda stream: driver.call("cuMemsetD8Async", one.ptr, 0, 1, stream.handle))
-        self._overhead = self._replay(trivial, 25)
+        self._overhead = min(
+            self._replay(lambda stream: driver.call("cuMemsetD8Async", one.ptr, 0, 1, stream.handle)) for _ in range(9)
+        )
 
     def load(self, shape: Shape, dtype: np.dtype) -> None:
         m, n, k, op = shape
@@ -39,24 +42,34 @@ class Bench:
         b = random_matrices(count, (k, n), dtype, transposed=op[1] == "T", seed=2)
         self._sets = list(zip(a, b, random_matrices(count, (m, n), dtype), strict=True))
         self._limit = (2e-3 if dtype == np.float16 else 1e-7 * (20 + k**0.5)) * (100 if n < 8 else 1)
+        self._product = Product(*map(arrays.layout_of, self._sets[0]))
+        self._addresses = [tuple(matrix.ptr for matrix in each) for each in self._sets]
+        self._right: np.ndarray | None = None
 
     def microseconds(self, plan: Plan) -> float:
         """Of one call. A plan whose result is wrong ends the program."""
-        chip = chip_of(self._device, self._device.architecture)
-        calls = [Call(Product(*map(arrays.layout_of, each)), plan, chip, self._device.index) for each in self._sets]
-        if not (error := error_of(lambda *_: calls[0](DEFAULT), *self._sets[0], rows=6)) <= self._limit:
+        call = Call(self._product, plan, chip_of(self._device, self._device.architecture), self._device.index)
+        out = self._product.out
+        arrays.fill_bytes(out.pointer, out.size * out.dtype.itemsize, 0xFF)
+        time = self._replay(lambda stream: [call.at(addresses, stream) for addresses in self._addresses])
+        rows = [out.pointer + row * out.strides[0] for row in (0, out.shape[0] // 2, out.shape[0] - 1)]
+        got = np.array(
+            [arrays.to_host(DeviceArray(row, out.shape[1:], out.strides[1:], out.dtype)) for row in rows], float
+        )
+        if self._right is None:  # The first plan is held against float64, and the others against it.
+            error, self._right = error_of(lambda *_: call(Stream()), *self._sets[0], rows=6), got
+        else:
+            error = worst_row_error(got, self._right)
+        if not error <= self._limit:
             raise SystemExit(f"{plan!r} is off by {error:.2g} on {[each.shape for each in self._sets[0]]}.")
-        graph = Graph(lambda stream: [call(stream) for call in calls])
-        return (self._replay(graph, _REPLAYS) - self._overhead) / len(calls)
+        return (time - self._overhead) / len(self._sets)
 
-    def _replay(self, graph: Graph, times: int) -> float:
-        readings = []
-        for _ in range(times):
+    def _replay(self, work: Callable[[Stream], object]) -> float:
+        graph = Graph(work)
+        for start, end in self._events:
             self._evict()  # which also keeps the GPU busy while the graph is queued
-            self._evict()
-            self._start.record()
+            start.record()
             graph.launch()
-            self._end.record()
-            self._end.synchronize()
-            readings.append(1e3 * float(self._end.time_since(self._start)))
-        return statistics.median(readings)
+            end.record()
+        end.synchronize()
+        return statistics.median(1e3 * float(end.time_since(start)) for start, end in self._events)

@@ -16,35 +16,36 @@ from gpulab.cuda import context
 from gpulab.cuda.devices import gpus
 from gpulab.cuda.launch import build_together
 from gpulab.inputs.shapes import Shape, random_shapes
-from gpulab.kernels.gemm.chip import Chip, chip_of
+from gpulab.kernels.gemm.chip import chip_of
 from gpulab.kernels.gemm.cost import ranked_plans
 from gpulab.kernels.gemm.plan import Plan
 from gpulab.kernels.gemm.planning import dense_problem
-from gpulab.kernels.gemm.problem import Problem
 from gpulab.kernels.rounding import round_up
 from tools.gemm_bench import Bench
 
 _SEED = 7  # not the study's, whose random shapes stay unseen
-_BATCHES = (1, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 512)
+_BATCHES = (1, 4, 8, 16, 24, 32, 48, 64, 96, 128, 128, 160, 192, 256, 256, 320, 384, 512, 640, 768, 1024)
 
 
 def shapes() -> list[Shape]:
     """Random ones of the study's kinds, then layers of a model at small batches or with few outputs."""
     draw, found = random.Random(_SEED), random_shapes(120, _SEED)
-    for index in range(100):
+    for index in range(140):
         n, k = (round_up(round(math.exp(draw.uniform(math.log(700), math.log(10_000)))), 64) for _ in "nk")
         sizes = (draw.choice(_BATCHES), n) if index % 6 else (n + draw.randrange(64), draw.randrange(8, 100))
         found.append(Shape(*sizes, k, draw.choice(("NN", "NT"))))
     return found
 
 
-def contenders(problem: Problem, chip: Chip) -> list[Plan]:
-    """The model's favourites, and some that it ranks lower, in case it is wrong about them."""
-    ranked = ranked_plans(problem, chip, "wgmma")
-    favourites = 7 if ranked[0][0] > 100 else 28
-    others = [plan for time, plan in ranked[favourites:] if time < 1.7 * ranked[0][0]]
-    sampled = random.Random(str(problem)).sample(others, min(len(others), favourites // 3))
-    return [plan for _, plan in ranked[:favourites]] + sampled
+def contenders(ranked: list[tuple[float, Plan]]) -> list[Plan]:
+    """The model's favourites, the best of the next tiles, and some at random, in case it is wrong about them."""
+    count = 3 if ranked[0][0] > 150 else 10
+    near = [plan for time, plan in ranked if time < 1.6 * ranked[0][0]]
+    kinds: dict[object, Plan] = {}
+    for plan in near[count:]:
+        kinds.setdefault((*plan[:6], plan.cluster > 1), plan)
+    sampled = random.Random(len(near)).sample(near[: 12 * count], min(len(near), count))
+    return list(dict.fromkeys([*near[:count], *list(kinds.values())[:count], *sampled]))
 
 
 def main(path: str, most: str = "1000") -> None:
@@ -52,7 +53,7 @@ def main(path: str, most: str = "1000") -> None:
     with context.activate(device), Path(path).open("w") as file:
         chip, bench = chip_of(device, device.architecture), Bench(device)
         cases = [(shape, np.dtype(dtype)) for shape in shapes() for dtype in ("float32", "float16")][: int(most)]
-        jobs = {case: contenders(dense_problem(*case), chip) for case in cases}
+        jobs = {case: contenders(ranked_plans(dense_problem(*case), chip, "wgmma")) for case in cases}
         kernels = [
             each for case, plans in jobs.items() for plan in plans for each in plan.kernels(dense_problem(*case))
         ]

@@ -53,6 +53,12 @@ class DeviceArray:
     def T(self) -> "DeviceArray":
         return DeviceArray(self.pointer, self.shape[::-1], self.strides[::-1], self.dtype, self.readonly)
 
+    @property
+    def mT(self) -> "DeviceArray":
+        """With its last two axes swapped."""
+        shape, strides = ((*each[:-2], each[-1], each[-2]) for each in (self.shape, self.strides))
+        return DeviceArray(self.pointer, shape, strides, self.dtype, self.readonly)
+
     def phantom(self) -> NDArray[Any]:
         """A NumPy array at the same addresses, for NumPy's layout arithmetic. Reading it would crash."""
         interface = {"data": (self.pointer, True), "shape": self.shape, "strides": self.strides, "version": 3}

@@ -1,22 +1,31 @@
 """Tensor maps, which tell Hopper's TMA how to cut a matrix into tiles."""
 
 import ctypes
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 from gpulab.cuda import driver
 from gpulab.cuda.prototypes import CU
 
 LINE_BYTES = 128
+PLANE_BYTES, MOST_PLANES = 16, 2**31
 _ALIGNMENT = 128
+
+S = TypeVar("S", bound=ctypes.Structure)
 
 
 class TensorMap(ctypes.Structure):
     _fields_ = (("opaque", ctypes.c_uint64 * 16),)
 
 
-def tile_map(pointer: int, itemsize: int, lines: int, length: int, pitch: int, box_lines: int) -> TensorMap:
+def tile_map(
+    pointer: int, itemsize: int, lines: int, length: int, pitch: int, box_lines: int, planes: int = 0
+) -> TensorMap:
     """A map of `lines` runs of `length` elements, `pitch` bytes apart.
 
     A copy fetches LINE_BYTES of `box_lines` runs into swizzled shared memory, with zeros for all that lies outside.
+    With `planes`, the map has a third dimension: that many such matrices, which start PLANE_BYTES apart.
     """
     room = ctypes.create_string_buffer(ctypes.sizeof(TensorMap) + _ALIGNMENT)
     offset = -ctypes.addressof(room) % _ALIGNMENT
@@ -24,15 +33,26 @@ def tile_map(pointer: int, itemsize: int, lines: int, length: int, pitch: int, b
         "cuTensorMapEncodeTiled",
         ctypes.addressof(room) + offset,
         CU[f"TENSOR_MAP_DATA_TYPE_UINT{8 * itemsize}"],
-        2,
+        3 if planes else 2,
         pointer,
-        (ctypes.c_uint64 * 2)(length, lines),
-        (ctypes.c_uint64 * 1)(pitch),
-        (ctypes.c_uint32 * 2)(LINE_BYTES // itemsize, box_lines),
-        (ctypes.c_uint32 * 2)(1, 1),
+        (ctypes.c_uint64 * 3)(length, lines, planes),
+        (ctypes.c_uint64 * 2)(pitch, PLANE_BYTES),
+        (ctypes.c_uint32 * 3)(LINE_BYTES // itemsize, box_lines, 1),
+        (ctypes.c_uint32 * 3)(1, 1, 1),
         CU["TENSOR_MAP_INTERLEAVE_NONE"],
         CU["TENSOR_MAP_SWIZZLE_128B"],
         CU["TENSOR_MAP_L2_PROMOTION_L2_128B"],
         CU["TENSOR_MAP_FLOAT_OOB_FILL_NONE"],
     )
     return TensorMap.from_buffer_copy(room, offset)
+
+
+def aligned(kind: type[S]) -> S:
+    """A new struct of maps, which lies where `mover` can reach them."""
+    room = ctypes.create_string_buffer(ctypes.sizeof(kind) + _ALIGNMENT)
+    return kind.from_buffer(room, -ctypes.addressof(room) % _ALIGNMENT)
+
+
+def mover(tensor_map: TensorMap) -> Callable[[int], object]:
+    """A function that points this map at another address. The caller keeps the map alive."""
+    return partial(driver.function("cuTensorMapReplaceAddress"), ctypes.addressof(tensor_map))

@@ -11,17 +11,18 @@ import numpy as np
 
 from gpulab.cuda import arrays, context, exchange, libraries
 from gpulab.cuda.arrays import DeviceArray
-from gpulab.cuda.devices import gpus
+from gpulab.cuda.events import Event
 from gpulab.cuda.graphs import Graph
 from gpulab.cuda.ordering import run_ordered
 from gpulab.cuda.streams import Stream
 from gpulab.errors import CudaError, InputError
-from gpulab.timing.measure import measure
+from gpulab.peers.gemm_reference import matrix_layouts
 
 WORKSPACE_BYTES = 32 * 2**20
 _MOST_ALGORITHMS = 16
+_MOST_REPLAYS, _SECONDS_EACH = 5, 3e-3
 _COMPUTE_32F = 68  # float32 accumulation, and no TF32
-_TYPES = {np.dtype("float32"): 0, np.dtype("float16"): 2}
+_TYPES = {np.dtype("float32"): 0, np.dtype("float16"): 2, arrays.BFLOAT16: 14}
 _TRANSPOSE_FIRST, _TRANSPOSE_SECOND, _MAX_WORKSPACE = 3, 4, 1
 
 Algorithm = Callable[[DeviceArray, DeviceArray, DeviceArray, Stream], object]
@@ -55,12 +56,19 @@ def algorithms(sets: Sequence[tuple[Any, Any, Any]]) -> list[Callable[[Any, Any,
     layouts = [_layouts(*each) for each in sets]
     if len({_form(each) for each in layouts}) != 1:
         raise InputError("cuBLAS takes one or more sets of (a, b, out), all of the same shapes, strides and type.")
-    device = gpus()[context.current_index()]
 
     def seconds(algorithm: Algorithm) -> float:
-        graph = Graph(lambda stream: [algorithm(*each, stream) for each in layouts])
-        return measure(graph.launch, device=device, by="gpu", method="events", restore=False, budget=2e-3).seconds
+        graph, start, end = Graph(lambda stream: [algorithm(*each, stream) for each in layouts]), Event(), Event()
+        times: list[float] = []
+        while len(times) < _MOST_REPLAYS and sum(times) < _SECONDS_EACH:
+            start.record()
+            graph.launch()
+            end.record()
+            end.synchronize()
+            times.append(end.seconds_since(start))
+        return min(times)
 
+    context.synchronize()
     return [partial(_multiply, each, _form(layouts[0])) for each in sorted(Gemm(*layouts[0]).algorithms(), key=seconds)]
 
 
@@ -73,9 +81,9 @@ def _multiply(algorithm: Algorithm, form: object, a: Any, b: Any, out: Any) -> A
 
 
 def _layouts(*matrices: Any) -> tuple[DeviceArray, DeviceArray, DeviceArray]:
-    a, b, out = map(arrays.describe, matrices)
+    a, b, out = matrix_layouts(*matrices)
     if not (a and b and out and all(map(_suits, (a, b, out))) and a.dtype == b.dtype == out.dtype):
-        raise InputError("cuBLAS takes device matrices, all float16 or all float32, dense and 256-byte aligned.")
+        raise InputError("cuBLAS takes device matrices, all float16, bfloat16 or float32, dense and 256-byte aligned.")
     if (a.shape[0], a.shape[1], b.shape[1]) != (out.shape[0], b.shape[0], out.shape[1]) or not out.contiguous:
         raise InputError(f"a is {a.shape}, b is {b.shape} and out is {out.shape}. Pass a row-major out that fits.")
     return a, b, out

@@ -67,8 +67,10 @@ def test_a_producer_from_before_dlpack_1_is_read_too():
 def test_a_type_that_numpy_lacks_is_named(kernel, name):
     torch = pytest.importorskip("torch")
     tensor = torch.zeros(2, 2, dtype=getattr(torch, name))
-    for array in (tensor, SaysItIsOnGpu(tensor)):
-        with pytest.raises(InputError, match=f"holds {name}, but .* takes .*float32"):
+    taken = name == "bfloat16" and kernel in (KERNELS["matmul"], KERNELS["out"])  # but only from a GPU
+    words = "holds bfloat16 on the host" if taken else f"holds {name}, but .* takes .*float32"
+    for array in [tensor] if taken else [tensor, SaysItIsOnGpu(tensor)]:
+        with pytest.raises(InputError, match=words):
             kernel(array)
 
 
@@ -96,6 +98,8 @@ def test_tensors_that_are_not_plain_are_refused_with_the_fix(kernel):
     torch = pytest.importorskip("torch")
     eye = torch.eye(2)
     odd = {"detach": eye.clone().requires_grad_(), "to_dense": eye.to_sparse(), "resolve_neg": (eye * 1j).conj().imag}
+    if kernel is KERNELS["matmul"]:  # It gives gradients.
+        del odd["detach"]
     for fix, tensor in odd.items():
         with pytest.raises(InputError, match=fix):
             kernel(tensor)

@@ -364,8 +364,20 @@ def test_graphs_capture_pytorchs_allocation_and_a_stream_that_is_not_its_own(tor
     assert_right(out, kernel)
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
-@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
+UNSUPPORTED = [(kernel, name) for kernel in KERNELS for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2")]
+UNSUPPORTED.remove(("matmul", "bfloat16"))
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy", "jax", "pycuda"])
+def test_a_product_of_bfloat16_is_in_its_librarys_own_type(library):
+    host = SQUARE.astype(pytest.importorskip("ml_dtypes").bfloat16)
+    given = uploader(library)(SQUARE).bfloat16() if library == "torch" else uploader(library)(host)
+    result = gpulab.matmul(given, given)
+    assert (type(result), result.dtype) == (type(given), given.dtype)
+    assert_array_equal(fetch(result.float() if library == "torch" else result), (SQUARE @ SQUARE).astype(host.dtype))
+
+
+@pytest.mark.parametrize(("kernel", "name"), UNSUPPORTED)
 def test_an_unsupported_type_is_named_in_every_library(torch, kernel, name):
     call, values, _ = KERNELS[kernel]
     host = values.astype(getattr(pytest.importorskip("ml_dtypes"), name))

@@ -1,12 +1,22 @@
 """cuBLAS, and the float64 check that every matrix product has to pass."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import gpulab
 from gpulab.errors import InputError
 from gpulab.peers import cublas
-from gpulab.peers.gemm_reference import EXACT, error_of, random_matrices, worst_row_error
+from gpulab.peers.gemm_reference import (
+    EXACT,
+    as_floats,
+    as_graph,
+    as_tensor,
+    error_of,
+    random_matrices,
+    worst_row_error,
+)
 
 
 def operand_sets(m, n, k, op, dtype):
@@ -27,16 +37,35 @@ def test_one_wrong_output_shows(wrong):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
 @pytest.mark.parametrize("op", ["NN", "NT", "TN", "TT"])
 def test_every_algorithm_multiplies_and_its_error_is_numpys(gpu, op, dtype):
     sets = operand_sets(35, 129, 67, op, dtype)
     (a, b, out), algorithms = sets[1], cublas.algorithms(sets)
-    assert algorithms and abs(a.get().std() - 3**-0.5) < 0.03 and (a.get() != sets[0][0].get()).any()
+    left, right = as_floats(a.get()), as_floats(b.get())
+    assert algorithms and abs(left.std() - 3**-0.5) < 0.03 and (a.get() != sets[0][0].get()).any()
     for multiply in algorithms:
         error = error_of(multiply, a, b, out)
-        assert error == pytest.approx(worst_row_error(out.get(), a.get().astype(float) @ b.get()), rel=1e-3)
-        assert 0 < error < (5e-3 if dtype == "float16" else 1e-6)
+        assert error == pytest.approx(worst_row_error(as_floats(out.get()), left.astype(float) @ right), rel=1e-3)
+        assert 0 < error < {"float16": 5e-3, "bfloat16": 4e-2, "float32": 1e-6}[dtype]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_a_tensor_views_the_same_matrix(gpu, torch, dtype):
+    matrix = random_matrices(2, (35, 67), dtype, transposed=True)[1]
+    tensor = as_tensor(matrix)
+    assert (tensor.data_ptr(), tensor.dtype) == (matrix.ptr, getattr(torch, dtype))
+    np.testing.assert_array_equal(tensor.float().cpu().numpy(), as_floats(matrix.get()))
+
+
+@pytest.mark.gpu
+def test_a_graph_holds_each_librarys_product(gpu, torch):
+    sets = operand_sets(200, 72, 67, "NN", "float32")
+    tensors = list(map(as_tensor, sets[0]))
+    ways = (gpulab.matmul, cublas.algorithms(sets)[0], lambda *_: torch.mm(*tensors[:2], out=tensors[2]))
+    for replay in [as_graph(partial(multiply, *sets[0])) for multiply in ways]:
+        assert error_of(lambda *_, replay=replay: replay(), *sets[0]) < 1e-6
 
 
 @pytest.mark.gpu

@@ -44,6 +44,12 @@ __device__ inline void mbarrier_wait(unsigned barrier, int parity) {
     } while (!over);
 }
 
+__device__ inline int block_in_cluster() {
+    int rank;
+    asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+    return rank;
+}
+
 // The same shared-memory address in block `rank` of this cluster.
 __device__ inline unsigned in_block(unsigned address, int rank) {
     unsigned remote;

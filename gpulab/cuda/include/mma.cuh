@@ -11,6 +11,13 @@ __device__ inline void mma_f16(float (&d)[4], const unsigned (&a)[4], unsigned b
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
+__device__ inline void mma_bf16(float (&d)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
 // d += a b over 8 values of k. The low 13 bits of each float are ignored.
 __device__ inline void mma_tf32(float (&d)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
     asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
@@ -19,17 +26,15 @@ __device__ inline void mma_tf32(float (&d)[4], const unsigned (&a)[4], unsigned 
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-// The nearest TF32 number. Clamping first keeps the largest floats from rounding up to infinity.
-__device__ inline unsigned nearest_finite_tf32(float value) {
-    const float largest = __uint_as_float(0x7f7fe000);
-    unsigned rounded;
+// The largest floats round up to infinity, and NaN may become anything.
+__device__ inline unsigned nearest_tf32(float value) {
 #if __CUDA_ARCH__ >= 900
-    asm("min.xorsign.abs.f32 %0, %0, %1;" : "+f"(value) : "f"(largest));
+    unsigned rounded;
     asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(value));
-#else
-    rounded = (__float_as_uint(fmaxf(fminf(value, largest), -largest)) + 0x1000) & 0xffffe000;
-#endif
     return rounded;
+#else
+    return (__float_as_uint(value) + 0x1000) & 0xffffe000;
+#endif
 }
 
 // Four 8 x 8 matrices of 16-bit values. Lane l gives the address of line l%8 of matrix l/8.
@@ -47,12 +52,10 @@ __device__ inline void load_matrices(unsigned (&r)[4], unsigned address) {
                      : "memory");
 }
 
-// Transposes an 8 x 8 matrix of which lane l holds row l/4, columns 2(l%4) and 2(l%4) + 1.
-__device__ inline unsigned transpose_matrix(__half2 pair) {
+// Transposes an 8 x 8 matrix of 16-bit values, of which lane l holds row l/4, columns 2(l%4) and 2(l%4) + 1.
+__device__ inline unsigned transpose_matrix(unsigned pair) {
     unsigned moved;
-    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;"
-                 : "=r"(moved)
-                 : "r"(reinterpret_cast<unsigned&>(pair)));
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(moved) : "r"(pair));
     return moved;
 }
 

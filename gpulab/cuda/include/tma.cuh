@@ -1,5 +1,16 @@
 // Hopper's TMA: one thread asks for a tile, and an mbarrier counts its bytes as they land.
+// Define TMA_STACKED as 1 before including this for maps of three dimensions. Otherwise `plane` is not used.
 #pragma once
+
+#if TMA_STACKED
+#define TMA_COPY "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+#define TMA_OPERANDS " [%0], [%1, {%2, %3, %4}], [%5]"
+#define TMA_PREFETCH "cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];"
+#else
+#define TMA_COPY "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+#define TMA_OPERANDS " [%0], [%1, {%2, %3}], [%5]"
+#define TMA_PREFETCH "cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];"
+#endif
 
 struct alignas(64) TensorMap {
     unsigned long long opaque[16];
@@ -17,33 +28,44 @@ __device__ inline bool elected() {
     return chosen;
 }
 
-__device__ inline void tma_load(unsigned destination, const TensorMap& map, int position, int line, unsigned barrier) {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
-                 "[%0], [%1, {%2, %3}], [%4];"
+__device__ inline void tma_load(unsigned destination, const TensorMap& map, int position, int line, unsigned barrier,
+                                int plane = 0) {
+    asm volatile(TMA_COPY TMA_OPERANDS ";"
                  :
-                 : "r"(destination), "l"(&map), "r"(position), "r"(line), "r"(barrier)
+                 : "r"(destination), "l"(&map), "r"(position), "r"(line), "r"(plane), "r"(barrier)
                  : "memory");
 }
 
 // The same for data that nothing else will read, which should be the first to leave the L2 cache.
 __device__ inline void tma_load_once(unsigned destination, const TensorMap& map, int position, int line,
-                                     unsigned barrier) {
+                                     unsigned barrier, int plane = 0) {
     unsigned long long policy;
     asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-                 "[%0], [%1, {%2, %3}], [%4], %5;"
+    asm volatile(TMA_COPY ".L2::cache_hint" TMA_OPERANDS ", %6;"
                  :
-                 : "r"(destination), "l"(&map), "r"(position), "r"(line), "r"(barrier), "l"(policy)
+                 : "r"(destination), "l"(&map), "r"(position), "r"(line), "r"(plane), "r"(barrier), "l"(policy)
                  : "memory");
 }
 
 // One read, delivered to the same place and barrier in each block of the cluster that `mask` names.
 __device__ inline void tma_multicast(unsigned destination, const TensorMap& map, int position, int line,
-                                     unsigned barrier, unsigned short mask) {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
-                 "[%0], [%1, {%2, %3}], [%4], %5;"
+                                     unsigned barrier, unsigned short mask, int plane = 0) {
+    asm volatile(TMA_COPY ".multicast::cluster" TMA_OPERANDS ", %6;"
                  :
-                 : "r"(destination), "l"(&map), "r"(position), "r"(line), "r"(barrier), "h"(mask)
+                 : "r"(destination), "l"(&map), "r"(position), "r"(line), "r"(plane), "r"(barrier), "h"(mask)
+                 : "memory");
+}
+
+// Brings a tile as far as the L2 cache. That is coherent, so the tile may still be being written.
+__device__ inline void tma_prefetch(const TensorMap& map, int position, int line, int plane = 0) {
+    asm volatile(TMA_PREFETCH ::"l"(&map), "r"(position), "r"(line), "r"(plane) : "memory");
+}
+
+// Copies a multiple of 16 bytes as they lie.
+__device__ inline void tma_load_bytes(unsigned destination, const void* source, int bytes, unsigned barrier) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                 :
+                 : "r"(destination), "l"(source), "r"(bytes), "r"(barrier)
                  : "memory");
 }
 

@@ -18,6 +18,8 @@
     WGMMA_TEXT(WGMMA_N) kind " {%0"
 #define WGMMA_F16_HEAD(keep, ...) WGMMA_CALL(keep, "k16.f32.f16.f16")
 #define WGMMA_F16_TAIL(keep, a, b, a_mn, b_mn, unused) "}, %" #a ", %" #b ", keep, 1, 1, %" #a_mn ", %" #b_mn "; }"
+#define WGMMA_BF16_HEAD(keep, ...) WGMMA_CALL(keep, "k16.f32.bf16.bf16")
+#define WGMMA_BF16_TAIL WGMMA_F16_TAIL
 #define WGMMA_TF32_HEAD(keep, ...) WGMMA_CALL(keep, "k8.f32.tf32.tf32")
 #define WGMMA_TF32_TAIL(keep, a0, a1, a2, a3, b) "}, {%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}, %" #b ", keep, 1, 1; }"
 #define WGMMA_PTX(type)                                                            \
@@ -35,11 +37,16 @@ __device__ inline unsigned long long wgmma_descriptor(unsigned shared_address) {
 }
 
 // d = a b, plus d if `keep`, over 16 values of k. Both operands are in shared memory.
-template <bool A_MN_MAJOR, bool B_MN_MAJOR>
+template <bool A_MN_MAJOR, bool B_MN_MAJOR, bool IS_BFLOAT16 = false>
 __device__ inline void wgmma_f16(WgmmaTile& d, unsigned long long a, unsigned long long b, bool keep) {
-    asm volatile(WGMMA_PTX(F16)
-                 : WGMMA_OUTPUTS
-                 : "r"(int(keep)), "l"(a), "l"(b), "n"(int(A_MN_MAJOR)), "n"(int(B_MN_MAJOR)));
+    if constexpr (IS_BFLOAT16)
+        asm volatile(WGMMA_PTX(BF16)
+                     : WGMMA_OUTPUTS
+                     : "r"(int(keep)), "l"(a), "l"(b), "n"(int(A_MN_MAJOR)), "n"(int(B_MN_MAJOR)));
+    else
+        asm volatile(WGMMA_PTX(F16)
+                     : WGMMA_OUTPUTS
+                     : "r"(int(keep)), "l"(a), "l"(b), "n"(int(A_MN_MAJOR)), "n"(int(B_MN_MAJOR)));
 }
 
 // The same over 8 values of k, with `a` in registers and `b` K-major.

@@ -10,8 +10,8 @@ from gpulab.kernels.rounding import ceil_div
 
 _FMA_TILES = ((128, 128), (64, 64), (64, 16))
 _MMA_TILES = {2: ((128, 128), (64, 64), (64, 32)), 4: ((128, 64), (64, 32))}
-_SPLIT_K_WIDTHS = (8, 16, 32, 48, 64, 96, 128)
-_PERSISTENT_WIDTHS = {2: (16, 32, 64, 96, *range(128, 257, 16)), 4: tuple(range(16, 129, 16))}
+_SPLIT_K_WIDTHS = (8, 16, 24, 32, 40, 48, 64, 80, 96, 112, 128)
+_PERSISTENT_WIDTHS = {2: (16, 32, *range(48, 257, 16)), 4: tuple(range(16, 129, 16))}
 _MULTICASTS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4))
 
 
@@ -31,8 +31,7 @@ def _before_hopper(problem: Problem, chip: Chip, path: str, swap: bool) -> Itera
         plan = Plan("fma", swap, tile_x, tile_y)
         if path == "mma":
             plan = Plan("mma", swap, tile_x, tile_y, _aligned_feed(x), _aligned_feed(y), stages=3)
-        tiles_x, tiles_y = plan.tiles(problem)
-        fills = (blocks * chip.sm_count // (tiles_x * tiles_y) for blocks in (0, 1, 2, 4))
+        fills = (blocks * chip.sm_count // plan.clusters(problem) for blocks in (0, 1, 2, 4))
         for slices in sorted({max(1, min(fill, problem.steps)) for fill in fills}):
             yield plan._replace(slices=slices)
 
@@ -49,10 +48,14 @@ def _widths(widths: tuple[int, ...], rows: int) -> list[int]:
 
 def _persistent(problem: Problem, chip: Chip, swap: bool) -> Iterator[Plan]:
     x, y = problem.sides(swap)
-    y_feed = "packed" if problem.float32 else _aligned_feed(y)
+    feeds: list[tuple[Feed, Feed]] = [(_aligned_feed(x), "packed" if problem.float32 else _aligned_feed(y))]
+    if problem.float32:
+        feeds.append(("halves", "halves"))
     for width in _widths(_PERSISTENT_WIDTHS[problem.itemsize], y.rows):
-        plan = Plan("persistent", swap, 128, width, _aligned_feed(x), y_feed)
-        yield from _multicasts(plan._replace(stages=_most_stages(plan, problem, chip.shared_per_block)), problem, chip)
+        for each in feeds:
+            plan = Plan("persistent", swap, 128, width, *each)
+            stages = _most_stages(plan, problem, chip.shared_per_block)
+            yield from _multicasts(plan._replace(stages=stages), problem, chip)
 
 
 def _multicasts(plan: Plan, problem: Problem, chip: Chip) -> Iterator[Plan]:
@@ -61,8 +64,9 @@ def _multicasts(plan: Plan, problem: Problem, chip: Chip) -> Iterator[Plan]:
         # Each block asks for whole groups of eight lines, which is where the swizzle repeats.
         divides = plan.majors(problem)[1] or plan.tile_y % (8 * xs) == 0
         # Groups of SMs do not all divide by four, so such clusters leave some idle: too dear over many tiles.
-        wasteful = xs * ys == 4 and tiles_x * tiles_y > 3 * chip.sm_count
-        if divides and not wasteful and xs <= tiles_x and ys <= tiles_y and chip.clusters[xs * ys - 1]:
+        wasteful = xs * ys == 4 and problem.matrices * tiles_x * tiles_y > 3 * chip.sm_count
+        fits = xs * ys * plan.cluster <= MAX_CLUSTER and chip.clusters[xs * ys * plan.cluster - 1]
+        if divides and not wasteful and fits and xs <= tiles_x and ys <= tiles_y:
             yield plan._replace(multicast_x=xs, multicast_y=ys)
 
 
@@ -91,16 +95,15 @@ def _split_k(problem: Problem, chip: Chip, swap: bool) -> Iterator[Plan]:
 
 
 def _cuts_of_k(plan: Plan, problem: Problem, chip: Chip) -> Iterator[Plan]:
-    tiles_x, tiles_y = plan.tiles(problem)
-    tiles = tiles_x * tiles_y
     yield from _multicasts(plan, problem, chip)
     for cluster in range(2, min(MAX_CLUSTER, problem.steps) + 1):
-        at_once = chip.clusters[cluster - 1]
-        if 0 < tiles <= 6 * at_once:
-            yield plan._replace(cluster=cluster)
-        slices = min(at_once // tiles, problem.steps // (2 * cluster))
-        if cluster in (2, 4) and cluster * slices > MAX_CLUSTER:
-            yield plan._replace(cluster=cluster, slices=slices)
+        for cut in _multicasts(plan._replace(cluster=cluster), problem, chip):
+            clusters, at_once = cut.clusters(problem), chip.clusters[cluster * cut.multicast - 1]
+            if clusters <= (6 if cut.multicast == 1 else 1) * at_once:
+                yield cut
+            slices = min(at_once // clusters, problem.steps // (2 * cluster))
+            if cluster in (2, 4) and slices > 1 and cluster * cut.multicast * slices > MAX_CLUSTER:
+                yield cut._replace(slices=slices)
 
 
 def _most_stages(plan: Plan, problem: Problem, budget: int) -> int:

@@ -46,6 +46,6 @@ def chip_of(device: Device, architecture: str) -> Chip:
     if "wgmma" not in chip.paths:
         return chip
     # SMs come in groups whose sizes differ from card to card, and a cluster cannot straddle two.
-    probe = SOURCES["reduce"].specialized(FLOAT32=0)
+    probe = SOURCES["reduce"].specialized(FLOAT32=0, BFLOAT16=0, BATCHED=0)
     counts = (probe.resident_clusters(size, 128, device.shared_per_block) for size in range(2, MAX_CLUSTER + 1))
     return chip._replace(clusters=(device.sm_count, *counts))

@@ -6,7 +6,6 @@ import numpy as np
 
 from gpulab.kernels.gemm.candidates import candidates
 from gpulab.kernels.gemm.chip import Chip
-from gpulab.kernels.gemm.correction import fitted
 from gpulab.kernels.gemm.hopper_cost import Demands, Rates, demands, predict
 from gpulab.kernels.gemm.plan import Plan
 from gpulab.kernels.gemm.problem import Problem
@@ -20,8 +19,12 @@ _STEP_LATENCY = 0.4
 _RESIDENT_BLOCKS = 2
 
 
-@lru_cache(maxsize=4096)
 def best_plan(problem: Problem, chip: Chip, path: str) -> Plan:
+    return _best_plan(problem._replace(bfloat16=False), chip, path)
+
+
+@lru_cache(maxsize=4096)
+def _best_plan(problem: Problem, chip: Chip, path: str) -> Plan:
     return ranked_plans(problem, chip, path)[0][1]
 
 
@@ -30,8 +33,7 @@ def ranked_plans(problem: Problem, chip: Chip, path: str) -> list[tuple[float, P
     plans = list(candidates(problem, chip, path))
     if path == "wgmma":
         asked = Demands(*np.array([demands(plan, problem, chip) for plan in plans], float).T)
-        plain = predict(asked, Rates())
-        times = fitted().apply(asked, plain, plain.min()).tolist()
+        times = predict(asked, Rates()).tolist()
     else:
         times = [_before_hopper(plan, problem, chip) for plan in plans]
     return sorted(zip(times, plans, strict=True))
@@ -45,7 +47,7 @@ def _before_hopper(plan: Plan, problem: Problem, chip: Chip) -> float:
     step = plan.tile_x * plan.tile_y * problem.step / _MULTIPLY_ADDS[plan.schedule, problem.itemsize]
     step += (plan.tile_x + plan.tile_y) * problem.step * problem.itemsize / _FETCHED_BYTES
     busy = ceil_div(problem.steps, plan.slices) * (per_sm * step + ceil_div(per_sm, _RESIDENT_BLOCKS) * _STEP_LATENCY)
-    moved = [side.rows * problem.depth * problem.itemsize / dram for side in (x, y)]
+    moved = [side.matrices * side.rows * problem.depth * problem.itemsize / dram for side in (x, y)]
     packing = sum(2 * time for time, feed in zip(moved, (plan.x_feed, plan.y_feed), strict=True) if feed == "packed")
-    partial_sums = (plan.slices > 1) * plan.slices * x.rows * y.rows * 8 / dram
+    partial_sums = (plan.slices > 1) * plan.slices * problem.matrices * x.rows * y.rows * 8 / dram
     return plan.launches * _LAUNCH + packing + max(busy, sum(moved)) + partial_sums

@@ -14,65 +14,79 @@ _SECTOR_BYTES = 32
 class Rates(NamedTuple):
     """Microseconds for one of each, or a plain factor. `python -m tools.fit_gemm_costs` fits them to an H100."""
 
-    launch: float = 0.333
-    launch_unshared: float = 0.43
-    launch_clustered: float = 0.0412
-    launch_persistent: float = 0.0667
-    launch_loaders: float = 0.388
-    dram: float = 1.06
-    dram_narrow: float = 0.0108
-    dram_written: float = 1.91
-    dram_off_sector: float = 0.121
-    l2_megabyte: float = 0.0922
-    l2_off_line: float = 0.192
-    l2_off_sector: float = 0.822
-    column_16: float = 0.00137
-    step_16: float = 0.112
-    column_32: float = 0.00531
-    step_32: float = 0.162
-    chain_column_32: float = 0.00298
-    chain_32: float = 0.105
-    split_column: float = 0.00174
-    line_received: float = 0.00038
-    line_requested: float = 0.000448
-    line_off: float = 1.83
-    round_trip: float = 1.12
-    line_by_words: float = 0.00368
-    line_by_registers: float = 0.00501
-    line_transposed: float = 0.00318
-    loader_step: float = 0.0222
-    tile: float = 1.23
-    tile_kilobyte: float = 0.0412
-    tile_persistent: float = 0.966
-    tile_shared: float = 0.717
-    wave_shared: float = 0.688
-    exchange: float = 0.23
-    exchange_kilobyte: float = 0.0441
-    exchange_piece: float = 0.0133
-    pack: float = 1.93
-    pack_dram: float = 0.885
-    pack_transposed: float = 0.282
-    reduce: float = 1.63
-    reduce_dram: float = 1.03
-    reduce_slice: float = 0.00893
-    tail: float = 0.233
-    sharpness: float = 3.01
-    step_sharpness: float = 4.01
+    launch: float = 0.037
+    launch_unshared: float = 0.562
+    launch_clustered: float = 0.0533
+    launch_persistent: float = 0.0178
+    launch_loaders: float = 0.247
+    dram: float = 1.02
+    dram_shared: float = 0.338
+    dram_multicast: float = 0.00984
+    dram_idle_sms: float = 0.0333
+    dram_narrow: float = 0.00501
+    dram_written: float = 1.54
+    dram_off_sector: float = 0.0674
+    l2_megabyte: float = 0.0709
+    l2_off_line: float = 0.894
+    l2_off_sector: float = 0.955
+    column_16: float = 0.00142
+    step_16: float = 0.0807
+    column_32: float = 0.0045
+    step_32: float = 0.129
+    column_halves: float = 0.00207
+    step_halves: float = 0.161
+    chain_column_32: float = 0.00183
+    chain_32: float = 0.116
+    split_column: float = 0.00206
+    power_kilocolumn: float = 0.00729
+    trip_multicast: float = 0.0703
+    step_multicast: float = 0.00334
+    step_padded: float = 0.0395
+    step_cramped: float = 0.0374
+    line_received: float = 0.000239
+    line_requested: float = 0.00018
+    line_off: float = 1.54
+    round_trip: float = 0.727
+    line_by_words: float = 0.00334
+    line_by_registers: float = 0.00497
+    line_transposed: float = 0.00485
+    loader_step: float = 0.0117
+    tile: float = 1.69
+    tile_kilobyte: float = 0.0246
+    tile_persistent: float = 0.351
+    tile_shared: float = 0.553
+    wave_shared: float = 0.656
+    exchange: float = 0.13
+    exchange_kilobyte: float = 0.0424
+    exchange_piece: float = 0.0263
+    pack: float = 1.94
+    pack_dram: float = 1.06
+    pack_transposed: float = 1.09
+    reduce: float = 1.73
+    reduce_dram: float = 1.81
+    reduce_slice: float = 0.0564
+    tail: float = 0.207
+    sharpness: float = 2.8
+    step_sharpness: float = 2.42
 
 
 class Demands(NamedTuple):
     """Counts for one plan. Those named `dram_` are microseconds at the memory's nominal bandwidth."""
 
-    float32: float
+    tf32: float
+    halves: float
     persistent: float
     shares_sm: float
     splitters: float
     loaders: float
     clustered: float
     cluster: float
-    multicast_x: float
-    multicast_y: float
-    tiles_y: float
+    lockstep: float
+    """Whether it multicasts the smaller operand, which ties together blocks that each stream their own larger one."""
+    padded: float
+    """Whether Y's tile is fetched wider than it is multiplied."""
+    busy: float
+    """The share of the SMs that have a block."""
     blocks: float
     waves: float
     """Of blocks, with one on each SM."""
@@ -93,6 +107,8 @@ class Demands(NamedTuple):
     exchanged_kilobytes: float
     pieces: float
     dram_read: float
+    dram_shared: float
+    """What several clusters ask for, by how far they repeat each other."""
     dram_narrow: float
     dram_off_sector: float
     dram_written: float
@@ -110,13 +126,13 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
     counts = dict.fromkeys(Demands._fields, 0.0)
 
     def add_operand(side: Side, feed: str, lines: float, sharers: int, is_x: bool) -> None:
-        dram = side.rows * problem.depth * problem.itemsize * per_byte
-        split = problem.float32 and not is_x
-        planes = 2 if split and feed == "packed" else 1
+        dram = side.matrices * side.rows * problem.depth * problem.itemsize * per_byte
+        split = plan.splits_y(problem) and not is_x
+        planes, copied = 2 if split and feed == "packed" else 1, feed in ("packed", "halves")
         lines /= 2 / planes if split else 1
         counts["dram_read"] += dram * planes
-        if feed == "packed":
-            counts["packs"] += 1
+        counts["dram_shared"] += dram * planes * (1 - 1 / ceil_div(tiles[is_x], sharers))
+        if copied:
             counts["dram_packed"] += dram * (1 + planes)
             counts["dram_transposed"] += dram * (split and side.mn_major)
         if feed == "threads":
@@ -128,7 +144,7 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
         # Rows past the operand's edge are filled with zeros, not fetched.
         requested = lines / sharers * side.rows / (tiles[0] * plan.tile_x if is_x else tiles[1] * plan.tile_y)
         counts["lines_requested"] += requested
-        if feed != "packed":
+        if not copied:
             counts["lines_off_line"] += requested * (side.alignment < LINE_BYTES)
             counts["lines_off_sector"] += requested * (side.alignment < _SECTOR_BYTES)
             counts["dram_off_sector"] += dram * (side.alignment < _SECTOR_BYTES)
@@ -137,18 +153,20 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
     x_bytes, y_bytes = plan.tile_bytes(problem)
     add_operand(x, plan.x_feed, x_bytes / LINE_BYTES, plan.multicast_y, is_x=True)
     add_operand(y, plan.y_feed, y_bytes / LINE_BYTES, plan.multicast_x, is_x=False)
-    sums, exchanges = plan.tile_x * plan.tile_y, plan.cluster > 1
+    sums, exchanges, outputs = plan.tile_x * plan.tile_y, plan.cluster > 1, problem.matrices * x.rows * y.rows
     return Demands(**counts)._replace(
-        float32=problem.float32,
+        tf32=plan.splits_y(problem),
+        halves=plan.in_halves,
+        packs=plan.packs,
         persistent=plan.schedule == "persistent",
         shares_sm=plan.shares_sm(problem),
         splitters=plan.has_splitters(problem),
         loaders=plan.by_threads,
         clustered=together > 1,
         cluster=plan.cluster,
-        multicast_x=plan.multicast_x,
-        multicast_y=plan.multicast_y,
-        tiles_y=tiles[1],
+        lockstep=(plan.multicast_x if x.rows >= y.rows else plan.multicast_y) > 1,
+        padded=plan.majors(problem)[1] and plan.tile_y % problem.step > 0,
+        busy=min(clusters * together / chip.sm_count, 1),
         blocks=clusters * together,
         waves=ceil_div(clusters, chip.clusters[together - 1]),
         even_waves=max(clusters * together / chip.sm_count, 1),
@@ -159,9 +177,9 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
         tile_kilobytes=sums * problem.itemsize / 1e3 * (not exchanges),
         exchanged_kilobytes=sums * 4e-3 * (1 - 1 / plan.cluster),
         pieces=ceil_div(plan.tile_y // 8, plan.cluster) * exchanges,
-        dram_written=x.rows * y.rows * problem.itemsize * per_byte,
+        dram_written=outputs * problem.itemsize * per_byte,
         slices=plan.slices * (plan.slices > 1),
-        dram_partials=plan.slices * (plan.slices > 1) * x.rows * y.rows * 8 * per_byte,
+        dram_partials=plan.slices * (plan.slices > 1) * outputs * 8 * per_byte,
     )
 
 
@@ -181,28 +199,36 @@ def predict(d: Demands, r: Rates) -> Any:
     sm = waves * d.steps * step + (waves - 1) * between_tiles
 
     dram = d.dram_read * r.dram + d.dram_narrow * r.dram_narrow + d.dram_off_sector * r.dram_off_sector
-    dram += d.dram_written * r.dram_written
+    dram += d.dram_written * r.dram_written + d.dram_shared * r.dram_shared
+    dram *= 1 + d.lockstep * r.dram_multicast + (1 - d.busy) ** 2 * r.dram_idle_sms
     lines = d.lines_requested + d.lines_off_line * r.l2_off_line + d.lines_off_sector * r.l2_off_sector
     l2 = d.blocks * d.steps * lines * LINE_BYTES / 1e6 * r.l2_megabyte
 
+    # With every SM's tensor cores at work the clock drops, so idle SMs cost less than their share.
+    products = 1 + 2 * d.tf32 + d.halves / 2
+    power = d.blocks * d.steps * d.warpgroups * d.columns * products * r.power_kilocolumn / 1e3
+
     packing = d.packs * r.pack + d.dram_packed * r.pack_dram + d.dram_transposed * r.pack_transposed
     reducing = (d.slices > 0) * r.reduce + d.dram_partials * r.reduce_dram + d.slices * r.reduce_slice
-    return start + packing + _slowest(r.sharpness, sm, dram, l2) + step * r.tail + ending + reducing
+    return start + packing + _slowest(r.sharpness, sm, dram, l2, power) + step * r.tail + ending + reducing
 
 
 def _step(d: Demands, r: Rates) -> Any:
     """One block's time for one step of K, were nothing else running."""
     columns = d.columns * d.warpgroups / 2
-    tensor = (1 - d.float32) * (columns * r.column_16 + r.step_16) + d.float32 * (columns * r.column_32 + r.step_32)
+    tensor = (1 - d.tf32 - d.halves) * (columns * r.column_16 + r.step_16)
+    tensor += d.tf32 * (columns * r.column_32 + r.step_32) + d.halves * (columns * r.column_halves + r.step_halves)
     tensor += d.splitters * d.columns * r.split_column
     # A warpgroup waits for each step's float32 products, unless another block's work fills the gap.
-    chain = d.float32 * (d.columns * r.chain_column_32 + r.chain_32)
+    chain = d.tf32 * (d.columns * r.chain_column_32 + r.chain_32)
     chain = chain / (1 + d.shares_sm * (d.waves > 1))
     requests = (d.lines_requested + d.lines_off_line * r.line_off) * r.line_requested
     loading = d.lines_by_words * r.line_by_words + d.lines_by_registers * r.line_by_registers
     loading += d.lines_transposed * r.line_transposed + d.loaders * r.loader_step
-    latency = r.round_trip / d.stages * (d.steps > d.stages)
-    return _slowest(r.step_sharpness, tensor, chain, d.lines_received * r.line_received, requests, loading, latency)
+    latency = r.round_trip / d.stages * (d.steps > d.stages) * (1 + d.lockstep * r.trip_multicast)
+    step = _slowest(r.step_sharpness, tensor, chain, d.lines_received * r.line_received, requests, loading, latency)
+    cramped = d.shares_sm * (d.warpgroups - 1)
+    return step + d.lockstep * r.step_multicast + d.padded * r.step_padded + cramped * r.step_cramped
 
 
 def _slowest(sharpness: float, *times: Any) -> Any:

@@ -1,6 +1,7 @@
-// Infinity, NaN and overflow in float32. Split operands and sums taken in parts both go wrong at the edge of the range:
-// two parts of opposite sign overflow and leave NaN, or the wrong one wins. So an output that comes out non-finite, or
-// nearly so, is computed again in float64 from the caller's operands. Every other output pays one addition.
+// Infinity, NaN and overflow in float32 sums. Split operands and sums taken in parts both go wrong at the edge of the
+// range: two parts of opposite sign overflow and leave NaN, or the wrong one wins. So an output that comes out
+// non-finite, or nearly so, is computed again in float64 from the caller's operands. Every other output pays one
+// addition.
 #pragma once
 #include "problem.cuh"
 
@@ -15,7 +16,7 @@ __device__ inline float dot_in_float64(const Operand& xs, int x, const Operand& 
         float a[BATCH] = {}, b[BATCH] = {};
 #pragma unroll
         for (int i = 0; i < BATCH; ++i, left += xs.k_stride, right += ys.k_stride)
-            if (i < left_over) a[i] = *left, b[i] = *right;
+            if (i < left_over) a[i] = float(*left), b[i] = float(*right);
 #pragma unroll
         for (int i = 0; i < BATCH; ++i) sum = fma(double(a[i]), double(b[i]), sum);
     }
@@ -26,7 +27,7 @@ __device__ inline float dot_in_float64(const Operand& xs, int x, const Operand& 
 // Slices of K are left to reduce.cu, and float16 operands cannot overflow a float32 sum.
 template <int N, class Place>
 __device__ inline void recompute_overflows(float* sums, const Output& out, Place place) {
-    if constexpr (FLOAT32) {
+    if constexpr (FLOAT32 || BFLOAT16) {
         float magnitudes[4] = {};
 #pragma unroll
         for (int i = 0; i < N; ++i) magnitudes[i % 4] = i < 4 ? fabsf(sums[i]) : magnitudes[i % 4] + fabsf(sums[i]);

@@ -10,14 +10,17 @@ from gpulab.kernels.rounding import ceil_div, round_up
 
 Schedule = Literal["fma", "mma", "persistent", "split_k"]
 # How an operand reaches shared memory: as it lies, through a block's own loader warps, or by way of an aligned copy.
-# A float32 Y that comes as it lies is split after it has landed.
-Feed = Literal["direct", "threads", "packed"]
+# A float32 Y that comes as it lies is split after it has landed. "halves" is a copy in float16 parts, of both operands.
+Feed = Literal["direct", "threads", "packed", "halves"]
 
 MAX_CLUSTER = 8
 MAX_STAGES = 24
 BARRIER_BYTES = 1024
 HALF_AN_SM = 113 * 1024  # of shared memory on Hopper, where the driver takes 1 KB of each block's share
 _PIECE_BYTES = 512
+# A split-K launch admits the next when each block has this much left to ask for. That one then prefetches about what
+# memory delivers between the two, and any sooner would only compete with this one.
+_LEAD_BYTES, _PREFETCHED_BYTES = 80 * 1024, 4e6
 _KERNEL_NAMES = {"fma": "fma", "mma": "mma.sync", "persistent": "persistent wgmma", "split_k": "wgmma"}
 _FEED_NAMES = {"threads": "loaded by threads", "packed": "packed"}
 
@@ -28,6 +31,7 @@ SOURCES = {
     "persistent": RawKernel(_HERE / "sm90_persistent.cu", "gemm"),
     "split_k": RawKernel(_HERE / "sm90_split_k.cu", "gemm"),
     "pack": RawKernel(_HERE / "pack.cu", "pack"),
+    "pack_halves": RawKernel(_HERE / "pack_halves.cu", "pack_halves"),
     "reduce": RawKernel(_HERE / "reduce.cu", "reduce"),
 }
 
@@ -35,7 +39,7 @@ SOURCES = {
 class Plan(NamedTuple):
     """With `swap`, B plays X and A plays Y. K is cut into `slices` along the grid, and again within a `cluster`.
 
-    A multicast cluster of `multicast_x` by `multicast_y` blocks fetches shared operands once.
+    Blocks on `multicast_x` by `multicast_y` tiles fetch shared operands once. Both kinds make up one CUDA cluster.
     """
 
     schedule: Schedule
@@ -54,7 +58,8 @@ class Plan(NamedTuple):
         feeds = dict(zip("BA" if self.swap else "AB", (self.x_feed, self.y_feed), strict=True))
         tile = (self.tile_y, self.tile_x) if self.swap else (self.tile_x, self.tile_y)
         words = ["{} {}x{}".format(_KERNEL_NAMES[self.schedule], *tile)]
-        words += [f"{name} {_FEED_NAMES[feed]}" for name, feed in feeds.items() if feed != "direct"]
+        words += [f"{name} {_FEED_NAMES[feed]}" for name, feed in feeds.items() if feed in _FEED_NAMES]
+        words += ["float16 parts"] * self.in_halves
         counts = {"{}-way split-K": self.cluster * self.slices, "multicast cluster of {}": self.multicast}
         return ", ".join([*words, *(text.format(count) for text, count in counts.items() if count > 1)])
 
@@ -72,11 +77,19 @@ class Plan(NamedTuple):
 
     @property
     def launches(self) -> int:
-        return 1 + (self.x_feed == "packed") + (self.y_feed == "packed") + (self.slices > 1)
+        return 1 + self.packs + (self.slices > 1)
+
+    @property
+    def packs(self) -> bool:
+        return self.in_halves or "packed" in (self.x_feed, self.y_feed)
+
+    @property
+    def in_halves(self) -> bool:
+        return self.x_feed == "halves"
 
     def splits_y(self, problem: Problem) -> bool:
         """Whether Y lies in shared memory as two K-major planes of TF32."""
-        return self.on_hopper and problem.float32
+        return self.on_hopper and problem.float32 and not self.in_halves
 
     def has_splitters(self, problem: Problem) -> bool:
         return self.splits_y(problem) and self.y_feed == "direct"
@@ -84,16 +97,26 @@ class Plan(NamedTuple):
     def majors(self, problem: Problem) -> tuple[bool, bool]:
         """Whether X and Y are MN-major in shared memory."""
         x, y = problem.sides(self.swap)
-        return x.mn_major, y.mn_major and not self.splits_y(problem)
+        return (False, False) if self.in_halves else (x.mn_major, y.mn_major and not self.splits_y(problem))
 
     def tiles(self, problem: Problem) -> tuple[int, int]:
+        """Of one matrix, along X and Y."""
         x, y = problem.sides(self.swap)
         return ceil_div(x.rows, self.tile_x), ceil_div(y.rows, self.tile_y)
 
     def clusters(self, problem: Problem) -> int:
         """How many clusters (or lone blocks) it takes to give each tile its own."""
         tiles_x, tiles_y = self.tiles(problem)
-        return ceil_div(tiles_x, self.multicast_x) * ceil_div(tiles_y, self.multicast_y)
+        return problem.matrices * ceil_div(tiles_x, self.multicast_x) * ceil_div(tiles_y, self.multicast_y)
+
+    def steps_ahead(self, problem: Problem) -> tuple[int, int, int]:
+        """How many first steps of X and of Y a block prefetches, and how many last ones overlap the next launch."""
+        x, y = (
+            side.matrices * side.rows * LINE_BYTES * (feed == "direct")
+            for side, feed in zip(problem.sides(self.swap), (self.x_feed, self.y_feed), strict=True)
+        )
+        steps = round(_PREFETCHED_BYTES / max((x + y) * self.cluster * self.slices, 1))
+        return steps * bool(x), steps * bool(y), _LEAD_BYTES // sum(self.tile_bytes(problem))
 
     def tile_bytes(self, problem: Problem) -> tuple[int, int]:
         """X's and Y's share of a stage."""
@@ -143,9 +166,11 @@ class Plan(NamedTuple):
         return self.tile_y + 32 if problem.float32 else self.tile_y // 2
 
     def kernel(self, problem: Problem) -> RawKernel:
-        defines = {"FLOAT32": problem.float32, "TILE_X": self.tile_x, "TILE_Y": self.tile_y}
+        defines = problem.defines | {"TILE_X": self.tile_x, "TILE_Y": self.tile_y}
         if self.schedule != "fma":
             defines["X_MN_MAJOR"], defines["Y_MN_MAJOR"] = self.majors(problem)
+        if self.schedule == "persistent":
+            defines["IN_HALVES"] = self.in_halves
         if self.schedule == "mma":
             defines["STAGES"] = self.stages
         if self.schedule == "split_k":
@@ -154,7 +179,10 @@ class Plan(NamedTuple):
             defines["BLOCKS_PER_SM"] = 1 + self.shares_sm(problem)
         return SOURCES[self.schedule].specialized(**defines)
 
+    def packer(self, problem: Problem) -> RawKernel:
+        return SOURCES["pack_halves" if self.in_halves else "pack"].specialized(**problem.defines)
+
     def kernels(self, problem: Problem) -> list[RawKernel]:
         """Everything that it launches."""
-        helpers = ["pack"] * ("packed" in (self.x_feed, self.y_feed)) + ["reduce"] * (self.slices > 1)
-        return [self.kernel(problem), *(SOURCES[name].specialized(FLOAT32=problem.float32) for name in helpers)]
+        reducer = SOURCES["reduce"].specialized(**problem.defines)
+        return [self.kernel(problem), *[self.packer(problem)] * self.packs, *[reducer] * (self.slices > 1)]

@@ -11,6 +11,7 @@ from gpulab.cuda.devices import Device, resolve
 from gpulab.cuda.launch import RawKernel, build_together
 from gpulab.errors import InputError
 from gpulab.inputs.shapes import MAX_SIDE, OPS, Shape
+from gpulab.kernels.gemm.arguments import TYPES
 from gpulab.kernels.gemm.chip import Chip, chip_of
 from gpulab.kernels.gemm.cost import best_plan
 from gpulab.kernels.gemm.plan import Plan
@@ -52,9 +53,9 @@ def _problem_of(case: Any) -> Problem:
     given = case if isinstance(case, Mapping) else {}
     m, n, k = sides = [given.get(name, 0) for name in "MNK"]
     whole = all(isinstance(side, int | np.integer) and 1 <= side <= MAX_SIDE for side in sides)
-    if not whole or given.get("type") not in ("float16", "float32") or given.get("op", "NN") not in OPS:
+    if not whole or given.get("type") not in TYPES or given.get("op", "NN") not in OPS:
         raise InputError(f"A case is {case!r}. Give one like {{'M': 16, 'N': 64, 'K': 64, 'type': 'float16'}}.")
-    return dense_problem(Shape(int(m), int(n), int(k), given.get("op", "NN")), np.dtype(given["type"]))
+    return dense_problem(Shape(int(m), int(n), int(k), given.get("op", "NN")), arrays.numpy_type(given["type"]))
 
 
 def _chip(device: str | Device) -> Chip:

@@ -1,21 +1,70 @@
 // Every GEMM kernel computes out[x][y] = alpha * sum over k of X[x][k] Y[y][k] + beta * out[x][y].
-// The host chooses which of A and B plays X. FLOAT32 picks the element type.
+// The host chooses which of A and B plays X. FLOAT32 and BFLOAT16 pick the element type, and otherwise it is float16.
+// With BATCHED there is a batch of such products, whose tiles are numbered one matrix after another.
 #pragma once
-#include <cuda_fp16.h>
-
 #include "rounding.cuh"
 
+#if BFLOAT16
+#include <cuda_bf16.h>
+using Element = __nv_bfloat16;
+#else
+#include <cuda_fp16.h>
 #if FLOAT32
 using Element = float;
 #else
 using Element = __half;
 #endif
+#endif
+
+// Two sums, rounded to 16 bits each, in one word.
+__device__ inline unsigned rounded_pair(float first, float second) {
+#if BFLOAT16
+    const auto pair = __floats2bfloat162_rn(first, second);
+#else
+    const auto pair = __floats2half2_rn(first, second);
+#endif
+    return reinterpret_cast<const unsigned&>(pair);
+}
+
+constexpr int BATCH_AXES = 6;
+
+// Where a batch's matrices start. The fastest axis comes first, and a broadcast one has a stride of 0.
+struct Stack {
+    unsigned extents[BATCH_AXES];
+    long long strides[BATCH_AXES];
+
+    __device__ long long offset(unsigned matrix) const {
+        long long sum = 0;
+#pragma unroll
+        for (int axis = 0; axis < (BATCHED ? BATCH_AXES : 0); ++axis) {
+            if (extents[axis] == 1) break;
+            sum += matrix % extents[axis] * strides[axis], matrix /= extents[axis];
+        }
+        return sum;
+    }
+};
+
+// Splits the number of a piece of work, of which each matrix has `each`.
+template <class Number>
+struct InBatch {
+    unsigned matrix;
+    Number piece;
+    __device__ InBatch(Number number, Number each)
+        : matrix(BATCHED ? number / each : 0), piece(number - matrix * each) {}
+};
 
 // Strides count elements.
 struct Operand {
     const Element* data;
     long long row_stride, k_stride;
     int rows, depth;
+    Stack stack;
+
+    __device__ Operand matrix(unsigned number) const {
+        Operand one = *this;
+        one.data += stack.offset(number);
+        return one;
+    }
 };
 
 struct Output {
@@ -26,6 +75,16 @@ struct Output {
     float alpha, beta;
     int along_y;               // whether y is the index that runs along memory
     Operand whole_x, whole_y;  // as the caller gave them, not packed or split: for overflow.cuh
+    Stack stack;
+    int matrices, slices;
+
+    __device__ Output matrix(unsigned number) const {
+        Output one = *this;
+        one.data += stack.offset(number);
+        if (BATCHED && partials) one.partials += (long long)number * slices * xs * ys;
+        one.whole_x = whole_x.matrix(number), one.whole_y = whole_y.matrix(number);
+        return one;
+    }
 
     __device__ Element* at(int x, int y) const { return data + x * x_stride + y * y_stride; }
 

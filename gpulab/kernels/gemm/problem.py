@@ -2,11 +2,14 @@
 
 import ctypes
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from gpulab.cuda.arrays import DeviceArray
-from gpulab.cuda.tensor_map import LINE_BYTES
+from gpulab.cuda.arrays import BFLOAT16, DeviceArray
+from gpulab.cuda.tensor_map import LINE_BYTES, MOST_PLANES, PLANE_BYTES
 from gpulab.kernels.rounding import ceil_div, round_up
+
+BATCH_AXES = 6
 
 
 class Side(NamedTuple):
@@ -18,6 +21,8 @@ class Side(NamedTuple):
     rows: int
     mn_major: bool
     alignment: int
+    matrices: int = 1
+    """Those of a batch, without the repeats of broadcasting."""
 
     @property
     def aligned(self) -> bool:
@@ -30,10 +35,17 @@ class Problem(NamedTuple):
     depth: int
     a: Side
     b: Side
+    matrices: int = 1
+    bfloat16: bool = False
 
     @property
     def float32(self) -> bool:
         return self.itemsize == 4
+
+    @property
+    def defines(self) -> dict[str, int]:
+        """The macros that every kernel takes."""
+        return {"FLOAT32": self.float32, "BFLOAT16": self.bfloat16, "BATCHED": self.matrices > 1}
 
     @property
     def step(self) -> int:
@@ -49,6 +61,47 @@ class Problem(NamedTuple):
         return (self.b, self.a) if swap else (self.a, self.b)
 
 
+class Stack(ctypes.Structure):
+    _fields_ = (("extents", ctypes.c_uint32 * BATCH_AXES), ("strides", ctypes.c_int64 * BATCH_AXES))
+
+    @classmethod
+    def of(cls, axes: Iterable[tuple[int, int]]) -> "Stack":
+        """From each axis' extent and stride, the fastest first."""
+        extents, strides = zip(
+            *[*(axis for axis in axes if axis[0] > 1), *[(1, 0)] * BATCH_AXES][:BATCH_AXES], strict=True
+        )
+        return cls(extents, strides)
+
+    @classmethod
+    def in_array(cls, array: DeviceArray) -> "Stack":
+        strides = (stride // array.dtype.itemsize for stride in array.strides[-3::-1])
+        return cls.of(zip(array.shape[-3::-1], strides, strict=True))
+
+    @property
+    def axes(self) -> list[tuple[int, int]]:
+        return list(zip(self.extents, self.strides, strict=True))
+
+    @property
+    def matrices(self) -> int:
+        return math.prod(self.extents)
+
+    def distinct(self) -> "Stack":
+        """Without its broadcast axes."""
+        return Stack.of(axis for axis in self.axes if axis[1])
+
+    def packed(self, size: int) -> "Stack":
+        """The same batch, once its distinct matrices have been laid `size` elements apart."""
+        axes = []
+        for extent, stride in self.axes:
+            axes.append((extent, size if stride else 0))
+            size *= extent if stride else 1
+        return Stack.of(axes)
+
+    def planes(self, itemsize: int) -> int:
+        """How many of a tensor map's planes reach its last matrix."""
+        return int(sum((extent - 1) * stride for extent, stride in self.axes)) * itemsize // PLANE_BYTES + 1
+
+
 class Operand(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_uint64),
@@ -56,22 +109,27 @@ class Operand(ctypes.Structure):
         ("k_stride", ctypes.c_int64),
         ("rows", ctypes.c_int),
         ("depth", ctypes.c_int),
+        ("stack", Stack),
     )
 
     @classmethod
     def of(cls, array: DeviceArray) -> "Operand":
-        """From an array of shape (rows, k). A lone row or column has no stride to speak of, so it gets a handy one."""
-        rows, depth = array.shape
-        row_stride, k_stride = (stride // array.dtype.itemsize for stride in array.strides)
+        """From an array of shape (..., rows, k). A lone row or column has no stride of its own, so gets a handy one."""
+        rows, depth = array.shape[-2:]
+        row_stride, k_stride = (stride // array.dtype.itemsize for stride in array.strides[-2:])
         if rows == 1:
             row_stride, k_stride = (round_up(depth, LINE_BYTES), 1) if k_stride == 1 or depth == 1 else (1, k_stride)
         elif depth == 1:
             k_stride = round_up(rows, LINE_BYTES) if row_stride == 1 else 1
-        return cls(array.pointer, row_stride, k_stride, rows, depth)
+        return cls(array.pointer, row_stride, k_stride, rows, depth, Stack.in_array(array))
 
     @property
     def mn_major(self) -> bool:
         return bool(self.k_stride != 1 and (self.row_stride == 1 or abs(self.row_stride) < abs(self.k_stride)))
+
+    def once_each(self) -> "Operand":
+        """Without the repeats of broadcasting."""
+        return Operand(self.data, self.row_stride, self.k_stride, self.rows, self.depth, self.stack.distinct())
 
     def lines(self) -> tuple[int, int, int, int]:
         """The number of lines, their length, and the elements between lines and within one."""
@@ -81,8 +139,12 @@ class Operand(ctypes.Structure):
 
     def side(self, itemsize: int) -> Side:
         _, length, pitch, step = self.lines()
-        alignment = math.gcd(self.data, pitch * itemsize, LINE_BYTES)
-        return Side(self.rows, self.mn_major, alignment if step == 1 and pitch >= length else 0)
+        alignment = math.gcd(self.data, LINE_BYTES, *(stride * itemsize for stride in (pitch, *self.stack.strides)))
+        has_lines = step == 1 and pitch >= length
+        in_reach = min(self.stack.strides) >= 0 and self.stack.planes(itemsize) <= MOST_PLANES
+        return Side(
+            self.rows, self.mn_major, alignment if has_lines and in_reach else 0, self.stack.distinct().matrices
+        )
 
 
 class Output(ctypes.Structure):
@@ -98,14 +160,20 @@ class Output(ctypes.Structure):
         ("along_y", ctypes.c_int),
         ("whole_x", Operand),
         ("whole_y", Operand),
+        ("stack", Stack),
+        ("matrices", ctypes.c_int),
+        ("slices", ctypes.c_int),
     )
 
     @classmethod
-    def of(cls, array: DeviceArray, alpha: float, beta: float, partials: int, *operands: Operand) -> "Output":
-        xs, ys = array.shape
-        x_stride, y_stride = (stride // array.dtype.itemsize for stride in array.strides)
+    def of(cls, array: DeviceArray, alpha: float, beta: float, slices: int, x: Operand, y: Operand) -> "Output":
+        xs, ys = array.shape[-2:]
+        x_stride, y_stride = (stride // array.dtype.itemsize for stride in array.strides[-2:])
         along_y = xs == 1 or (ys > 1 and abs(y_stride) <= abs(x_stride))
-        return cls(array.pointer, partials, x_stride, y_stride, xs, ys, alpha, beta, along_y, *operands)
+        stack = Stack.in_array(array)
+        return cls(
+            array.pointer, 0, x_stride, y_stride, xs, ys, alpha, beta, along_y, x, y, stack, stack.matrices, slices
+        )
 
 
 class Multicast(ctypes.Structure):
@@ -113,7 +181,7 @@ class Multicast(ctypes.Structure):
 
 
 class Product(NamedTuple):
-    """out = alpha a b + beta out, on checked device arrays."""
+    """out = alpha a b + beta out, on checked device arrays: matrices, or batches with the same leading axes."""
 
     a: DeviceArray
     b: DeviceArray
@@ -122,8 +190,11 @@ class Product(NamedTuple):
     beta: float = 0.0
 
     @property
+    def operands(self) -> tuple[Operand, Operand]:
+        return Operand.of(self.a), Operand.of(self.b.mT)
+
+    @property
     def problem(self) -> Problem:
         itemsize = self.a.dtype.itemsize
-        return Problem(
-            itemsize, self.a.shape[1], Operand.of(self.a).side(itemsize), Operand.of(self.b.T).side(itemsize)
-        )
+        a, b = (each.side(itemsize) for each in self.operands)
+        return Problem(itemsize, self.a.shape[-1], a, b, math.prod(self.a.shape[:-2]), self.a.dtype is BFLOAT16)

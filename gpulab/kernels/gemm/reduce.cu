@@ -5,12 +5,16 @@
 
 constexpr int THREADS = 128, BATCH = 32;
 
-__global__ void __launch_bounds__(THREADS) reduce(Output out, int slices) {
-    const long long size = (long long)out.xs * out.ys, index = (long long)blockIdx.x * THREADS + threadIdx.x;
-    const int length = out.along_y ? out.ys : out.xs, line = index / length, position = index % length;
+__global__ void __launch_bounds__(THREADS) reduce(Output all_out) {
+    const long long size = (long long)all_out.xs * all_out.ys;
+    const InBatch<long long> element((long long)blockIdx.x * THREADS + threadIdx.x, size);
+    const long long index = element.piece;
+    Output out = all_out.matrix(element.matrix);
+    const int slices = out.slices, length = out.along_y ? out.ys : out.xs, line = index / length,
+              position = index % length;
     const int x = out.along_y ? line : position, y = out.along_y ? position : line;
     await_previous_kernel();
-    if (index >= size) return;
+    if (index >= size || element.matrix >= out.matrices) return;
     float sum = 0;
     for (int first = 0; first < slices; first += BATCH) {
         float values[BATCH], batch = 0;

@@ -59,11 +59,14 @@ using Y = Feed<TILE_Y>;
 // Summing each step on its own loses fewer bits over a deep K. The large tile has no registers to spare for it.
 constexpr bool SUM_BY_STEP = X::EACH * Y::EACH <= 16;
 
-__global__ void __launch_bounds__(THREADS, 2) gemm(Operand x, Operand y, Output out) {
+__global__ void __launch_bounds__(THREADS, 2) gemm(Operand all_x, Operand all_y, Output all_out) {
     __shared__ alignas(16) X::Tile x_tiles[2];
     __shared__ alignas(16) Y::Tile y_tiles[2];
-    const int tiles_y = ceil_div(out.ys, TILE_Y), x0 = blockIdx.x / tiles_y * TILE_X,
-              y0 = blockIdx.x % tiles_y * TILE_Y;
+    const int tiles_y = ceil_div(all_out.ys, TILE_Y);
+    const InBatch<unsigned> tile(blockIdx.x, ceil_div(all_out.xs, TILE_X) * tiles_y);
+    const Operand x = all_x.matrix(tile.matrix), y = all_y.matrix(tile.matrix);
+    const Output out = all_out.matrix(tile.matrix);
+    const int x0 = tile.piece / tiles_y * TILE_X, y0 = tile.piece % tiles_y * TILE_Y;
     const int x_place = out.along_y ? threadIdx.x / SIDE : threadIdx.x % SIDE;
     const int y_place = out.along_y ? threadIdx.x % SIDE : threadIdx.x / SIDE;
     const Share steps(ceil_div(x.depth, STEP), blockIdx.y, gridDim.y);

@@ -36,17 +36,22 @@ __device__ inline void multiply(float (&sums)[2][4], const unsigned (&x)[4], con
         mma_tf32(product, x_high, y_low[half], y_low[half + 2]);
         mma_tf32(product, x_high, y_high[half], y_high[half + 2]);
 #pragma unroll
-        for (int i = 0; i < 4; ++i) sums[half][i] += product[i];
+        for (int i = 0; i < 4; ++i) sums[half][i] = fmaf(product[i], TF32_PRODUCT_DOWN, sums[half][i]);
+#elif BFLOAT16
+        mma_bf16(sums[half], x, y[half], y[half + 2]);
 #else
         mma_f16(sums[half], x, y[half], y[half + 2]);
 #endif
     }
 }
 
-__global__ void __launch_bounds__(THREADS) gemm(Operand x, Operand y, Output out) {
+__global__ void __launch_bounds__(THREADS) gemm(Operand all_x, Operand all_y, Output all_out) {
     extern __shared__ __align__(128) unsigned char memory[];
-    const int tiles_y = ceil_div(out.ys, TILE_Y), x0 = blockIdx.x / tiles_y * TILE_X,
-              y0 = blockIdx.x % tiles_y * TILE_Y;
+    const int tiles_y = ceil_div(all_out.ys, TILE_Y);
+    const InBatch<unsigned> tile(blockIdx.x, ceil_div(all_out.xs, TILE_X) * tiles_y);
+    const Operand x = all_x.matrix(tile.matrix), y = all_y.matrix(tile.matrix);
+    const Output out = all_out.matrix(tile.matrix);
+    const int x0 = tile.piece / tiles_y * TILE_X, y0 = tile.piece % tiles_y * TILE_Y;
     const int warp = threadIdx.x / 32, warp_x = warp / 2 * TILE_X / 2, warp_y = warp % 2 * TILE_Y / 2;
     const Share steps(ceil_div(x.depth, STEP), blockIdx.y, gridDim.y);
     const auto stage = [&](int step) { return shared_address(memory) + step % STAGES * (X_BYTES + Y_BYTES); };

@@ -26,11 +26,10 @@ struct Staging {
                 else shared_at<float>(address) = v[2 * half], shared_at<float>(address + PITCH) = v[2 * half + 1];
             }
 #else
-            const __half2 upper = __floats2half2_rn(v[0], v[1]), lower = __floats2half2_rn(v[2], v[3]);
+            const unsigned upper = rounded_pair(v[0], v[1]), lower = rounded_pair(v[2], v[3]);
             const unsigned address =
                 ALONG_Y ? at(base, 16 * warp + lane % 16, y) : at(base, 16 * warp + (lane & 8), y + lane % 8);
-            store_matrices<!ALONG_Y>(address, reinterpret_cast<const unsigned&>(upper),
-                                     reinterpret_cast<const unsigned&>(lower));
+            store_matrices<!ALONG_Y>(address, upper, lower);
 #endif
         }
     }

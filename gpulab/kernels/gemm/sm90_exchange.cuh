@@ -21,13 +21,15 @@ class Exchange {
         : inbox(ring.end() + threadIdx.x % 32 * sizeof(float4)), barrier(ring.spare_barrier()), rank(rank),
           cluster(cluster), first_slot(warp * COLUMNS / cluster), first_owner(warp * COLUMNS % cluster) {}
 
-    __device__ void send(const WgmmaTile& sums) const {
+    __device__ void send(const WgmmaTile& sums, Multicast multicast) const {
+        const int same_tile = blockIdx.x & multicast.size() - 1;
         unsigned place = inbox + (first_slot * cluster + rank) * PIECE_BYTES;
 #pragma unroll
         for (int column = 0, owner = first_owner; column < COLUMNS; ++column) {
             const float* s = sums + 4 * column;
+            const int block = owner * multicast.size() + same_tile;
             if (owner == rank) shared_at<float4>(place) = {s[0], s[1], s[2], s[3]};
-            else store_remote(in_block(place, owner), {s[0], s[1], s[2], s[3]}, in_block(barrier, owner));
+            else store_remote(in_block(place, block), {s[0], s[1], s[2], s[3]}, in_block(barrier, block));
             if (++owner == cluster) owner = 0, place += cluster * PIECE_BYTES;
         }
     }

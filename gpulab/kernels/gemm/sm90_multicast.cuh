@@ -14,20 +14,24 @@ struct Multicast {
     int xs, ys;
 
     __device__ int size() const { return xs * ys; }
+    // A cluster that also splits K holds several such groups.
+    __device__ int first() const { return block_in_cluster() & -size(); }
     __device__ int x() const { return blockIdx.x & xs - 1; }
     __device__ int y() const { return (blockIdx.x & size() - 1) >> xs / 2; }
 
     __device__ Sharers of_x() const {
         const int every_row = (xs == 1 ? 0xffff : xs == 2 ? 0x5555 : 0x1111) & (1 << size()) - 1;
-        return {y(), ys, static_cast<unsigned short>(every_row << x())};
+        return {y(), ys, static_cast<unsigned short>(every_row << first() + x())};
     }
 
-    __device__ Sharers of_y() const { return {x(), xs, static_cast<unsigned short>((1 << xs) - 1 << y() * xs)}; }
+    __device__ Sharers of_y() const {
+        return {x(), xs, static_cast<unsigned short>((1 << xs) - 1 << first() + y() * xs)};
+    }
 
     // The others' copies land in this block's stage too, so all must hear that it is free. Call with a whole warp.
     __device__ void release(unsigned empty) const {
         const int lane = threadIdx.x % 32;
         if (lane == 0 && size() == 1) mbarrier_arrive(empty);
-        if (lane < size() && size() > 1) mbarrier_arrive_remote(in_block(empty, lane));
+        if (lane < size() && size() > 1) mbarrier_arrive_remote(in_block(empty, first() + lane));
     }
 };

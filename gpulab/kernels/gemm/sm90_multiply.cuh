@@ -18,7 +18,8 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
         wgmma_begin();
 #pragma unroll
         for (int i = 0; i < SUBSTEPS; ++i)
-            wgmma_f16<X_MN_MAJOR, Y_MN_MAJOR>(sums, x + i * X_SUBSTEP / 16, y + i * Y_SUBSTEP / 16, step > 0 || i > 0);
+            wgmma_f16<X_MN_MAJOR, Y_MN_MAJOR, BFLOAT16>(sums, x + i * X_SUBSTEP / 16, y + i * Y_SUBSTEP / 16,
+                                                        step > 0 || i > 0);
         wgmma_commit();
         wgmma_wait<1>();
         if (step > 0) multicast.release(previous);
@@ -30,44 +31,36 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
     multicast.release(previous);
 }
 
+#elif IN_HALVES
+#include "sm90_halves.cuh"
 #else
+#include "sm90_tf32.cuh"
 
-// x y is about x_high y_high + x_high y_low + x_low y_high (Ootomo and Yokota, arXiv 2203.03341). X is split in
-// registers, which also transposes it for free. Tensor cores round toward zero, so each step starts from zero, takes
-// the small products first, and is added to the total outside them.
+// x y is about x_high y_high + x_high y_low + x_low y_high (Ootomo and Yokota, arXiv 2203.03341). TF32 parts need
+// no scales, and so no pass over X beforehand. Each step starts from zero, and takes the small products first.
 __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp, Multicast multicast) {
     WgmmaTile product;
 #pragma unroll
     for (int i = 0; i < TILE_Y / 2; ++i) sums[i] = 0;
     for (int step = 0; step < steps; ++step) {
         const auto y_high = wgmma_descriptor(ring.y()), y_low = y_high + Y_PLANE_BYTES / 16;
-        unsigned high[SUBSTEPS][4], low[SUBSTEPS][4];
         ring.await_ready();
-#pragma unroll
-        for (int i = 0; i < SUBSTEPS; ++i) {
-            unsigned x[4];
-            load_fragment<X_MN_MAJOR>(x, ring.x(), 16 * warp, i);
-            split(x, high[i], low[i]);
-#pragma unroll
-            for (int j = 0; j < 4; ++j) asm volatile("" : "+r"(high[i][j]), "+r"(low[i][j]));
-        }
+        const Tf32Fragments x(ring, warp);
         wgmma_pin(product);
         wgmma_begin();
 #pragma unroll
         for (int i = 0; i < SUBSTEPS; ++i) {
-            wgmma_tf32(product, low[i], y_high + 2 * i, i > 0);
-            wgmma_tf32(product, high[i], y_low + 2 * i, true);
+            wgmma_tf32(product, x.low[i], y_high + 2 * i, i > 0);
+            wgmma_tf32(product, x.high[i], y_low + 2 * i, true);
         }
 #pragma unroll
-        for (int i = 0; i < SUBSTEPS; ++i) wgmma_tf32(product, high[i], y_high + 2 * i, true);
+        for (int i = 0; i < SUBSTEPS; ++i) wgmma_tf32(product, x.high[i], y_high + 2 * i, true);
         wgmma_commit();
         wgmma_wait<0>();
-        wgmma_pin(product);
         if constexpr (EACH_LANE_RELEASES) mbarrier_arrive(ring.empty());
         else __syncwarp(), multicast.release(ring.empty());
         ring.advance();
-#pragma unroll
-        for (int i = 0; i < TILE_Y / 2; ++i) sums[i] += product[i];
+        add_scaled(sums, product, TF32_PRODUCT_DOWN);
     }
 }
 

@@ -15,15 +15,16 @@ static_assert(TILE_X == 128 && TILE_Y % 16 == 0);
 // A cluster's tiles. They go down bands of X, so that the tiles in progress form a square and share operands in L2.
 struct Walk {
     Multicast multicast;
-    int down, across, index = blockIdx.x / multicast.size(), clusters = gridDim.x / multicast.size(), x0, y0;
+    int down, across, count, index = blockIdx.x / multicast.size(), clusters = gridDim.x / multicast.size(), x0, y0;
+    unsigned matrix;
 
     __device__ Walk(const Output& out, Multicast multicast)
         : multicast(multicast), down(ceil_div(out.xs, multicast.xs * TILE_X)),
-          across(ceil_div(out.ys, multicast.ys * TILE_Y)) {
+          across(ceil_div(out.ys, multicast.ys * TILE_Y)), count(down * across * (BATCHED ? out.matrices : 1)) {
         locate();
     }
 
-    __device__ bool last() const { return index + clusters >= down * across; }
+    __device__ bool last() const { return index + clusters >= count; }
 
     __device__ bool next() {
         if (last()) return false;
@@ -33,16 +34,18 @@ struct Walk {
     }
 
     __device__ void locate() {
-        const unsigned tallest = 16 >> multicast.xs / 2, band = index / (tallest * across);
-        const unsigned inside = index - band * tallest * across, height = min(tallest, down - band * tallest);
+        const InBatch<unsigned> place(index, down * across);
+        matrix = place.matrix;
+        const unsigned tallest = 16 >> multicast.xs / 2, band = place.piece / (tallest * across);
+        const unsigned inside = place.piece - band * tallest * across, height = min(tallest, down - band * tallest);
         x0 = ((band * tallest + inside % height) * multicast.xs + multicast.x()) * TILE_X;
         y0 = (inside / height * multicast.ys + multicast.y()) * TILE_Y;
     }
 };
 
 __global__ void __launch_bounds__(THREADS, 1)
-    gemm(const __grid_constant__ Maps maps, Output out, int depth, int stages, Multicast multicast) {
-    const int warp = warp_index(), steps = ceil_div(depth, STEP);
+    gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out, int stages, Multicast multicast) {
+    const int warp = warp_index(), steps = ceil_div(x.depth, STEP);
     Ring ring(stages);
     Walk walk(out, multicast);
     const bool x_once = out.ys <= TILE_Y;
@@ -54,32 +57,34 @@ __global__ void __launch_bounds__(THREADS, 1)
     await_previous_kernel();
 
     if (warp < MATH_WARPS) {
-        claim_registers<224>();
+        claim_registers<IN_HALVES ? 232 : 224>();
         WgmmaTile sums;
         do {
             multiply(sums, ring, steps, warp, multicast);
-            recompute_overflows(sums, out, walk.x0 + 16 * warp, walk.y0);
+            recompute_overflows(sums, out.matrix(walk.matrix), walk.x0 + 16 * warp, walk.y0);
             named_sync(DRAINED, HANDOVER);
-            stage_tile(ring.end(), sums, out, walk.x0, walk.y0, warp);
+            stage_tile(ring.end(), sums, out.matrix(walk.matrix), walk.x0, walk.y0, warp);
             named_sync(STAGED, HANDOVER);
         } while (walk.next());
         // With nothing left to multiply, these warps help to write the last tile.
-        drain_tile(ring.end(), out, walk.x0, walk.y0, WRITER_THREADS + threadIdx.x, HANDOVER);
+        drain_tile(ring.end(), out.matrix(walk.matrix), walk.x0, walk.y0, WRITER_THREADS + threadIdx.x, HANDOVER);
     } else {
-        release_registers<56>();
+        release_registers<IN_HALVES ? 40 : 56>();
         if (warp > MATH_WARPS) {
             do {
                 named_sync(DRAINED, HANDOVER);
                 named_sync(STAGED, HANDOVER);
                 const int workers = walk.last() ? HANDOVER : WRITER_THREADS;
-                drain_tile(ring.end(), out, walk.x0, walk.y0, threadIdx.x - MATH_THREADS - 32, workers);
+                drain_tile(ring.end(), out.matrix(walk.matrix), walk.x0, walk.y0, threadIdx.x - MATH_THREADS - 32,
+                           workers);
             } while (walk.next());
         } else {
             do {
+                const Corner corner(walk.x0, walk.y0, x, y, walk.matrix);
                 // With few stages a free one must be refilled at once, so the usual pair gets code without branches.
                 if (multicast.xs == 2 && multicast.ys == 1 && !x_once)
-                    Requests<true, true>(maps, {2, 1}, false).fill(ring, walk.x0, walk.y0, Share(steps, 0, 1));
-                else requests.fill(ring, walk.x0, walk.y0, Share(steps, 0, 1));
+                    Requests<true, true>(maps, {2, 1}, false).fill(ring, corner, Share(steps, 0, 1));
+                else requests.fill(ring, corner, Share(steps, 0, 1));
             } while (walk.next());
             ring.await_all_empty();
         }

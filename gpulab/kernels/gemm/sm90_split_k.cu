@@ -1,6 +1,7 @@
 // For products with few tiles. One block computes one TILE_X x TILE_Y tile. Where the tiles cannot fill the GPU, a
 // cluster shares one and each of its blocks takes a part of K, so that every SM pulls on memory. A very deep K is also
-// cut into slices along the grid's y. A cluster either shares out K or multicasts, never both.
+// cut into slices along the grid's y. A cluster can also take neighbouring tiles, and multicast.
+#define IN_HALVES 0
 #include "sm90_epilogue.cuh"
 #include "sm90_exchange.cuh"
 #include "sm90_splitter.cuh"
@@ -13,12 +14,17 @@ static_assert(TILE_Y <= 128 && !(BORROW && LOADER_WARPS) && !(SPLITTER_THREADS &
 static_assert(!(BORROW || SPLITTER_THREADS) || THREADS == MATH_THREADS + 128);
 
 __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-    gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out, int stages, int cluster,
-         Multicast multicast) {
-    const int warp = warp_index(), lane = threadIdx.x % 32, rank = blockIdx.x % cluster;
-    const unsigned place = blockIdx.x / (cluster * multicast.size()), across = ceil_div(out.ys, multicast.ys * TILE_Y);
-    const int x0 = (place / across * multicast.xs + multicast.x()) * TILE_X,
-              y0 = (place % across * multicast.ys + multicast.y()) * TILE_Y;
+    gemm(const __grid_constant__ Maps maps, Operand all_x, Operand all_y, Output all_out, int stages, int cluster,
+         Multicast multicast, Ahead ahead) {
+    const int warp = warp_index(), lane = threadIdx.x % 32, rank = block_in_cluster() >> __ffs(multicast.size()) - 1;
+    const unsigned down = ceil_div(all_out.xs, multicast.xs * TILE_X),
+                   across = ceil_div(all_out.ys, multicast.ys * TILE_Y);
+    const InBatch<unsigned> place(blockIdx.x / (cluster * multicast.size()), down * across);
+    const Operand x = all_x.matrix(place.matrix), y = all_y.matrix(place.matrix);
+    const Output out = all_out.matrix(place.matrix);
+    const int2 tile = make_int2(place.piece / across, place.piece % across);
+    const int x0 = (tile.x * multicast.xs + multicast.x()) * TILE_X,
+              y0 = (tile.y * multicast.ys + multicast.y()) * TILE_Y;
     const Share steps(ceil_div(x.depth, STEP), blockIdx.y * cluster + rank, gridDim.y * cluster);
     Ring ring(stages);
     const Exchange exchange(ring, warp, rank, cluster);
@@ -34,7 +40,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     if (threadIdx.x == MATH_THREADS) requests.prefetch_maps();
     __syncthreads();
     if (cluster * multicast.size() > 1) cluster_arrive(), cluster_wait();  // every block's barriers now exist
-    if (!BY_TMA || warp != MATH_WARPS) await_previous_kernel();
+    if (!BY_TMA || warp != MATH_WARPS) await_previous_kernel<!BY_TMA>();
 
     if (warp < MATH_WARPS) {
         if constexpr (BORROW) claim_registers<232>();
@@ -42,7 +48,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         multiply(sums, ring, steps.count, warp, multicast);
         if (cluster == 1) recompute_overflows(sums, out, x0 + 16 * warp, y0);
         if (cluster > 1) {
-            exchange.send(sums);
+            exchange.send(sums, multicast);
             exchange.receive(out, x0 + 16 * warp, y0);
         } else if constexpr (TILE_Y <= 64) {  // too few stores to be worth staging
             const FragmentWriter write(out, x0 + 16 * warp);
@@ -57,7 +63,9 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     } else {
         if constexpr (BORROW) release_registers<40>();
         if (BY_TMA && warp == MATH_WARPS) {
-            requests.fill(ring, x0, y0, steps);
+            const Corner corner(x0, y0, all_x, all_y, place.matrix);
+            requests.prefetch(corner, steps, ahead, tile, make_int2(down, across));
+            requests.fill(ring, corner, steps, max(steps.count - 1 - ahead.lead, 0));
             if (multicast.size() > 1) ring.await_all_empty();
         }
         if (warp > MATH_WARPS) {

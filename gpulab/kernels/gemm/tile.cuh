@@ -37,12 +37,15 @@ __device__ inline void load_fragment(unsigned (&r)[4], unsigned tile, int row, i
     }
 }
 
-// A float is the sum of two TF32 numbers, give or take its last bit. Infinity and NaN end up in `low` alone.
+// A float is the sum of two TF32 numbers, give or take its last bit, once it is lifted clear of the denormals, where
+// TF32 has 13 bits fewer. A product that overflows for that is computed again (overflow.cuh).
+constexpr float TF32_LIFT = 0x1p13f, TF32_PRODUCT_DOWN = 1 / (TF32_LIFT * TF32_LIFT);
+
 __device__ inline void split(const unsigned (&value)[4], unsigned (&high)[4], unsigned (&low)[4]) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-        high[i] = nearest_finite_tf32(__uint_as_float(value[i]));
-        low[i] = __float_as_uint(__uint_as_float(value[i]) - __uint_as_float(high[i]));
+        const float lifted = __fmul_rn(__uint_as_float(value[i]), TF32_LIFT);
+        high[i] = nearest_tf32(lifted), low[i] = __float_as_uint(lifted - __uint_as_float(high[i]));
     }
 }
 

@@ -2,46 +2,58 @@ import numpy as np
 import pytest
 
 from gpulab.cuda import arrays, context
-from gpulab.cuda.arrays import DeviceArray
+from gpulab.cuda.arrays import BFLOAT16, DeviceArray
 from gpulab.cuda.streams import DEFAULT
+from gpulab.kernels.gemm.arguments import TYPES
 from gpulab.kernels.gemm.chip import Chip, chip_of
 from gpulab.kernels.gemm.launches import Call
 from gpulab.kernels.gemm.problem import Product
+from gpulab.peers.gemm_reference import as_floats
 
 GUARD = 64
+
+
+def rounded(values, name):
+    """To the nearest, or toward zero for bfloat16."""
+    if name != "bfloat16":
+        return values.astype(name)
+    return (values.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16).view(BFLOAT16)
 
 
 class Arena:
     """Runs many products on views of one input buffer, and checks them all, and the gaps between, in one download."""
 
     def __init__(self, gpu, dtype, inputs=2**22, outputs=2**23):
-        self.gpu, self.dtype, self.chip = gpu, np.dtype(dtype), chip_of(gpu, gpu.architecture)
+        self.gpu, self.dtype, self.chip = gpu, arrays.numpy_type(dtype), chip_of(gpu, gpu.architecture)
         self.random = np.random.default_rng(0)
-        self.inputs = self.random.uniform(-1, 1, inputs).astype(dtype)
-        self.old = self.random.uniform(-1, 1, outputs).astype(dtype)
+        self.inputs = rounded(self.random.uniform(-1, 1, inputs), dtype)
+        self.old = rounded(self.random.uniform(-1, 1, outputs), dtype)
+        self.nan = rounded(np.array([np.nan]), dtype)[0]
         self.device_inputs = arrays.to_device(self.inputs)
-        self.device_outputs = arrays.empty(outputs, dtype)
+        self.device_outputs = arrays.empty(outputs, self.dtype)
         self.queue, self.cursor = [], GUARD
 
     def view(self, buffer, start, shape, transposed=False, slack=0, step=1):
-        """A matrix from element `start`, with `slack` unused elements after each line and `step` within one."""
-        rows, columns = shape[::-1] if transposed else shape
+        """Matrices from element `start`, with `slack` unused elements after each line and `step` within one."""
+        shape = (*shape[:-2], shape[-1], shape[-2]) if transposed else shape
         size = self.dtype.itemsize
-        view = DeviceArray(
-            buffer.ptr + start * size, (rows, columns), ((columns * step + slack) * size, step * size), self.dtype
-        )
+        strides = (*arrays.dense_strides((*shape[:-1], shape[-1] * step + slack), self.dtype)[:-1], step * size)
+        view = DeviceArray(buffer.ptr + start * size, shape, strides, self.dtype)
         assert view.span[1] <= buffer.ptr + buffer.nbytes
-        return view.T if transposed else view
+        return view.mT if transposed else view
 
-    def operands(self, m, n, k, op, offset=0, **layout):
-        a = self.view(self.device_inputs, offset, (m, k), op[0] == "T", **layout)
-        return a, self.view(self.device_inputs, self.inputs.size // 2 + offset, (k, n), op[1] == "T", **layout)
+    def operands(self, m, n, k, op, offset=0, batches=((), ()), **layout):
+        a = self.view(self.device_inputs, offset, (*batches[0], m, k), op[0] == "T", **layout)
+        b = self.view(self.device_inputs, self.inputs.size // 2 + offset, (*batches[1], k, n), op[1] == "T", **layout)
+        for x in (a, b):
+            whole = np.broadcast_to(x.phantom(), (*np.broadcast_shapes(*batches), *x.shape[-2:]))
+            yield DeviceArray(x.pointer, whole.shape, whole.strides, x.dtype)
 
     def problem(self, a, b):
         return Product(a, b, a).problem
 
     def add(self, a, b, plan, alpha=1.0, beta=0.0, offset=0, **layout):
-        shape = (a.shape[0], b.shape[1])
+        shape = (*a.shape[:-1], b.shape[-1])
         extent = self.view(self.device_outputs, offset, shape, **layout).span[1] - self.device_outputs.ptr
         room = (extent // self.dtype.itemsize // GUARD + 2) * GUARD
         if self.cursor + room > self.old.size:
@@ -51,7 +63,7 @@ class Arena:
         self.queue.append((Product(a, b, out, alpha, beta), plan))
 
     def check(self):
-        before = np.full(self.cursor, np.nan, self.dtype)
+        before = np.full(self.cursor, self.nan)
         for product, _ in self.queue:
             if product.beta:
                 self._host(before, self.device_outputs, product.out)[...] = self._host(
@@ -66,26 +78,28 @@ class Arena:
         for product, plan in self.queue:
             if inputs != product[:2]:
                 inputs = product[:2]
-                a, b = (self._host(self.inputs, self.device_inputs, x).astype(float) for x in inputs)
+                a, b = (as_floats(self._host(self.inputs, self.device_inputs, x)).astype(float) for x in inputs)
                 exact, magnitude = a @ b, abs(a) @ abs(b)
             got = self._host(after, self.device_outputs, product.out)
-            old = self._host(before, self.device_outputs, product.out).astype(float) if product.beta else 0
+            old = as_floats(self._host(before, self.device_outputs, product.out)).astype(float) if product.beta else 0
             want = product.alpha * exact + product.beta * old
-            rounding = abs(want) * np.finfo(self.dtype).eps / 2 + np.finfo(self.dtype).smallest_subnormal
+            limits = np.finfo(np.float32 if self.dtype is BFLOAT16 else self.dtype)
+            rounding = abs(want) * (2**-7 if self.dtype is BFLOAT16 else limits.eps) / 2 + limits.smallest_subnormal
             if not (
-                abs(got - want) <= rounding + 1e-6 * (abs(product.alpha) * magnitude + abs(product.beta * old))
+                abs(as_floats(got) - want)
+                <= rounding + 1e-6 * (abs(product.alpha) * magnitude + abs(product.beta * old))
             ).all():
                 wrong.append(f"{plan!r} {self.problem(*inputs)} out strides {product.out.strides} beta {product.beta}")
-            got[...] = np.nan
+            got[...] = self.nan
         count, self.queue, self.cursor = len(self.queue), [], GUARD
         assert not wrong, f"{len(wrong)} of {count} are wrong:\n" + "\n".join(wrong[:12])
-        assert np.isnan(after).all(), "a kernel wrote outside its output"
+        assert np.isnan(as_floats(after)).all(), "a kernel wrote outside its output"
 
     def _host(self, copy, buffer, view):
         return np.ndarray(view.shape, self.dtype, copy, view.pointer - buffer.ptr, view.strides)
 
 
-@pytest.fixture(params=["float16", "float32"])
+@pytest.fixture(params=TYPES)
 def arena(request, gpu):
     return Arena(gpu, request.param)
 
@@ -99,6 +113,6 @@ def chips():
     }
 
 
-@pytest.fixture(params=["float16", "float32"])
+@pytest.fixture(params=TYPES)
 def large_arena(request, gpu):
     return Arena(gpu, request.param, inputs=2**25, outputs=2**25)

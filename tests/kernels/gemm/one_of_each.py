@@ -3,6 +3,7 @@
 The race checker is very slow, so each has few blocks and steps. Two stages make those few go round the ring.
 """
 
+import itertools
 import sys
 
 import numpy as np
@@ -26,6 +27,9 @@ def runs(float32):
     yield 70, 9, 4 * step + 1, Plan("mma", False, 64, 32, "packed", "packed", stages=3)
     yield 300, 16, 3 * step, Plan("persistent", False, 128, 16, "direct", split)
     yield 300, 16, 3 * step, Plan("persistent", False, 128, 16, "direct", split, multicast_x=2)
+    if float32:  # The infinity sends the second patch through the safe path.
+        yield 140, 16, 4 * step, Plan("persistent", False, 128, 16, "halves", "halves", stages=3)
+    yield 100, 16, 6 * step, Plan("split_k", False, 64, 16, cluster=2, multicast_x=2)
     yield 100, 100, 3 * step, Plan("split_k", False, 128, 128)
     yield 100, 24, 3 * step, Plan("split_k", False, 64, 16, multicast_x=2, multicast_y=2)
     yield 16, 64, 7 * step, Plan("split_k", True, 64, 16, cluster=3)
@@ -39,14 +43,15 @@ def main(dtype):
     with context.activate(gpu):
         # With room for one cluster only, persistent blocks take several tiles.
         chip = chip_of(gpu, gpu.architecture)._replace(clusters=(1,) * 8)
-        for m, n, k, plan in runs(dtype == "float32"):
+        for (m, n, k, plan), batch in zip(runs(dtype == "float32"), itertools.cycle([(), (2,), ()])):
             if PATHS[plan.schedule] in chip.paths:
                 print(plan, flush=True)
-                a, b = (random.uniform(-1, 1, (rows, k)).astype(dtype) for rows in (m, n))
-                a[-1, -1], b[-1, 0] = np.inf, np.nan  # so that the last row and column are computed again
-                held = [arrays.to_device(x) for x in (a, b.T, np.full((m, n), np.nan, dtype))]
-                Call(Product(*map(arrays.layout_of, held)), plan, chip, gpu.index)(DEFAULT)
-                np.testing.assert_allclose(held[2].get(), a.astype(float) @ b.T, rtol=1e-3, atol=1e-3)
+                a, b = (random.uniform(-1, 1, (*batch, rows, k)).astype(dtype) for rows in (m, n))
+                a[..., -1, -1], b[..., -1, 0] = np.inf, np.nan  # so that the last row and column are computed again
+                held = [arrays.to_device(x) for x in (a, b, np.full((*batch, m, n), np.nan, dtype))]
+                left, right, out = map(arrays.layout_of, held)
+                Call(Product(left, right.mT, out), plan, chip, gpu.index)(DEFAULT)
+                np.testing.assert_allclose(held[2].get(), a.astype(float) @ b.mT, rtol=1e-3, atol=1e-3)
     print("All were right.")
 
 

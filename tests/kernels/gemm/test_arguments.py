@@ -23,8 +23,11 @@ def on_device(pointer, shape, strides, readonly=False):
     ("args", "options", "cause"),
     [
         ((A, B.T), {}, "Is a transpose missing"),
-        ((A[0], B), {}, "two dimensions"),
-        ((A.astype(float), B), {}, "float16 or float32"),
+        ((A[0, 0], B), {}, "no scalars"),
+        ((np.stack([A] * 2), np.stack([B] * 3)), {}, "do not broadcast"),
+        ((np.stack([A] * 2), B, np.ones((3, 5), F32)), {}, r"the product is \(2, 3, 5\)"),
+        ((np.stack([A] * 2), B, on_device(512, (2, 3, 5), (40, 20, 4))), {}, "share one address"),
+        ((A.astype(float), B), {}, "bfloat16 or float32"),
         ((A, B.astype("float16")), {}, "one type"),
         ((A, B, np.ones((3, 5), "float16")), {}, "one type"),
         ((A, B, np.ones((5, 3), F32)), {}, r"the product is \(3, 5\)"),

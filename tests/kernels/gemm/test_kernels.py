@@ -21,7 +21,7 @@ def plans_by_kernel(arena, a, b):
     found = {}
     for path in arena.chip.paths:
         for plan in candidates(arena.problem(a, b), arena.chip, path):
-            found.setdefault(plan.schedule, []).append(plan)
+            found.setdefault("halves" if plan.in_halves else plan.schedule, []).append(plan)
     return found
 
 
@@ -67,7 +67,11 @@ def test_every_cut_of_a_deep_k(arena, op):
     for m, n, k in ((24, 40, 30_000), (13, 67, 20_011)):
         a, b = arena.operands(m, n, k, op)
         plans = itertools.chain(*plans_by_kernel(arena, a, b).values())
-        cuts = {(plan.schedule, plan.cluster, plan.slices): plan for plan in plans if plan.cluster * plan.slices > 1}
+        cuts = {
+            (plan.schedule, plan.cluster, plan.slices, plan.multicast): plan
+            for plan in plans
+            if plan.cluster * plan.slices > 1
+        }
         for plan in cuts.values():
             arena.add(a, b, plan, 0.5, 0.5)
     arena.check()
@@ -76,11 +80,28 @@ def test_every_cut_of_a_deep_k(arena, op):
 @pytest.mark.parametrize("op", OPS)
 def test_blocks_that_take_several_tiles(arena, op):
     a, b = arena.operands(2440, 2100, 136, op)
-    plans = plans_by_kernel(arena, a, b)["persistent"]
+    found = plans_by_kernel(arena, a, b)
+    plans = found["persistent"] + found.get("halves", [])
     widths, multicasts = (
-        {plan.tile_y: plan for plan in plans},
-        {(plan.multicast_x, plan.multicast_y): plan for plan in plans},
+        {(plan.in_halves, plan.tile_y): plan for plan in plans},
+        {(plan.in_halves, plan.multicast_x, plan.multicast_y): plan for plan in plans},
     )
     for plan, scaling in zip([*widths.values(), *multicasts.values()], itertools.cycle(SCALINGS)):
         arena.add(a, b, plan, *scaling, transposed=plan.tile_y % 3 == 0)
+    arena.check()
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("layout", [{}, {"offset": 1, "slack": 3}], ids=str)
+def test_batches(arena, op, layout):
+    choose = random.Random(op).choice
+    for sizes, *batches in (
+        ((136, 72, 200), (3,), (3,)),
+        ((24, 264, 1096), (2, 1), (3,)),
+        ((8, 16, 40), (50, 1, 2), (1, 4, 2)),
+        ((16, 40, 9000), (1,), (2,)),
+    ):
+        a, b = arena.operands(*sizes, op, batches=batches, **layout)
+        for plans in plans_by_kernel(arena, a, b).values():
+            arena.add(a, b, choose(plans), *choose(SCALINGS), transposed=choose((False, True)), **layout)
     arena.check()

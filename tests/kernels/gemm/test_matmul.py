@@ -11,7 +11,8 @@ from gpulab.cuda import arrays, context, scratch
 from gpulab.cuda.arrays import DeviceArray
 from gpulab.cuda.graphs import Graph
 from gpulab.cuda.streams import new_stream
-from gpulab.kernels.gemm import tuning
+from gpulab.errors import InputError
+from gpulab.kernels.gemm import multiply, tuning
 from gpulab.kernels.gemm.chip import PATHS
 from gpulab.peers.gemm_reference import random_matrices, worst_row_error
 
@@ -87,7 +88,7 @@ def test_pytorch_stream_and_graph(torch, delay):
     graph.replay()
     assert_product(out.cpu().numpy(), 2 * a, b)
     with pytest.raises(ValueError, match="detach"):
-        gpulab.matmul(left.requires_grad_(), right)
+        gpulab.matmul(left.requires_grad_(), right, out)
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -157,6 +158,63 @@ def test_an_operand_of_more_than_2_to_the_31_elements(gpu, path, op):
         places = (a.pointer + row * a.strides[0] + i * a.strides[1] for i in range(k))
         values = np.array([arrays.to_host(DeviceArray(place, (), (), a.dtype)) for place in places])
         np.testing.assert_allclose(result[row], values.astype(float) @ b, rtol=1e-3, atol=1e-3)
+
+
+@both_types
+@pytest.mark.parametrize("shape", [(16, 256, 512), (1300, 700, 515), (31, 45, 40_001)])
+def test_a_plan_serves_arrays_at_other_addresses(gpu, dtype, shape, monkeypatch):
+    m, n, k = shape
+    pairs = [(uniform(m, k, dtype=dtype, seed=seed), uniform(k, n, dtype=dtype, seed=seed)) for seed in range(3)]
+    held = [[arrays.to_device(x) for x in pair] for pair in pairs]
+    gpulab.matmul(*held[0])
+    monkeypatch.setattr(multiply, "_Planned", None)
+    for (left, right), result in [
+        (pair, gpulab.matmul(held[pair[0]][0], held[pair[1]][1])) for pair in np.ndindex(3, 3)
+    ]:
+        assert_product(result.get(), pairs[left][0], pairs[right][1])
+
+
+def test_scratch_memory_serves_growing_products_on_more_streams_than_keep_their_own(gpu, monkeypatch):
+    monkeypatch.setattr(scratch, "_kept", {})
+    streams, results = [new_stream() for _ in range(scratch._MOST_STREAMS + 2)], []
+    for k in (20_001, 40_001):
+        a, b = uniform(31, k), uniform(k, 45)
+        left, right = arrays.to_device(a), arrays.to_device(b)
+        results += [(gpulab.matmul(left, right, stream=stream, path="mma"), a, b) for stream in streams]
+        context.synchronize()
+    assert len(scratch._kept) == scratch._MOST_STREAMS
+    for result, a, b in results:
+        assert_product(result.get(), a, b)
+
+
+def test_a_known_layout_is_still_refused_where_out_overlaps(gpu):
+    a, b, out = (arrays.to_device(uniform(64, 64, seed=seed)) for seed in range(3))
+    gpulab.matmul(a, b, out)
+    with pytest.raises(InputError, match="out overlaps b"):
+        gpulab.matmul(a, b, b)
+
+
+@both_types
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((40,), (40,)),
+        ((40,), (3, 40, 24)),
+        ((2, 3, 9, 40), (40,)),
+        ((5, 9, 40), (40, 24)),
+        ((9, 40), (5, 40, 24)),
+        ((2, 1, 3, 9, 40), (4, 1, 40, 24)),
+        ((70_000, 2, 8), (70_000, 8, 8)),
+        ((0, 9, 40), (1, 40, 24)),
+        ((3, 9, 0), (3, 0, 24)),
+    ],
+    ids=str,
+)
+def test_vectors_and_batches_follow_numpy(gpu, dtype, shapes):
+    a, b = (np.rint(3 * uniform(*shape, dtype=dtype)) for shape in shapes)
+    np.testing.assert_array_equal(gpulab.matmul(a, b), a @ b, strict=True)
+    np.testing.assert_array_equal(gpulab.matmul(arrays.to_device(a), arrays.to_device(b)).get(), a @ b, strict=True)
+    np.testing.assert_array_equal(gpulab.matmul(a, b, np.ones_like(a @ b), beta=2), a @ b + 2)
 
 
 def test_tuning_is_remembered_and_leaves_the_output_right(gpu, tmp_path, monkeypatch):

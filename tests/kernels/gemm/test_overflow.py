@@ -20,6 +20,7 @@ PLANS = [
     Plan("mma", True, 64, 32, "packed", "packed", stages=3, slices=2),
     Plan("persistent", False, 128, 128, "direct", "packed"),
     Plan("persistent", True, 128, 16, "packed", "packed", multicast_x=2),
+    Plan("persistent", False, 128, 128, "halves", "halves", stages=4, multicast_x=2),
     Plan("split_k", False, 128, 128),
     Plan("split_k", False, 64, 16, multicast_x=2, multicast_y=2),
     Plan("split_k", True, 64, 16, cluster=3),

@@ -13,8 +13,10 @@ from gpulab.kernels.gemm.plan import MAX_CLUSTER, MAX_STAGES, SOURCES, Plan
 from gpulab.kernels.gemm.problem import Operand, Problem, Side
 
 sizes = st.integers(0, 20).flatmap(lambda bits: st.integers(1, 2**bits))
-sides = st.builds(Side, sizes, st.booleans(), st.sampled_from([0, 4, 16, 128]))
-problems = st.builds(Problem, st.sampled_from([2, 4]), sizes, sides, sides)
+sides = st.builds(Side, sizes, st.booleans(), st.sampled_from([0, 4, 16, 128]), st.just(1))
+problems = st.builds(Problem, st.sampled_from([2, 4]), sizes, sides, sides, st.sampled_from([1, 1, 3, 500]))
+
+BATCH_OF_BFLOAT16 = {"matrices": 3, "bfloat16": True}
 
 
 def product(m, n, k, itemsize=2, aligned=True):
@@ -33,12 +35,12 @@ def test_every_candidate_can_launch(chips, problem):
                 parts = plan.cluster * plan.slices
                 assert 0 < time < np.inf
                 assert plan.shared_bytes(problem) <= chip.shared_per_block
-                assert plan.multicast == 1 or (plan.cluster == 1 and not plan.by_threads)
-                assert plan.cluster <= MAX_CLUSTER and plan.slices < 2**16 and parts <= problem.steps
+                assert plan.multicast == 1 or not plan.by_threads
+                assert plan.cluster * plan.multicast <= MAX_CLUSTER and plan.slices < 2**16 and parts <= problem.steps
                 # A stage is released only once the next has arrived, so one alone would deadlock.
                 assert min(2, -(-problem.steps // parts)) <= plan.stages <= MAX_STAGES
                 assert plan.schedule != "split_k" or plan.slices == 1 or plan.cluster > 1
-                assert all(size % 128 == 0 for size in scratch_parts(plan, problem)[:3])
+                assert all(size % 128 == 0 for size in scratch_parts(plan, problem)[:2])
                 for side, feed in zip(problem.sides(plan.swap), (plan.x_feed, plan.y_feed), strict=True):
                     assert side.aligned or feed != "direct" or plan.schedule == "fma"
 
@@ -58,7 +60,8 @@ def test_the_cost_model_fills_the_gpu_and_spares_large_operands_a_copy(chips):
         return best_plan(product(*args, **options), chips["Hopper"], "wgmma")
 
     assert plan(8192, 8192, 8192).schedule == "persistent"
-    assert plan(8191, 8191, 8191, aligned=False).launches == 3
+    assert plan(8191, 8191, 8191, aligned=False).packs
+    assert plan(8192, 8192, 8192, 4).in_halves and not plan(64, 8192, 8192, 4).in_halves
     assert plan(4, 1536, 8192).swap and plan(4, 1536, 8192).cluster > 1
     assert plan(1, 8191, 8191, aligned=False).x_feed == "threads"
     assert plan(32, 32, 500_000).slices > 1
@@ -73,23 +76,28 @@ def test_paths_follow_the_architecture(chips):
 
 @pytest.mark.parametrize("architecture", ["sm_50", "sm_61", "sm_70", "sm_75", "sm_80", "sm_89", "sm_100", "sm_120"])
 def test_every_kernel_builds_for_other_gpus(architecture, build_for):
-    for itemsize in (2, 4):
-        problem = product(100, 100, 100, itemsize)
+    for problem in (
+        product(100, 100, 100, 4),
+        product(100, 100, 100),
+        product(100, 100, 100)._replace(**BATCH_OF_BFLOAT16),
+    ):
         kernels = Plan("fma", False, 64, 16, slices=2).kernels(problem)
         if int(architecture[3:]) >= 80:
             kernels += Plan("mma", False, 64, 32, "packed").kernels(problem)
         build_for(architecture, kernels)
 
 
-@pytest.mark.parametrize("itemsize", [2, 4])
-def test_every_kernel_builds_for_hopper(itemsize, build_for):
+@pytest.mark.parametrize(("itemsize", "more"), [(2, {}), (4, {}), (2, BATCH_OF_BFLOAT16)])
+def test_every_kernel_builds_for_hopper(itemsize, more, build_for):
     plans = [
         Plan("fma", False, 128, 128, slices=2),
         Plan("mma", True, 128, 256 // itemsize, "packed"),
-        Plan("persistent", False, 128, 512 // itemsize),
+        Plan("persistent", False, 128, 512 // itemsize, "direct", "packed"),
+        *[Plan("persistent", False, 128, 128, "halves", "halves")] * (itemsize == 4),
         Plan("split_k", True, 128, 128),
         Plan("split_k", False, 64, 8, "threads", "threads"),
     ]
-    kernels = [kernel for plan in plans for kernel in plan.kernels(product(100, 100, 100, itemsize))]
-    assert {kernel.source for kernel in kernels} == {kernel.source for kernel in SOURCES.values()}
+    kernels = [kernel for plan in plans for kernel in plan.kernels(product(100, 100, 100, itemsize)._replace(**more))]
+    unused = {name for name, source in SOURCES.items() if source.source not in {kernel.source for kernel in kernels}}
+    assert unused == (set() if itemsize == 4 else {"pack_halves"})
     build_for("sm_90a", kernels)
