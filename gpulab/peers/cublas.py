@@ -60,6 +60,7 @@ def algorithms(sets: Sequence[tuple[Any, Any, Any]]) -> list[Callable[[Any, Any,
     def seconds(algorithm: Algorithm) -> float:
         graph, start, end = Graph(lambda stream: [algorithm(*each, stream) for each in layouts]), Event(), Event()
         times: list[float] = []
+        graph.launch()  # which uploads it
         while len(times) < _MOST_REPLAYS and sum(times) < _SECONDS_EACH:
             start.record()
             graph.launch()

@@ -8,6 +8,8 @@ from gpulab.kernels.gemm.plan import HALF_AN_SM, MAX_CLUSTER, MAX_STAGES, Feed, 
 from gpulab.kernels.gemm.problem import Problem, Side
 from gpulab.kernels.rounding import ceil_div
 
+MOST_BYTES_IN_HALVES = 2**32
+"""Float16 parts are a copy of both operands. Speed is not worth more than a twentieth of the smallest Hopper."""
 _FMA_TILES = ((128, 128), (64, 64), (64, 16))
 _MMA_TILES = {2: ((128, 128), (64, 64), (64, 32)), 4: ((128, 64), (64, 32))}
 _SPLIT_K_WIDTHS = (8, 16, 24, 32, 40, 48, 64, 80, 96, 112, 128)
@@ -49,7 +51,7 @@ def _widths(widths: tuple[int, ...], rows: int) -> list[int]:
 def _persistent(problem: Problem, chip: Chip, swap: bool) -> Iterator[Plan]:
     x, y = problem.sides(swap)
     feeds: list[tuple[Feed, Feed]] = [(_aligned_feed(x), "packed" if problem.float32 else _aligned_feed(y))]
-    if problem.float32:
+    if problem.float32 and 4 * problem.depth * (x.matrices * x.rows + y.matrices * y.rows) <= MOST_BYTES_IN_HALVES:
         feeds.append(("halves", "halves"))
     for width in _widths(_PERSISTENT_WIDTHS[problem.itemsize], y.rows):
         for each in feeds:

@@ -4,11 +4,13 @@ The dispatcher takes longer than a launch, so a call goes through it only when s
 """
 
 # mypy: disable-error-code="no-untyped-call, no-any-return, misc, override"
+from math import prod
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils.flop_counter import register_flop_formula
 
 from gpulab.errors import InputError
 from gpulab.kernels.gemm.arguments import check_factors, check_path, check_types, refuse_gradients
@@ -32,7 +34,7 @@ def on_tensors(
             refuse_gradients(out)
         torch.autograd.graph.increment_version(out)  # so that a backward pass that needs the old values says so
         return multiply(a, b, out, alpha, beta, stream, device, path, tune)
-    if stream is not None or device != "auto":
+    if stream is not None or (device != "auto" and not a.is_cuda):
         raise InputError(
             "With gradients or under a tracer, matmul runs on the tensors' GPU and PyTorch's current stream. Leave out "
             "stream= and device=, and use `with torch.cuda.stream(...)`."
@@ -77,25 +79,20 @@ def _autocast(x: Tensor) -> Tensor:
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, alpha: float, path: str, tune: bool) -> Any:
-        ctx.save_for_backward(a, b)
-        ctx.options = alpha, path, tune
-        if forward_ad._current_level >= 0:
-            ctx.save_for_forward(a, b)
+        _remember(ctx, a, b, (alpha, path, tune), forward=forward_ad._current_level >= 0)
         return _below_autograd(a, b, alpha, path, tune)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        a, b = given = ctx.saved_tensors
-        if b.ndim == 1:
-            b, grad = b.unsqueeze(-1), grad.unsqueeze(-1)
-        if a.ndim == 1:
-            a, grad = a.unsqueeze(0), grad.unsqueeze(-2)
-        of_a = _gradient(a, grad, b.mT, ctx.options) if ctx.needs_input_grad[0] else None
-        of_b = _gradient(b, a.mT, grad, ctx.options) if ctx.needs_input_grad[1] else None
-        if of_a is not None and given[0].ndim == 1:
-            of_a = of_a.squeeze(0)
-        if of_b is not None and given[1].ndim == 1:
-            of_b = of_b.squeeze(-1)
+        (a, b), (a_like, b_like) = ctx.saved_tensors, ctx.layouts
+        a_is_vector, b_is_vector = len(a_like[0]) == 1, len(b_like[0]) == 1
+        grad = grad.unsqueeze(-1) if b_is_vector else grad
+        grad = grad.unsqueeze(-2) if a_is_vector else grad
+        of_a = of_b = None
+        if ctx.needs_input_grad[0]:
+            of_a = _gradient(a_like, grad, b.unsqueeze(0) if b_is_vector else b.mT, ctx.options)
+        if ctx.needs_input_grad[1]:
+            of_b = _gradient(b_like, a.unsqueeze(-1) if a_is_vector else a.mT, grad, ctx.options)
         return of_a, of_b, None, None, None
 
     @staticmethod
@@ -115,28 +112,40 @@ class _Transformable(_Product):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.save_for_backward(*inputs[:2])
-        ctx.save_for_forward(*inputs[:2])
-        ctx.options = inputs[2:]
+        _remember(ctx, inputs[0], inputs[1], inputs[2:], forward=True)
 
 
 # Function.apply first looks for functorch's transforms, as `_watched` has done.
 _apply = super(torch.autograd.Function, _Product).apply
 
 
-def _gradient(of: Tensor, left: Tensor, right: Tensor, options: tuple[float, str, bool]) -> Tensor:
-    """`left @ right`, summed over the axes along which `of` was broadcast, and laid out as `of` is."""
-    if of.ndim == 2 and left.ndim > 2:  # The sum over the batch is one product with a deeper K.
+def _remember(ctx: Any, a: Tensor, b: Tensor, options: tuple[Any, ...], *, forward: bool) -> None:
+    """An operand is kept only for the other's gradient, so a frozen layer's input may be freed or overwritten."""
+    for_a, for_b = (True, True) if forward else ctx.needs_input_grad[:2]
+    ctx.save_for_backward(a if for_b else None, b if for_a else None)
+    ctx.options, ctx.layouts = options, ((a.shape, a.stride()), (b.shape, b.stride()))
+    if forward:
+        ctx.save_for_forward(a, b)
+
+
+def _gradient(layout: Any, left: Tensor, right: Tensor, options: tuple[float, str, bool]) -> Tensor:
+    """`left @ right` for an operand of this layout: summed over the axes along which that was broadcast."""
+    shape, strides = layout
+    if len(shape) <= 2 and left.ndim > 2:  # The sum over the batch is one product with a deeper K.
         left, right = left.mT.flatten(0, -2).mT, right.flatten(0, -2)
-    transposed = of.stride(-2) == 1 and of.stride(-1) != 1
+    transposed = len(shape) > 1 and strides[-2] == 1 and strides[-1] != 1
     whole = _product(right.mT, left.mT, *options).mT if transposed else _product(left, right, *options)
-    return whole if of.ndim == 2 else whole.sum_to_size(of.shape)
+    return whole if len(shape) == 2 else whole.flatten() if len(shape) == 1 else whole.sum_to_size(shape)
 
 
 def _product(a: Tensor, b: Tensor, alpha: float, path: str, tune: bool) -> Any:
     if _watched(a, b):
-        transformed = not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
-        return (_Transformable.apply if transformed else torch.ops.gpulab.matmul.default)(a, b, alpha, path, tune)
+        if torch.compiler.is_compiling() or not torch._C._are_functorch_transforms_active():
+            return torch.ops.gpulab.matmul.default(a, b, alpha, path, tune)
+        if sum(each.key().name == "Jvp" for each in torch._C._functorch.get_interpreter_stack()) > 1:
+            # PyTorch runs a Function's jvp with forward mode off, so the outer derivative would be zero.
+            raise InputError("matmul has no forward derivative of a forward derivative. Use jacrev for one of them.")
+        return _Transformable.apply(a, b, alpha, path, tune)
     return (_apply if _differentiated(a, b) else _run)(a, b, alpha, path, tune)
 
 
@@ -184,3 +193,4 @@ for _key, _kernel in (
     _library.impl("matmul", _kernel, _key)
 torch.library.register_fake("gpulab::matmul", _fake, lib=_library)
 torch.library.register_vmap("gpulab::matmul", _vmapped, lib=_library)
+register_flop_formula(torch.ops.gpulab.matmul)(lambda a, *_, out_shape, **__: 2 * a[-1] * prod(out_shape))

@@ -90,11 +90,12 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
 #pragma unroll 1
     for (int step = 0; step < steps; step += PATCH_STEPS) {
         ring.await_ready();
-        // One lane reads them, as one lane releases the stage.
+        // The lane that will release this block's stage reads them.
+        const int reader = blockIdx.x & multicast.size() - 1;
         float x_scale = 0, y_scale = 0;
-        if (threadIdx.x % 32 == 0)
+        if (threadIdx.x % 32 == reader)
             x_scale = shared_at<float>(ring.scales()), y_scale = shared_at<float>(ring.scales() + 16);
-        x_scale = __shfl_sync(~0u, x_scale, 0), y_scale = __shfl_sync(~0u, y_scale, 0);
+        x_scale = __shfl_sync(~0u, x_scale, reader), y_scale = __shfl_sync(~0u, y_scale, reader);
         const float scale = x_scale * y_scale;
         // The vote tells the compiler that a warp never parts, so that it keeps the ring in uniform registers.
         if (__builtin_expect(__any_sync(~0u, scale < 0x1p-149f * LOW_LIFT || isinf(scale)), false)) {

@@ -67,6 +67,13 @@ def test_the_cost_model_fills_the_gpu_and_spares_large_operands_a_copy(chips):
     assert plan(32, 32, 500_000).slices > 1
 
 
+@pytest.mark.parametrize("shape", [(5_000_000, 1024, 2048), (1024, 2_000_000, 4096), (1024, 1024, 4_000_000)])
+def test_huge_float32_operands_are_not_copied_for_speed(chips, shape):
+    m, n, k = shape
+    problem = Problem(4, k, Side(m, False, 128), Side(n, False, 128))
+    assert sum(scratch_parts(best_plan(problem, chips["Hopper"], "wgmma"), problem)) < 2**32
+
+
 def test_paths_follow_the_architecture(chips):
     chosen = {name: [chip.choose_path("auto", float32) for float32 in (False, True)] for name, chip in chips.items()}
     assert chosen == {"Maxwell": ["portable"] * 2, "Ampere": ["mma", "portable"], "Hopper": ["wgmma"] * 2}

@@ -90,6 +90,36 @@ def test_functorch(torch):
     torch.testing.assert_close(per_sample(gpulab.matmul), per_sample(torch.matmul), rtol=0, atol=0)
 
 
+def test_a_forward_derivative_of_a_forward_derivative_is_refused_and_a_hessian_is_right(torch):
+    def square(multiply, x):
+        return multiply(x, x.T).sum()
+
+    x, func = torch.whole(2, 8).detach(), torch.func
+    assert torch.equal(*(func.hessian(partial(square, each))(x) for each in (gpulab.matmul, torch.matmul)))
+    with pytest.raises(InputError, match="Use jacrev"):
+        func.jacfwd(func.jacfwd(partial(square, gpulab.matmul)))(x)
+
+
+def test_a_frozen_layers_input_may_be_overwritten(torch):
+    def residual(multiply, x):
+        hidden = x * 1
+        hidden += multiply(hidden, frozen)
+        return hidden
+
+    frozen = torch.whole(40, 40).detach()
+    assert_same_with_gradients(
+        torch, *(partial(residual, each) for each in (gpulab.matmul, torch.matmul)), torch.whole(24, 40)
+    )
+
+
+def test_its_operations_are_counted(torch):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    with FlopCounterMode(display=False) as counter:
+        gpulab.matmul(torch.whole(3, 24, 40), torch.whole(40, 16)).sum().backward()
+    assert counter.get_total_flops() == 3 * (2 * 3 * 24 * 40 * 16)
+
+
 def test_what_would_lose_a_gradient_is_refused(torch):
     a, b, out = torch.whole(24, 40), torch.whole(40, 16), torch.whole(24, 16)
     for args in ((a, b, out.detach()), (a.detach(), b.detach(), out), (a, b.detach().cpu().numpy())):
