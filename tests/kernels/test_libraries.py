@@ -364,8 +364,8 @@ def test_graphs_capture_pytorchs_allocation_and_a_stream_that_is_not_its_own(tor
     assert_right(out, kernel)
 
 
-UNSUPPORTED = [(kernel, name) for kernel in KERNELS for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2")]
-UNSUPPORTED.remove(("matmul", "bfloat16"))
+UNSUPPORTED = [(kernel, name) for kernel in KERNELS for name in ("float8_e4m3fn", "float8_e5m2")]
+UNSUPPORTED += [("sort", "bfloat16"), ("sum", "bfloat16")]
 
 
 @pytest.mark.parametrize("library", ["torch", "cupy", "jax", "pycuda"])
