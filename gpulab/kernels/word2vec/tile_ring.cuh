@@ -4,8 +4,6 @@
 #include "half_rows.cuh"
 #include "mma.cuh"
 
-__device__ inline unsigned transposed(unsigned pair) { return transpose_matrix(halves_of(pair)); }
-
 class TileRing {
   public:
     // Each row as it is now, and the sum of its steps so far, which keeps what is too small to show in the row. Both
@@ -54,14 +52,14 @@ class TileRing {
 
     __device__ void put(int tile, const Tile& rows) {
 #pragma unroll
-        for (int pair = 0; pair < PAIRS; ++pair) now[tile].pairs[pair] = transposed(rows.pairs[pair]);
+        for (int pair = 0; pair < PAIRS; ++pair) now[tile].pairs[pair] = transpose_matrix(rows.pairs[pair]);
     }
 
     __device__ void write_back(int tile, unsigned word, Dither dither) const {
         Tile sums;
 #pragma unroll
         for (int pair = 0; pair < PAIRS; ++pair)
-            sums.pairs[pair] = transposed(dither(now[tile].pairs[pair], changes[tile].pairs[pair]));
+            sums.pairs[pair] = transpose_matrix(dither(now[tile].pairs[pair], changes[tile].pairs[pair]));
         inputs.add(word, sums);
     }
 };

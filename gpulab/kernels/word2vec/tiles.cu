@@ -136,7 +136,7 @@ struct Errors {
                     each[k] = window.has(tile, k) ? error : 0;
                 }
                 for_targets[tile][target] = bits_of(__floats2half2_rn(share * each[0], share * each[1]));
-                for_contexts[tile][target] = transposed(bits_of(__floats2half2_rn(each[0], each[1])));
+                for_contexts[tile][target] = transpose_matrix(bits_of(__floats2half2_rn(each[0], each[1])));
             }
         }
     }
@@ -149,7 +149,8 @@ __device__ inline void score(Scores& scores, const Batch& batch, const TileRing&
 #pragma unroll
         for (int tile = 0; tile < TILES; ++tile)
             mma_f16(scores[tile], {first[pair], second[pair], first[pair + 1], second[pair + 1]},
-                    transposed(contexts.now[tile].pairs[pair]), transposed(contexts.now[tile].pairs[pair + 1]));
+                    transpose_matrix(contexts.now[tile].pairs[pair]),
+                    transpose_matrix(contexts.now[tile].pairs[pair + 1]));
 }
 
 __device__ inline void train_targets(const HalfMatrix& outputs, const Batch& batch, const TileRing& contexts,
@@ -172,8 +173,8 @@ __device__ inline void train_contexts(TileRing& contexts, const Batch& batch, co
     const unsigned *first = batch.rows[0].pairs, *second = batch.rows[1].pairs;
 #pragma unroll
     for (int pair = 0; pair < PAIRS; pair += 2) {
-        const unsigned targets[4] = {transposed(first[pair]), transposed(first[pair + 1]), transposed(second[pair]),
-                                     transposed(second[pair + 1])};
+        const unsigned targets[4] = {transpose_matrix(first[pair]), transpose_matrix(first[pair + 1]),
+                                     transpose_matrix(second[pair]), transpose_matrix(second[pair + 1])};
 #pragma unroll
         for (int tile = 0; tile < TILES; ++tile) {
             unsigned *now = contexts.now[tile].pairs + pair, *changes = contexts.changes[tile].pairs + pair;
