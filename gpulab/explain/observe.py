@@ -78,7 +78,6 @@ def observe(work: Work, timing: Timing, session: Session, *, versus_cpu: bool) -
         kernels=gpu.kernels,
         notes=(*gpu.notes, *timing.notes),
     )
-    others = nvml.other_processes(device)
     seen = replace(
         seen,
         returned=contender.quickest_dispatch,
@@ -89,8 +88,8 @@ def observe(work: Work, timing: Timing, session: Session, *, versus_cpu: bool) -
         library=library_of(work, trace),
         ceilings=ceilings_for(device, trace, options.flops, options.nbytes, copies=versus_cpu),
         graph_breaks=graph_breaks(),
-        other_processes=others,
-        others_load=_idle_load(device) if others else 0.0,
+        other_processes=nvml.other_processes(device),
+        others_load=others_load(device),
         notes=timing.notes,
     )
     seen = inspect_kernels(seen, contender)
@@ -121,8 +120,10 @@ def ceilings_for(
     return rates
 
 
-def _idle_load(device: Device) -> float:
+def others_load(device: Device) -> float:
     """The GPU's utilization once this process's own work has left NVML's average."""
+    if len(nvml.processes(device)) == 1:  # This one alone. In some containers NVML lists none, whatever runs.
+        return 0.0
     deadline = perf_counter() + _NVML_PERIOD
     while (load := nvml.utilization(device) or 0.0) > _QUIET and perf_counter() < deadline:
         sleep(0.05)

@@ -15,7 +15,7 @@ import gpulab
 from gpulab.errors import InputError
 from gpulab.explain.fixes import CAUSES
 from gpulab.explain.flags import only_options, with_flags
-from gpulab.explain.observe import library_of
+from gpulab.explain.observe import library_of, others_load
 
 explain = partial(gpulab.explain, device="cpu", budget=0.01)
 QUICK = "--device cpu --budget 0.01"
@@ -53,6 +53,14 @@ def test_the_library_is_found_through_closures_methods_and_partials(monkeypatch)
     ours.data = array
     works = [lambda: cupy, holder.run, partial(print, array), ours.run, int]
     assert [library_of(work, None) for work in works] == ["cupy", "pycuda", "pycuda", "pycuda", ""]
+
+
+@pytest.mark.parametrize(("listed", "load"), [(0, 0.8), (1, 0), (3, 0.8)])
+def test_a_gpu_counts_as_idle_unasked_only_if_this_process_alone_is_listed(listed, load, monkeypatch):
+    monkeypatch.setattr("gpulab.cuda.nvml.processes", lambda _: dict.fromkeys(range(listed)))
+    monkeypatch.setattr("gpulab.cuda.nvml.utilization", lambda _: 0.8)
+    monkeypatch.setattr(sys.modules[others_load.__module__], "_NVML_PERIOD", 0.01)
+    assert others_load(None) == load
 
 
 def test_the_line_magic_returns_a_diagnosis(shell):
