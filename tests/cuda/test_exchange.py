@@ -67,7 +67,7 @@ def test_a_producer_from_before_dlpack_1_is_read_too():
 def test_a_type_that_numpy_lacks_is_named(kernel, name):
     torch = pytest.importorskip("torch")
     tensor = torch.zeros(2, 2, dtype=getattr(torch, name))
-    taken = name == "bfloat16" and kernel in (KERNELS["matmul"], KERNELS["out"])  # but only from a GPU
+    taken = name == "bfloat16" and kernel not in (KERNELS["sum"], KERNELS["sort"])  # but only from a GPU
     words = "holds bfloat16 on the host" if taken else f"holds {name}, but .* takes .*float32"
     for array in [tensor] if taken else [tensor, SaysItIsOnGpu(tensor)]:
         with pytest.raises(InputError, match=words):
