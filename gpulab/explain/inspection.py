@@ -71,10 +71,15 @@ def that_matter(trace: Trace, wall: float) -> dict[Key, list[Op]]:
 
 
 def _check_possible(seen: Observation, trace: Trace) -> None:
-    if os.environ.get("GPULAB_COUNTERS") == "0":
+    if (asked := os.environ.get("GPULAB_COUNTERS")) == "0":
         raise TracingError("GPULAB_COUNTERS=0 turns them off.")
     if seen.others_load:
         raise TracingError("Other processes keep this GPU busy, and their work would be counted too. Wait for them.")
+    if seen.other_processes and asked != "1":
+        raise TracingError(
+            "Other processes hold this GPU, and counting can crash this one's context if they start work. Close them, "
+            "or set GPULAB_COUNTERS=1 if they will stay idle."
+        )
     if other_threads_may_use_cuda():
         raise TracingError("Other threads may be calling CUDA. Explain it while none runs.")
     if any("BeginCapture" in call.name for call in trace.calls):

@@ -184,6 +184,13 @@ def test_beside_a_busy_process_nothing_is_counted(fake, inspect):
     assert "Other processes" in inspect.run(others_load=0.5).notes[0] and fake.calls == 0 and fake.log == []
 
 
+def test_beside_an_idle_process_counting_has_to_be_asked_for(fake, inspect, monkeypatch):
+    assert "GPULAB_COUNTERS=1" in inspect.run(other_processes=1).notes[0] and fake.calls == 0 and fake.log == []
+    monkeypatch.setenv("GPULAB_COUNTERS", "1")
+    assert not inspect.run(other_processes=1, others_load=0.5).counted and fake.calls == 0
+    assert len(inspect.run(other_processes=1).counted) == 2
+
+
 def test_an_error_is_the_users_only_if_it_comes_again(fake, inspect):
     assert "ZeroDivisionError" in inspect.run(lambda: (inspect.usual(), 1 / (fake.calls - 2))).notes[0]
     with pytest.raises(ZeroDivisionError):
