@@ -93,6 +93,11 @@ def type_name(dtype: object) -> str:
     return "bfloat16" if dtype is BFLOAT16 else str(dtype).removeprefix("torch.")
 
 
+def as_floats(values: NDArray[Any]) -> NDArray[Any]:
+    """In a type that NumPy can compute with."""
+    return (values["bfloat16"].astype(np.uint32) << 16).view(np.float32) if values.dtype == BFLOAT16 else values
+
+
 def dense(pointer: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
     return DeviceArray(pointer, shape, dense_strides(shape, dtype), dtype)
 

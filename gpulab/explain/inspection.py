@@ -13,8 +13,7 @@ from gpulab.cuda.activity import Op, demangle
 from gpulab.cuda.launch import SHIPPED
 from gpulab.cuda.launch_hooks import Hooks, Launched, hooked
 from gpulab.errors import CudaError, DeviceFaultError, TracingError
-from gpulab.explain.causes.host import TINY_KERNEL
-from gpulab.explain.causes.kernels import COLLECTIVE, named
+from gpulab.explain.causes.kernels import is_sizeable
 from gpulab.explain.causes.waste import is_tuned, may_be_uncoalesced
 from gpulab.explain.observation import Observation
 from gpulab.timing.contender import Contender
@@ -64,7 +63,7 @@ def shipped_in(trace: Trace) -> tuple[str, ...]:
 
 
 def that_matter(trace: Trace, wall: float) -> dict[Key, list[Op]]:
-    groups = alike(op for op in alone(trace) if op.seconds > TINY_KERNEL and not named(op.name, COLLECTIVE))
+    groups = alike(filter(is_sizeable, alone(trace)))
     totals = {key: sum(op.seconds for op in ops) * trace.repeats for key, ops in groups.items()}
     ranked = sorted(totals, key=totals.__getitem__, reverse=True)[:MOST_KERNELS]
     return {key: groups[key] for key in ranked if totals[key] >= _LEAST_SHARE * wall}

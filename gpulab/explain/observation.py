@@ -7,6 +7,8 @@ from gpulab.cuda.activity import Call, Op
 from gpulab.trace.counted import Counted
 from gpulab.trace.trace import Range, Trace
 
+PCIE_3, PCIE_4 = 12e9, 25e9
+"""Bytes per second that pinned copies are taken to reach, where the link was not measured."""
 _TEXTS = ("notes", "warnings", "graph_breaks", "shipped")
 
 

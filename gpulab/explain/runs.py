@@ -14,7 +14,7 @@ from gpulab.cuda.devices import Device, cpu, gpu_required, gpus
 from gpulab.errors import CudaError, InputError, NoGpuError
 from gpulab.explain.course import chart
 from gpulab.explain.diagnosis import Diagnosis
-from gpulab.explain.observation import Course, Observation
+from gpulab.explain.observation import PCIE_3, PCIE_4, Course, Observation
 from gpulab.explain.observe import ceilings_for, library_by_kernels
 from gpulab.inputs.secrets import Redactor
 from gpulab.timing.units import format_count, format_seconds
@@ -24,7 +24,6 @@ from gpulab.trace.names import short_name
 from gpulab.trace.once import Recording, launch_overhead, record_command
 from gpulab.trace.run import Run
 
-_PCIE_3, _PCIE_4 = 12e9, 25e9  # Bytes per second that pinned copies reach.
 _MOST_OTHERS = 8
 
 
@@ -164,7 +163,7 @@ def explain_trace(path: str | Path) -> Diagnosis:
         return Diagnosis(seen, options=())
     seen = _observe(file.run, name, 0.0, has_startup=False)
     assert seen.trace
-    link = _PCIE_4 if card["capability"] >= 80 else _PCIE_3
+    link = PCIE_4 if card["capability"] >= 80 else PCIE_3
     pinned = [op.nbytes / op.seconds for op in seen.trace.ops if op.is_bulk and op.seconds and not op.pageable]
     notes = list(_blind_spots(file, card))
     if not pinned and any(op.is_bulk for op in seen.trace.ops):

@@ -105,11 +105,12 @@ class _Bench:
         self.failed: dict[str, str] = {}
         with _untouched(work) as checkpoint:
             self._expected = self._call_once(work)
-        self._noise = relative_error(self._expected, self._result(work)) or 0.0
+        noise = relative_error(self._expected, self._result(work))
+        self._noise = noise or 0.0
         """How far two runs from the same random state are apart anyway."""
         self._chance = relative_error(self._expected, self._result(work, reseed=False)) or 0.0
         """How far they are with other random numbers, which a fix may draw."""
-        self._has_effect = checkpoint.has_changes or relative_error(self._expected, self._expected) is not None
+        self._has_effect = checkpoint.has_changes or noise is not None
 
     def add(self, name: str, settings: Sequence[Setting]) -> bool:
         if not self._has_effect and any(each.prunes for each in settings):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gpulab.cuda import arrays, context, exchange
-from gpulab.cuda.arrays import BFLOAT16, DeviceArray, type_name
+from gpulab.cuda.arrays import DeviceArray, as_floats, type_name
 from gpulab.cuda.capture import capture, on_capture_stream
 from gpulab.cuda.launch import RawKernel
 from gpulab.errors import InputError
@@ -67,11 +67,6 @@ def worst_row_error(result: NDArray[Any], exact: NDArray[np.float64]) -> float:
 def matrix_layouts(*matrices: Any) -> list[DeviceArray | None]:
     """None for one that is on the host."""
     return [exchange.device_layout(each, "A matrix", f"the types are {_TYPES}", bfloat16=True) for each in matrices]
-
-
-def as_floats(values: NDArray[Any]) -> NDArray[Any]:
-    """In a type that NumPy can compute with."""
-    return (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32) if values.dtype == BFLOAT16 else values
 
 
 def as_tensor(matrix: Any) -> Any:

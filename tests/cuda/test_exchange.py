@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as hnp
 
 import gpulab
 from gpulab.cuda import dlpack, driver, exchange
-from gpulab.cuda.arrays import BFLOAT16, DeviceArray
+from gpulab.cuda.arrays import BFLOAT16, DeviceArray, as_floats
 from gpulab.cuda.ordering import HIDDEN, run_ordered
 from gpulab.cuda.streams import Stream
 from gpulab.errors import InputError
@@ -72,6 +72,14 @@ def test_a_type_that_numpy_lacks_is_named(kernel, name):
     for array in [tensor] if taken else [tensor, SaysItIsOnGpu(tensor)]:
         with pytest.raises(InputError, match=words):
             kernel(array)
+
+
+def test_bfloat16_widens_as_in_pytorch():
+    torch = pytest.importorskip("torch")
+    bits = np.arange(2**16, dtype=np.uint16).reshape(256, 256).T
+    expected = torch.from_numpy(bits.view(np.int16)).view(torch.bfloat16).float().numpy()
+    np.testing.assert_array_equal(as_floats(bits.view(BFLOAT16)), expected)
+    assert as_floats(expected) is expected
 
 
 def test_bfloat16_is_taken_from_a_device_array_by_a_kernel_that_asks():

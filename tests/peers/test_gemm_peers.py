@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import gpulab
+from gpulab.cuda.arrays import as_floats
 from gpulab.errors import InputError
 from gpulab.peers import cublas
 from gpulab.peers.gemm_reference import (
     EXACT,
-    as_floats,
     as_graph,
     as_tensor,
     error_of,

@@ -37,7 +37,7 @@ _VENDORS = (
 )
 # Generated kernels are `extern "C"`, so their names have no parameters.
 _GENERATED = r"\bat::|^(cupyx?_|triton_(poi|red|per|tem|for)_|wrapped_|\w*_fusion)\w*$"
-_LIBRARY_KERNEL = rf"{_VENDORS}|{_GENERATED}|^triton_|{PRODUCT}"
+_MAYBE_A_LIBRARYS = rf"^triton_|{PRODUCT}"
 _DOUBLE = r"<double|lambda\(double|double( const)?\*|float64|complex128|f64|(?<![a-z])[dz]gemm|_d\d+gemm"
 _PLAIN_PRODUCT = r"(?<![a-z])sgemm|_ffma|_simt_|_scudnn"
 _REDUCTION = r"(?i)scan|reduce|cum(sum|prod)|cupy_(sum|mean|var|(arg)?(max|min))"
@@ -91,7 +91,7 @@ def low_bandwidth(seen: Observation, split: Split, limited: set[Op]) -> Estimate
 def precision(seen: Observation, split: Split, faulty: set[Op]) -> Estimate | None:
     """A product in `faulty` has a cause inside it, which is to be mended first."""
     doubles = [op for op in sizeable(split) if is_named_double(op)]
-    plain = [op for op in sizeable(split) if named(op.name, _PLAIN_PRODUCT) and not named(op.name, _DOUBLE)]
+    plain = [op for op in sizeable(split) if named(op.name, _PLAIN_PRODUCT) and not is_named_double(op)]
     plain = [op for op in plain if op not in faulty]
     faster = faster_products(seen.model, seen.capability) if plain else ()
     slowly = "multiply matrices without the tensor cores"
@@ -111,7 +111,7 @@ def faster_products(model: str, capability: int) -> tuple[str, ...]:
 
 
 def unaligned(seen: Observation, split: Split) -> Estimate | None:
-    ops = [op for op in sizeable(split) if named(op.name, _UNALIGNED) and not named(op.name, _DOUBLE)]
+    ops = [op for op in sizeable(split) if named(op.name, _UNALIGNED) and not is_named_double(op)]
     what = "multiply matrices whose rows do not start on 16-byte boundaries"
     return by_name(ops, _SAVED_BY_PADDING, what, split) if ops else None
 
@@ -124,7 +124,7 @@ def by_name(ops: list[Op], saved: float, what: str, split: Split, *variants: str
 
 def is_librarys(op: Op) -> bool:
     """Whether it is, or by its name may be, a library's."""
-    return is_from_a_library(op) or named(op.name, _LIBRARY_KERNEL)
+    return is_from_a_library(op) or named(op.name, _MAYBE_A_LIBRARYS)
 
 
 def is_from_a_library(op: Op) -> bool:
@@ -148,8 +148,12 @@ def is_near_a_ceiling(seen: Observation, split: Split) -> bool:
 
 
 def sizeable(split: Split) -> list[Op]:
-    """The kernels that compute for a while. A collective's time is the link's, and the other GPUs'."""
-    return [op for op in split.trace.kernels if op.seconds > TINY_KERNEL and not named(op.name, COLLECTIVE)]
+    return list(filter(is_sizeable, split.trace.kernels))
+
+
+def is_sizeable(op: Op) -> bool:
+    """Whether a kernel computes for a while. A collective's time is the link's, and the other GPUs'."""
+    return op.seconds > TINY_KERNEL and not named(op.name, COLLECTIVE)
 
 
 def narrow_kernels(seen: Observation, split: Split) -> list[Op]:

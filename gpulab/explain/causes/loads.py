@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gpulab.cuda.activity import UPLOAD
-from gpulab.explain.observation import Observation
+from gpulab.explain.observation import PCIE_4, Observation
 from gpulab.timing.units import format_rate, format_share
 from gpulab.trace import counted
 from gpulab.trace.counted import Counted
@@ -12,7 +12,6 @@ from gpulab.trace.names import short_name
 SECTOR = 32
 NEAR, _WAITING = 0.7, 0.4
 ARITHMETIC = ("issue", "integer", "special", "float32", "float64", "tensor")
-_PCIE_4 = 25e9  # Bytes per second, where the link was not measured.
 _WORDS = {
     "memory": "memory bandwidth",
     "host": "the link to the host",
@@ -41,7 +40,7 @@ def loads_of(kernel: Counted, seen: Observation) -> Loads:
     sectors = kernel.total(*counted.SECTORS.values(), *counted.LOCAL)
     loads["L1"] = max(loads["L1"], sectors / 4 / max(seen.sm_count, 1) / cycles)  # An L1 serves 128 bytes a cycle.
     loads["memory"] = memory_share(kernel.total(counted.DRAM), kernel)
-    loads["host"] = SECTOR * kernel.total(*counted.HOST) / seen.ceilings.get(UPLOAD, _PCIE_4) / kernel.seconds
+    loads["host"] = SECTOR * kernel.total(*counted.HOST) / seen.ceilings.get(UPLOAD, PCIE_4) / kernel.seconds
     return {unit: min(load, 1.0) for unit, load in loads.items()}
 
 

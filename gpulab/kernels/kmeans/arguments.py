@@ -141,8 +141,7 @@ def _small_array(given: Any, name: str) -> NDArray[Any]:
 def _fetched(array: Any, layout: DeviceArray) -> NDArray[Any]:
     with context.activate(device_for([layout], "auto")):
         fork(None, exchange.homes_of(array)).synchronize()
-        host = arrays.to_host(layout)
-    return (host["bfloat16"].astype(np.uint32) << 16).view(np.float32) if host.dtype == BFLOAT16 else host
+        return arrays.as_floats(arrays.to_host(layout))
 
 
 def _require_readable(layout: DeviceArray) -> None:

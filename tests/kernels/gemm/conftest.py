@@ -2,13 +2,12 @@ import numpy as np
 import pytest
 
 from gpulab.cuda import arrays, context
-from gpulab.cuda.arrays import BFLOAT16, DeviceArray
+from gpulab.cuda.arrays import BFLOAT16, DeviceArray, as_floats
 from gpulab.cuda.streams import DEFAULT
 from gpulab.kernels.gemm.arguments import TYPES
 from gpulab.kernels.gemm.chip import Chip, chip_of
 from gpulab.kernels.gemm.launches import Call
 from gpulab.kernels.gemm.problem import Product
-from gpulab.peers.gemm_reference import as_floats
 
 GUARD = 64
 
