@@ -1,3 +1,4 @@
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,8 @@ from gpulab.cuda.streams import as_stream
 from gpulab.errors import CompileError, NoGpuError
 from gpulab.peers.optional import gpu_library
 from tests.spin import GpuSpin
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Or JAX would take most of the memory.
 
 
 def pytest_runtest_setup(item):

@@ -1,5 +1,8 @@
 """Work whose length is known."""
 
+import subprocess
+import sys
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
@@ -29,3 +32,25 @@ class GpuSpin:
     def _once(self) -> float:
         self.launch()
         return float(self._elapsed.get()[0]) / 1e9
+
+
+@contextmanager
+def busy_neighbour():
+    """Another process, which keeps the GPU busy for 20 seconds at most."""
+    code = """
+from gpulab.cuda import context, devices
+from tests.spin import GpuSpin
+with context.activate(devices.gpus()[0]):
+    spin = GpuSpin(0.05)
+    for step in range(400):
+        spin.launch()
+        context.synchronize()
+        if step == 5:
+            print("busy", flush=True)
+"""
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as neighbour:
+        try:
+            assert neighbour.stdout.readline()
+            yield
+        finally:
+            neighbour.kill()

@@ -2,7 +2,7 @@
 
 import weakref
 
-from gpulab.cuda import driver
+from gpulab.cuda import context, driver
 from gpulab.errors import CudaError
 
 
@@ -13,6 +13,20 @@ class Event:
 
     def record(self) -> None:
         driver.call("cuEventRecord", self._handle, 0)
+
+    def record_after_every_stream(self) -> None:
+        """A driver before CUDA 12.5 needs a wait on the host for that, in which another process can take the GPU."""
+        if driver.provides("cuCtxRecordEvent"):
+            driver.call("cuCtxRecordEvent", context.current_handle(), self._handle)
+        else:
+            context.synchronize()
+            self.record()
+
+    def record_before_every_stream(self) -> None:
+        """Later work waits for it. With a driver before CUDA 12.5, that on non-blocking streams does not."""
+        self.record()
+        if driver.provides("cuCtxWaitEvent"):
+            driver.call("cuCtxWaitEvent", context.current_handle(), self._handle)
 
     def synchronize(self) -> None:
         driver.call("cuEventSynchronize", self._handle)

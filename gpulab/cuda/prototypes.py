@@ -27,6 +27,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cuCtxGetId": (HANDLE, _HANDLE),
     "cuStreamGetId": (HANDLE, _HANDLE),
     "cuCtxSynchronize": (),
+    "cuCtxRecordEvent": (HANDLE, HANDLE),
+    "cuCtxWaitEvent": (HANDLE, HANDLE),
     "cuMemGetInfo_v2": (_SIZE, _SIZE),
     "cuMemAlloc_v2": (_HANDLE, c_size_t),
     "cuMemFree_v2": (ADDRESS,),

@@ -1,7 +1,7 @@
 """GPU time from CUDA events.
 
-One reading queues, on the default stream: a hold, the `start` event, the call's work, the `end` event. It then waits
-for every stream and records `after`. The hold hides the launches, and a late `after` betrays work on other streams.
+One reading queues, on the default stream: a hold, the `start` event, the call's work, the `end` event. `after` follows
+the work of every stream. The hold hides the launches, and a late `after` betrays work on other streams.
 """
 
 from collections import Counter
@@ -23,6 +23,7 @@ _HOLD_BLOCK = 512  # Divides the thread slots of an SM on every GPU.
 _SHORTEST_HOLD = 100e-6
 _LONGEST_HIDDEN = 5e-3  # A call that keeps the host longer than this gets no hold, which would double its cost.
 _LEAST_WORK = 0.75e-6  # No kernel or copy adds less than this to a pair of events.
+_LEAST_TAIL = 15e-6  # Gathering many idle streams can take nearly this.
 
 QUEUED = "GPU time runs from the first kernel or copy to the last, and leaves out the host's time to launch them."
 HOST_PACED = (
@@ -50,7 +51,7 @@ class Stopwatch:
 
     def __init__(self, device: Device) -> None:
         index = context.current_index()
-        self._start, self._end, self._after = (Event() for _ in range(3))
+        self._released, self._start, self._end, self._after = (Event() for _ in range(4))
         self._blocks = device.sm_count * (attribute(index, "MAX_THREADS_PER_MULTIPROCESSOR") // _HOLD_BLOCK)
         self._hertz = attribute(index, "CLOCK_RATE") * 1000
         self.can_hold = True
@@ -67,12 +68,12 @@ class Stopwatch:
         contender.prepare()
         if held:
             HOLD(self._blocks, _HOLD_BLOCK, round(hold * self._hertz))
+            self._released.record_before_every_stream()
         self._start.record()
         result = contender.call()
         self._end.record()
         queued = held and not self._start.reached()
-        context.synchronize()
-        self._after.record()
+        self._after.record_after_every_stream()
         self._after.synchronize()
         del result  # Only now: freeing device memory can synchronize.
         return Reading(self._end.seconds_since(self._start), self._after.seconds_since(self._end), queued)
@@ -91,10 +92,10 @@ class EventClock:
         hold = 0 if self._unseen or host > _LONGEST_HIDDEN else _SHORTEST_HOLD + 2 * host
         reading = self._stopwatch.read(self._contender, hold)
         if not self._unseen and reading.span < idle.span + _LEAST_WORK:
-            # The default stream was empty. A copy on another stream can pass under the hold unseen, so drop the hold.
+            # The default stream was empty. An old driver lets other streams' copies pass under the hold, so drop it.
             self._unseen = True
             return self.sample()
-        if self._unseen or reading.tail > 2 * idle.tail + 0.01 * reading.span:
+        if self._unseen or reading.tail > max(2 * idle.tail, _LEAST_TAIL) + 0.01 * reading.span:
             self._kinds[UNSEEN if self._unseen else OTHER_STREAMS] += 1
             return reading.span + max(reading.tail - idle.tail, 0)
         self._kinds[QUEUED if reading.queued else HOST_PACED] += 1

@@ -84,6 +84,14 @@ def test_a_contended_index_add_gets_another_operator(torch):
     assert steady(diagnosis)[0].cause == "atomic_contention" and "one_hot" in steady(diagnosis)[0].fix, diagnosis
 
 
+def test_a_contended_scatter_in_jax_gets_a_fix_in_its_terms():
+    jax = pytest.importorskip("jax")
+    values, index = jax.numpy.ones(2**22), jax.numpy.arange(2**22) % 4
+    add = jax.jit(lambda values, index: jax.numpy.zeros(4).at[index].add(values))
+    first = steady(explain(lambda: add(values, index)))[0]
+    assert first.cause == "atomic_contention" and "jax.nn.one_hot" in first.fix, first
+
+
 def test_kernels_of_the_backward_thread_and_of_a_side_stream_are_counted(torch):
     x, side = torch.rand(2**25, device="cuda", requires_grad=True), torch.cuda.Stream()
 

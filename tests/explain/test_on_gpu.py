@@ -4,8 +4,6 @@ import gzip
 import itertools
 import json
 import os
-import subprocess
-import sys
 import time
 from importlib import import_module
 from pathlib import Path
@@ -15,7 +13,7 @@ import pytest
 
 import gpulab
 from gpulab.cuda import cupti
-from tests.spin import GpuSpin
+from tests.spin import GpuSpin, busy_neighbour
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
 
@@ -28,7 +26,6 @@ def save(name, slow, fixed):
 
 def test_the_planted_cause_ranks_first(program, check_twins, monkeypatch, request):
     library, name = program.split("-")
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if name.startswith("low_bandwidth"):  # Counters would name the cause behind it.
         monkeypatch.setenv("GPULAB_COUNTERS", "0")
     pytest.importorskip("numba.cuda" if library == "numba" else library)
@@ -84,17 +81,6 @@ def test_more_launches_than_a_trace_holds_are_estimated(monkeypatch):
 
 
 def test_a_busy_neighbour_is_found(check_twins):
-    code = """
-from gpulab.cuda import context, devices
-from tests.spin import GpuSpin
-with context.activate(devices.gpus()[0]):
-    spin = GpuSpin(0.05)
-    for step in range(400):
-        spin.launch()
-        context.synchronize()
-        if step == 5:
-            print("busy", flush=True)
-"""
     increment = gpulab.Kernel(Path(__file__).with_name("programs") / "kernels.cu", "increment")
     x = gpulab.to_device(np.zeros(2**24, np.float32))
 
@@ -103,12 +89,8 @@ with context.activate(devices.gpus()[0]):
             increment(4096, 256, x, x.size)
 
     alone = gpulab.explain(work, budget=0.05)
-    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as neighbour:
-        try:
-            assert neighbour.stdout.readline()
-            diagnosis = gpulab.explain(work, budget=0.1)
-        finally:
-            neighbour.kill()
+    with busy_neighbour():
+        diagnosis = gpulab.explain(work, budget=0.1)
     save("pycuda-shared_gpu", diagnosis, alone)
     check_twins("pycuda-shared_gpu", diagnosis, alone)
 

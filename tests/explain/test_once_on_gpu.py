@@ -69,10 +69,9 @@ def test_a_native_program_is_explained(gpu, nvcc, tmp_path, ending):
     assert 2**26 <= result["peak_memory"] < 2**27
 
 
-def test_jaxs_autotuner_is_not_taken_for_the_loop(monkeypatch):
+def test_jaxs_autotuner_is_not_taken_for_the_loop():
     if not find_spec("jax"):
         pytest.skip("not run: needs JAX")
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     code = """import jax
 step, x = jax.jit(lambda x: jax.numpy.tanh(x @ x)), jax.numpy.ones((2048, 2048))
 for _ in range(30):

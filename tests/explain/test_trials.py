@@ -159,8 +159,7 @@ def test_trying_tf32_leaves_each_backend_following_the_global_setting():
 
 
 @pytest.mark.parametrize("place", ["weights", "output", "list", "deque"])
-def test_jit_leaves_no_tracer_where_a_step_stores_arrays(place, quick, monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+def test_jit_leaves_no_tracer_where_a_step_stores_arrays(place, quick):
     jax = pytest.importorskip("jax")
     weights, output, log = {"w": jax.numpy.ones(8)}, None, deque(maxlen=3) if place == "deque" else []
 
@@ -247,8 +246,7 @@ def test_the_autotuner_chooses_afresh_for_a_shape_that_has_already_run(torch):
 @pytest.mark.parametrize(
     ("library", "fix"), [("torch", "CUDA graph"), ("cupy", "CUDA graph"), ("jax.numpy", "jax.jit")]
 )
-def test_a_loop_of_tiny_launches_is_cured(library, fix, monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+def test_a_loop_of_tiny_launches_is_cured(library, fix):
     xp = pytest.importorskip(library)
     x = xp.ones(1000, device="cuda") if library == "torch" else xp.ones(1000)
 

@@ -1,7 +1,6 @@
 """Every kernel with every library's arrays: the result's type and allocator, and the order of work on streams."""
 
 import gc
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +21,6 @@ from gpulab.cuda.streams import new_stream
 from gpulab.errors import InputError, OutOfMemoryError
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 # Small whole numbers, so that every answer is exact.
 SQUARE = np.random.default_rng(0).integers(-4, 5, (64, 64)).astype(np.float32)

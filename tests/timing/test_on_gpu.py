@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 import gpulab
-from gpulab.cuda import arrays, context, nvml
+from gpulab.cuda import arrays, context, driver, nvml
 from gpulab.cuda.graphs import Graph
+from gpulab.cuda.memory import Buffer
 from gpulab.cuda.streams import DEFAULT, new_stream
 from gpulab.errors import InputError
 from gpulab.timing import events
 from gpulab.timing.ceilings.gpu import Reader
-from tests.spin import GpuSpin
+from tests.spin import GpuSpin, busy_neighbour
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
 
@@ -50,7 +51,11 @@ def test_a_call_that_synchronizes_does_not_deadlock():
 
 @pytest.mark.parametrize("waits", [False, True])
 @pytest.mark.parametrize("also_default", [False, True])
-def test_work_on_a_non_blocking_stream_is_counted(waits, also_default):
+@pytest.mark.parametrize("old_driver", [False, True])
+def test_work_on_a_non_blocking_stream_is_counted(waits, also_default, old_driver, monkeypatch):
+    if old_driver:
+        provides, new = driver.provides, ("cuCtxRecordEvent", "cuCtxWaitEvent")
+        monkeypatch.setattr(driver, "provides", lambda symbol: symbol not in new and provides(symbol))
     stream, long, short = new_stream(), spin(MS), spin(0.005 * MS)
 
     def work():
@@ -63,6 +68,25 @@ def test_work_on_a_non_blocking_stream_is_counted(waits, also_default):
     timing = measure(work)
     assert timing.gpu == pytest.approx(MS, rel=0.15), timing
     assert timing.notes[0] != events.QUEUED
+
+
+def test_a_busy_neighbour_hides_no_work_of_a_non_blocking_stream():
+    stream, long, short = new_stream(), spin(MS), spin(0.005 * MS)
+    with busy_neighbour():
+        alone, beside = measure(lambda: long(stream)), measure(lambda: (short(DEFAULT), long(stream)))
+        waited = measure(lambda: (short(DEFAULT), long(stream), stream.synchronize()))
+    assert min(alone.gpu, beside.gpu, waited.gpu) > 0.95 * MS, (alone, beside, waited)
+
+
+def test_a_copy_on_a_non_blocking_stream_does_not_pass_under_the_hold():
+    stream, short = new_stream(), spin(0.005 * MS)
+    host, device = Buffer(2**22, pinned=True), Buffer(2**22)
+
+    def copy(handle):
+        driver.call("cuMemcpyHtoDAsync", device.pointer, host.pointer, host.nbytes, handle)
+
+    expected = measure(lambda: copy(0)).gpu
+    assert measure(lambda: (short(DEFAULT), copy(stream.handle))).gpu == pytest.approx(expected, rel=0.25)
 
 
 def test_a_call_without_gpu_work_says_so():

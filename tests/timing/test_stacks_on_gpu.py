@@ -22,7 +22,7 @@ PRODUCTS = {
 
 
 def run(program, **variables):
-    variables = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} | variables
+    variables = os.environ | variables
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120, env=variables)
     assert result.returncode == 0, result.stderr
     return result.stdout

@@ -57,8 +57,7 @@ def test_explaining_a_training_step_takes_one_step(torch, fused):
     torch.testing.assert_close(*(model.state_dict() for model in models), rtol=0, atol=0)
 
 
-def test_jaxs_new_arrays_are_put_back_unless_the_old_were_donated(monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+def test_jaxs_new_arrays_are_put_back_unless_the_old_were_donated():
     jax = pytest.importorskip("jax")
     for donate in ((), (0,)):
         state, update = {"w": jax.numpy.zeros(9)}, jax.jit(lambda w: w + 1, donate_argnums=donate)
