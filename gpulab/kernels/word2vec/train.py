@@ -95,7 +95,7 @@ def make_trainer(
     *,
     registers: bool = True,
     ring: bool = True,
-    tensor_cores: bool = False,
+    tensor_cores: bool = True,
     warps_per_sm: int | None = None,
     **settings: Any,
 ) -> Trainer:

@@ -75,7 +75,7 @@ def test_bursts_of_one_rare_word_stay_bounded_and_harm_no_other(gpu, sg):
 
 
 @pytest.mark.parametrize(
-    "design", [{"registers": False, "ring": False}, {"ring": False}, {"tensor_cores": True}, {"warps_per_sm": 8}]
+    "design", [{"registers": False, "ring": False}, {"ring": False}, {"tensor_cores": False}, {"warps_per_sm": 8}]
 )
 def test_each_design_learns_and_can_start_again(gpu, design):
     corpus = read_corpus(topical(5000, 10, 10), 1)
