@@ -18,7 +18,7 @@ from gpulab.inputs.files import DECOMPRESSORS
 
 SOURCES = "Give a file's path, or an iterable of lists of strings such as [line.split() for line in lines]."
 
-_LONGEST_WORD = 2**20
+_LONGEST_WORD = 2**21
 _LONGEST_PATH = 4096
 # A plain space comes first, which spares `_last` a long search for the others.
 _SPACES = [b" ", *(each.encode() for each in map(chr, range(0x3001)) if each.isspace() and each != " ")]

@@ -36,7 +36,7 @@ BAD_FILES = [
     (TEXT, "a.txt", "min_count=5: the commonest has a count of 3"),
     ("word\n" * 9, "a.txt", "only one word to a line"),
     ("x" * 2**23, "a.txt", "a word of over"),
-    (f"a {'é' * (2**20 + 1)} b", "a.txt", "a word of over"),
+    (f"a {'é' * (2**21 + 1)} b", "a.txt", "a word of over"),
     (bytes(2**23), "a.txt", "NUL bytes"),
     (b"\x80" * 2**23, "a.txt", "not UTF-8"),
     (b"a b \xc3\xef\xbb\xbf\xa9", "a.txt", "not UTF-8"),

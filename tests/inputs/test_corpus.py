@@ -94,9 +94,12 @@ def test_bad_bytes_are_refused_wherever_a_piece_ends(saved, monkeypatch, bad, si
             read_corpus(saved(content), 1)
 
 
-def test_the_longest_word_is_counted_in_characters(saved):
-    word = "é" * 2**20
-    assert read_corpus(saved(f"a \ufeff{word} b"), 1).words == ["a", word, "b"]
+@pytest.mark.parametrize("before", [0, 2**20 - 5])
+@pytest.mark.parametrize("length", [2**20 + 1, 2**21 - 2, 2**21])
+@pytest.mark.parametrize("letter", "xé😀", ids=ascii)
+def test_a_long_word_is_counted_in_characters_wherever_it_stands(saved, letter, length, before):
+    word = letter * length
+    assert read_corpus(saved(f"a {' ' * before}\ufeff{word} b"), 1).words == ["a", word, "b"]
 
 
 def test_one_long_line_is_read_whole_at_four_bytes_a_token(saved):

@@ -23,6 +23,10 @@ class Limits(NamedTuple):
     output_steps: float = 3.0
     least_learning: float = 750.0
     """The sum of the steps that a row must get over all of training before any of its writes are dropped."""
+    repeated_steps: float = 0.75
+    """The same sum as `input_steps`, within one block, where the text repeats a word."""
+    least_repeats: float = 2.0
+    output_factor: float = 4.0
 
 
 class Delays(NamedTuple):
@@ -49,6 +53,17 @@ def write_probabilities(
     crowded = 1 if settings.sg else frequencies.centre[inputs > limits.input_steps].sum()
     steps = 1 + settings.window * crowded
     return _share(limits.input_steps, steps * inputs), _share(limits.output_steps, steps * outputs)
+
+
+def most_repeats(settings: Settings, delays: Delays, limits: Limits) -> tuple[float, float]:
+    """How many of a word's repeats among 32 consecutive tokens may write its input row, and its output row.
+
+    A rare word can fill a stretch of text, as in a table or a shout. One block then holds many copies of its input row,
+    which the word's count does not foretell. An output row is held for less time.
+    """
+    in_flight = settings.alpha * (settings.window + 1) * delays.inputs / 32
+    inputs = min(max(limits.repeated_steps / in_flight, limits.least_repeats), 32)
+    return inputs, limits.output_factor * inputs
 
 
 def tiles_are_stable(frequencies: Frequencies, settings: Settings) -> bool:

@@ -10,7 +10,7 @@ from gpulab.cuda import arrays
 from gpulab.cuda.launch import RawKernel
 from gpulab.inputs.corpus import Corpus
 from gpulab.kernels.rounding import ceil_div
-from gpulab.kernels.word2vec.collisions import write_probabilities
+from gpulab.kernels.word2vec.collisions import most_repeats, write_probabilities
 from gpulab.kernels.word2vec.feeding import InPieces, Runs, feed
 from gpulab.kernels.word2vec.frequencies import Frequencies, alias_table
 from gpulab.kernels.word2vec.layout import Layout
@@ -32,7 +32,10 @@ class Plan(ctypes.Structure):
 
 
 class Writes(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_void_p) for name in ("inputs", "outputs")]
+    _fields_ = [
+        *((name, ctypes.c_void_p) for name in ("inputs", "outputs")),
+        *((name, ctypes.c_float) for name in ("input_repeats", "output_repeats")),
+    ]
 
 
 class Sampler:
@@ -45,6 +48,8 @@ class Sampler:
         limits = shape.tuning.limits
         probabilities = write_probabilities(frequencies, shape.settings, shape.delays, limits, layout.blocks)
         self._probabilities = [arrays.to_device(each) for each in probabilities]
+        repeats = most_repeats(shape.settings, shape.delays, limits)
+        self._writes = Writes(*(each.ptr for each in self._probabilities), *repeats)
         slots, columns = (layout.blocks, layout.run_length), shape.columns
         sizes = {"lengths": slots[:1], "words": slots, "lines": slots, "spans": (*slots, 2)}
         sizes["targets"] = (*slots, columns)
@@ -57,12 +62,13 @@ class Sampler:
         layout, settings, plan = self._layout, self._layout.shape.settings, self.plan
         runs = Runs(self._size, turn, part * layout.run_length, layout.share, layout.blocks, layout.run_length)
         thinning = (self.feed.tokens, isinstance(self.feed, InPieces), self._keep, runs, new_key(random), plan)
-        writes = Writes(*(each.ptr for each in self._probabilities))
-        drawing = (self._noise, self._noise.size, writes, settings.window, settings.negative, new_key(random), plan)
+        drawing = (self._noise, self._noise.size, self._writes, settings.window, settings.negative, new_key(random))
         return [
             *self.feed.uploads(runs),
             SUBSAMPLE.bind(ceil_div(layout.blocks * 32, _THREADS), _THREADS, *thinning),
-            DRAW.bind((ceil_div(plan.capacity * plan.columns, _THREADS), layout.blocks), _THREADS, *drawing),
+            DRAW.bind(
+                (ceil_div(plan.capacity * (plan.columns - 1), _THREADS), layout.blocks), _THREADS, *drawing, plan
+            ),
         ]
 
 

@@ -83,13 +83,15 @@ struct alignas(8) Alias {
     unsigned other;
 };
 
-// For each word, the probability that a change to its row is written.
+// For each word, the probability that a change to its row is written. And how many of a word's repeats among 32
+// consecutive tokens may write its rows, on average.
 struct Writes {
     const float *inputs, *outputs;
+    float input_repeats, output_repeats;
 };
 
-__device__ inline unsigned marked(unsigned word, const float* probabilities, unsigned long long bits) {
-    return bernoulli(probabilities[word], bits) ? word : word | READ_ONLY;
+__device__ inline unsigned marked(unsigned word, float probability, unsigned long long bits) {
+    return bernoulli(probability, bits) ? word : word | READ_ONLY;
 }
 
 // How many of the `most` slots in one direction are on the same line.
@@ -99,31 +101,46 @@ __device__ inline unsigned reach(const unsigned* line, int direction, unsigned m
     return found;
 }
 
-// A thread makes one random choice for one window: its width, or a negative. All choices are independent, so their
-// scattered look-ups overlap here instead of holding up the training kernel one after another.
+// How many lanes have this one's word.
+__device__ inline unsigned repeats(unsigned word) {
+    unsigned count = 0;
+#pragma unroll
+    for (int lane = 0; lane < 32; ++lane) count += __shfl_sync(~0u, word, lane) == word;
+    return count;
+}
+
+// A warp draws the widths of 32 consecutive windows, and which of their centres' rows are written.
+__device__ inline void draw_windows(unsigned index, unsigned length, const Writes& writes, unsigned window, Key key,
+                                    const Plan& plan) {
+    const unsigned slot = blockIdx.y * plan.capacity + index, place = slot * plan.columns;
+    const unsigned centre = index < length ? plan.words[slot] : NO_WORD;
+    const float share = __fdividef(1, repeats(centre));
+    if (index >= length) return;
+    const unsigned long long bits = random_bits(key, 2ull * place), for_writing = random_bits(key, 2ull * place + 1);
+    const unsigned width = 1 + uniform_below(window, bits);
+    plan.spans[slot] = {
+        marked(centre, fminf(writes.inputs[centre], writes.input_repeats * share), bits),
+        reach(plan.lines + slot, -1, min(width, index)) | reach(plan.lines + slot, 1, min(width, length - 1 - index))
+                                                              << 16,
+    };
+    plan.targets[place] = marked(centre, fminf(writes.outputs[centre], writes.output_repeats * share), for_writing);
+}
+
+// A thread draws one negative of one window, and a run's first warps also draw its windows. All choices are
+// independent, so their scattered look-ups overlap here instead of holding up the training kernel one after another.
 // Block (x, r) works on run r.
 __global__ void draw(const Alias* __restrict__ noise, unsigned vocabulary, Writes writes, unsigned window,
                      unsigned negative, Key key, Plan plan) {
     const unsigned length = plan.lengths[blockIdx.y], choice = blockIdx.x * blockDim.x + threadIdx.x;
-    const unsigned index = choice / plan.columns, column = choice % plan.columns;
+    if (choice - threadIdx.x % 32 < length) draw_windows(choice, length, writes, window, key, plan);
+
+    const unsigned index = choice / (plan.columns - 1), column = 1 + choice % (plan.columns - 1);
     if (index >= length) return;
     const unsigned slot = blockIdx.y * plan.capacity + index, place = slot * plan.columns + column;
     const unsigned long long bits = random_bits(key, 2ull * place), for_writing = random_bits(key, 2ull * place + 1);
-    const unsigned centre = plan.words[slot];
-
-    unsigned target = centre;
-    if (column == 0) {
-        const unsigned width = 1 + uniform_below(window, bits);
-        plan.spans[slot] = {
-            marked(centre, writes.inputs, bits),
-            reach(plan.lines + slot, -1, min(width, index)) |
-                reach(plan.lines + slot, 1, min(width, length - 1 - index)) << 16,
-        };
-    } else {
-        const unsigned own = uniform_below(vocabulary, bits);
-        const Alias entry = noise[own];
-        target = bernoulli(entry.probability, bits) ? own : entry.other;
-    }
-    const bool unused = column > negative || (column > 0 && target == centre);
-    plan.targets[place] = unused ? NO_WORD : marked(target, writes.outputs, for_writing);
+    const unsigned own = uniform_below(vocabulary, bits);
+    const Alias entry = noise[own];
+    const unsigned target = bernoulli(entry.probability, bits) ? own : entry.other;
+    const bool unused = column > negative || target == plan.words[slot];
+    plan.targets[place] = unused ? NO_WORD : marked(target, writes.outputs[target], for_writing);
 }

@@ -86,8 +86,9 @@ def test_long_words_that_differ_only_at_their_ends_stay_apart(path, monkeypatch)
     assert_reads(path, " ".join([stem + "a", stem, stem + "b", stem + "a", "a" + stem] * 2))
 
 
-def test_the_longest_word_is_read(path):
-    assert_reads(path, f"a {'x' * 2**20} b")
+@pytest.mark.parametrize(("letter", "length"), [("x", 2**20 + 1), ("猫", 2**21)], ids=["bytes", "characters"])
+def test_the_longest_words_are_read(path, letter, length):
+    assert_reads(path, f"a {letter * length} b")
 
 
 @pytest.mark.parametrize("space", [" ", "\u3000"], ids=ascii)

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import chisquare
 
 from gpulab.inputs.corpus import read_corpus
-from gpulab.kernels.word2vec.collisions import Limits, write_probabilities
+from gpulab.kernels.word2vec.collisions import Limits, most_repeats, write_probabilities
 from gpulab.kernels.word2vec.frequencies import Frequencies
 from gpulab.kernels.word2vec.layout import partition
 from gpulab.kernels.word2vec.sampler import NO_WORD, READ_ONLY, Sampler
@@ -99,3 +99,13 @@ def test_rows_are_written_at_their_probabilities_as_centre_and_as_negative_alike
         assert (
             np.abs(written - visits * probabilities) <= 4.5 * np.sqrt(visits * probabilities * (1 - probabilities))
         ).all()
+
+
+def test_a_burst_writes_its_rows_only_a_few_times_in_32_and_other_words_always(gpu):
+    settings, limits = Settings(sample=0, window=20), Limits(input_steps=1e9, output_steps=1e9)
+    corpus = read_corpus([["ha"] * 20_000, np.arange(20_000).astype(str)], 1)
+    words, _, _, targets = joined(one_epoch(corpus, settings, limits=limits))
+    allowed = most_repeats(settings, Shape(settings, Tuning(), ring=True).delays, limits)
+    for marked, repeats in zip((words, targets[:, 0]), allowed, strict=True):
+        assert repeats < 16 and np.mean(marked[:20_000] < READ_ONLY) == pytest.approx(repeats / 32, rel=0.15)
+        assert (marked[20_000:] < READ_ONLY).all()

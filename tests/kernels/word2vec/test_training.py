@@ -75,6 +75,20 @@ def test_bursts_of_one_rare_word_stay_bounded_and_harm_no_other(gpu, sg):
 
 
 @pytest.mark.parametrize(
+    "options", [{}, {"sg": 0}, {"window": 10, "negative": 15}, {"window": 20}, {"window": 30}], ids=str
+)
+@pytest.mark.parametrize("known", [True, False], ids=["of the text's words", "of other words"])
+def test_many_bursts_leave_no_vector_much_longer_than_the_others(gpu, options, known):
+    """gensim's longest vector is two to three times its median here."""
+    lines = topical(20_000, 50, 20)
+    lines[::200] = [[f"{n % 50}-{n // 50}" if known else f"burst{n}"] * (30, 100, 300)[n % 3] for n in range(100)]
+    vectors = gpulab.train_word2vec(lines, **options)
+    lengths = np.linalg.norm(vectors.vectors, axis=1)
+    assert np.median(lengths) < 10 and lengths.max() < 5 * np.median(lengths)
+    assert purity(vectors.vectors_for_all([word for word in vectors.index_to_key if "-" in word])) > 0.95
+
+
+@pytest.mark.parametrize(
     "design", [{"registers": False, "ring": False}, {"ring": False}, {"tensor_cores": False}, {"warps_per_sm": 8}]
 )
 def test_each_design_learns_and_can_start_again(gpu, design):
