@@ -1,5 +1,6 @@
 """Choosing the training kernel, and dividing the corpus among its blocks."""
 
+from math import isqrt
 from typing import NamedTuple
 
 from gpulab.cuda.devices import Device, attribute, generation_of
@@ -46,8 +47,17 @@ def _choose(frequencies: Frequencies, settings: Settings, tuning: Tuning, gpu: D
 
 
 def partition(tokens: int, shape: Shape | TileShape, most: int) -> Layout:
-    """Equal shares for up to `most` blocks."""
-    blocks = max(1, min(most, tokens // max(_SHORTEST_RUN, 4 * shape.settings.window)))
+    """Equal shares for up to `most` blocks.
+
+    Their number is a prime. Otherwise, in a file of copies of one text, whole groups of blocks would start at the same
+    place in their copies, and all step on the same rows at once.
+    """
+    blocks = _prime_up_to(min(most, tokens // max(_SHORTEST_RUN, 4 * shape.settings.window)))
     share = ceil_div(tokens, blocks)
     launches = ceil_div(share, shape.tuning.run_length)
     return Layout(shape, blocks, share, launches, ceil_div(share, launches))
+
+
+def _prime_up_to(most: int) -> int:
+    """The largest, or 1 if there is none."""
+    return next((n for n in range(most, 1, -1) if all(n % factor for factor in range(2, isqrt(n) + 1))), 1)

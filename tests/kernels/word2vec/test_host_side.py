@@ -132,6 +132,14 @@ def test_the_runs_cover_the_corpus_with_little_to_spare(tokens, most):
     assert 0 <= found.launches * found.run_length - found.share < found.launches
 
 
+@pytest.mark.parametrize("copies", [2, 64, 100, 264, 1056])
+def test_no_two_blocks_start_at_the_same_place_in_copies_of_a_text(copies):
+    length = 1056 * 2000
+    found = partition(copies * length, TileShape(Settings(), Tuning()), 1056)
+    starts = np.sort(np.arange(found.blocks) * found.share % length)
+    assert found.blocks > 1040 and np.diff(starts).min() > 500
+
+
 @pytest.mark.parametrize("shape", [Shape(Settings(), Tuning(), ring=True), TileShape(Settings(), Tuning())])
 def test_only_common_words_lose_writes_and_they_keep_enough(shape):
     frequencies, given = Frequencies(ZIPF // 100, Settings()), (Settings(), shape.delays, Limits())

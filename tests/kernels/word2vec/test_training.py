@@ -88,6 +88,15 @@ def test_many_bursts_leave_no_vector_much_longer_than_the_others(gpu, options, k
     assert purity(vectors.vectors_for_all([word for word in vectors.index_to_key if "-" in word])) > 0.95
 
 
+@pytest.mark.parametrize("sg", [1, 0])
+def test_as_many_copies_of_a_text_as_the_gpu_has_blocks_train_as_one_text_does(gpu, tmp_path, sg):
+    text = "".join(f"{' '.join(line)}\n" for line in topical(2000, 100, 20))
+    (tmp_path / "a.txt").write_text(text * 8 * gpu.sm_count)
+    vectors = gpulab.train_word2vec(tmp_path / "a.txt", sg=sg, epochs=1)
+    assert purity(vectors) > 0.95
+    assert np.linalg.norm(vectors.vectors, axis=1).max() < 30
+
+
 @pytest.mark.parametrize(
     "design", [{"registers": False, "ring": False}, {"ring": False}, {"tensor_cores": False}, {"warps_per_sm": 8}]
 )
