@@ -92,8 +92,11 @@ def rank_words(
 
 
 def as_strings(words: Any) -> list[str]:
-    """`to_pylist` makes an Arrow scalar of each word first, which takes several times as long."""
-    return list(words.to_numpy(zero_copy_only=False))
+    """Of one or more words without spaces. Arrow's `to_pylist` is slow, and its `to_numpy` imports pandas."""
+    _, offsets, data = words.buffers()
+    edges = np.frombuffer(offsets, np.int64, len(words) + 1, 8 * words.offset)
+    letters = np.frombuffer(data, np.uint8)[edges[0] : edges[-1]]
+    return np.insert(letters, edges[1:-1] - edges[0], ord(" ")).tobytes().decode().split(" ")
 
 
 def _savable(words: Any) -> Any:

@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from gpulab.kernels.word2vec.frequencies import Frequencies
 from gpulab.kernels.word2vec.settings import Settings
 
+_LEAST_REPEATS = 2  # Ordinary text has that many, and keeps all its writes.
+
 
 class Limits(NamedTuple):
     """A step counts as its learning rate."""
@@ -25,8 +27,6 @@ class Limits(NamedTuple):
     """The sum of the steps that a row must get over all of training before any of its writes are dropped."""
     repeated_steps: float = 0.75
     """The same sum as `input_steps`, within one block, where the text repeats a word."""
-    least_repeats: float = 2.0
-    output_factor: float = 4.0
 
 
 class Delays(NamedTuple):
@@ -62,8 +62,8 @@ def most_repeats(settings: Settings, delays: Delays, limits: Limits) -> tuple[fl
     which the word's count does not foretell. An output row is held for less time.
     """
     in_flight = settings.alpha * (settings.window + 1) * delays.inputs / 32
-    inputs = min(max(limits.repeated_steps / in_flight, limits.least_repeats), 32)
-    return inputs, limits.output_factor * inputs
+    inputs = min(max(limits.repeated_steps / in_flight, _LEAST_REPEATS), 32)
+    return inputs, 4 * inputs
 
 
 def tiles_are_stable(frequencies: Frequencies, settings: Settings) -> bool:

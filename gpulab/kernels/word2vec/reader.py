@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from gpulab.cuda import arrays, context, memory
 from gpulab.errors import OutOfMemoryError
@@ -63,7 +64,9 @@ def _read_file(path: str | os.PathLike[str], min_count: int, report: Callable[[i
         else:
             renumber(block, ranks_on_gpu)
     staying = appearance[order]
-    return Corpus(as_strings(words.take(staying)), counts[staying], blocks)
+    # Arrow would import pandas to convert a NumPy array, which takes longer than reading 300 MB.
+    indices = pa.Array.from_buffers(pa.int64(), len(staying), [None, pa.py_buffer(staying)])
+    return Corpus(as_strings(words.take(indices)), counts[staying], blocks)
 
 
 def checked_texts(path: str | os.PathLike[str]) -> Iterator[bytearray]:

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from gpulab.cuda import arrays
 from gpulab.cuda.devices import Device
-from gpulab.cuda.launch import RawKernel
+from gpulab.cuda.launch import RawKernel, build_together
 from gpulab.cuda.streams import DEFAULT
 from gpulab.errors import InputError
 from gpulab.inputs.corpus import Corpus
 from gpulab.kernels.rounding import ceil_div
-from gpulab.kernels.word2vec.download import download
+from gpulab.kernels.word2vec.download import PACK_ROWS, download
 from gpulab.kernels.word2vec.frequencies import Frequencies
 from gpulab.kernels.word2vec.layout import lay_out
 from gpulab.kernels.word2vec.sampler import Sampler, new_key
@@ -32,6 +32,7 @@ class Trainer:
         frequencies = Frequencies(corpus.counts, settings)
         self._settings, self._tokens = settings, len(corpus)
         self.layout = lay_out(len(corpus), frequencies, settings, tuning or Tuning(), gpu)
+        build_together([self.layout.shape.kernel, INITIALIZE, PACK_ROWS], gpu.architecture)
         size, dtype = (len(corpus.words), self.layout.shape.stride), self.layout.shape.dtype
         self.sampler = Sampler(corpus, frequencies, self.layout, spare=2 * dtype.itemsize * size[0] * size[1])
         self.inputs, self.outputs = (arrays.empty(size, dtype) for _ in range(2))

@@ -72,7 +72,7 @@ def test_without_a_gpu_the_error_points_to_gensim(monkeypatch):
     def no_gpus():
         raise NoGpuError("No NVIDIA driver was found.")
 
-    monkeypatch.setattr(exchange, "gpus", no_gpus)
+    monkeypatch.setattr(exchange, "default_gpu", no_gpus)
     with pytest.raises(NoGpuError, match=r"No NVIDIA driver.*gensim's Word2Vec"):
         gpulab.train_word2vec("no such file")
 

@@ -3,6 +3,8 @@
 import io
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 from functools import partial
@@ -128,6 +130,12 @@ def test_a_tiny_file_gives_what_its_lists_give_and_the_seed_matters(gpu, tmp_pat
     same, other = (gpulab.train_word2vec(iter(lines), sample=0, seed=seed) for seed in (1, 2))
     np.testing.assert_allclose(from_file.vectors, same.vectors, atol=1e-5)  # one block has nobody to race with
     assert np.abs(other.vectors - same.vectors).max() > 0.01
+
+
+def test_a_new_process_trains_on_a_file_without_importing_pandas(gpu, tmp_path):
+    (tmp_path / "a.txt").write_text("un café noir\n" * 9, "utf-8")
+    code = "import sys, gpulab; print(len(gpulab.train_word2vec(sys.argv[1])), 'pandas' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "a.txt"], text=True) == "3 False\n"
 
 
 def test_a_line_of_17_million_words_trains_to_its_end(gpu, tmp_path):
