@@ -19,7 +19,7 @@ from tools.reports.results import outcomes
 
 ROOT = Path(__file__).parents[1]
 STUDIES = ("timers", "your_code", "your_kernel", "gemm", "kmeans", "word2vec", "parallelism", "generations")
-MEASURED = ("gpt2_fixes", "tracing_overhead", "counting_cost", "tuning_runs")
+MEASURED = ("gpt2_fixes", "tracing_overhead", "counting_cost", "tuning_runs", "word2vec_seeds")
 _HEADLINES = re.compile(r"(?<=-->\n)(?:(?!<!--).)*(?=<!-- End of headlines)", re.DOTALL)
 
 
