@@ -3,6 +3,8 @@
 import io
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 from functools import partial
@@ -75,7 +77,30 @@ def test_bursts_of_one_rare_word_stay_bounded_and_harm_no_other(gpu, sg):
 
 
 @pytest.mark.parametrize(
-    "design", [{"registers": False, "ring": False}, {"ring": False}, {"tensor_cores": True}, {"warps_per_sm": 8}]
+    "options", [{}, {"sg": 0}, {"window": 10, "negative": 15}, {"window": 20}, {"window": 30}], ids=str
+)
+@pytest.mark.parametrize("known", [True, False], ids=["of the text's words", "of other words"])
+def test_many_bursts_leave_no_vector_much_longer_than_the_others(gpu, options, known):
+    """gensim's longest vector is two to three times its median here."""
+    lines = topical(20_000, 50, 20)
+    lines[::200] = [[f"{n % 50}-{n // 50}" if known else f"burst{n}"] * (30, 100, 300)[n % 3] for n in range(100)]
+    vectors = gpulab.train_word2vec(lines, **options)
+    lengths = np.linalg.norm(vectors.vectors, axis=1)
+    assert np.median(lengths) < 10 and lengths.max() < 5 * np.median(lengths)
+    assert purity(vectors.vectors_for_all([word for word in vectors.index_to_key if "-" in word])) > 0.95
+
+
+@pytest.mark.parametrize("sg", [1, 0])
+def test_as_many_copies_of_a_text_as_the_gpu_has_blocks_train_as_one_text_does(gpu, tmp_path, sg):
+    text = "".join(f"{' '.join(line)}\n" for line in topical(2000, 100, 20))
+    (tmp_path / "a.txt").write_text(text * 8 * gpu.sm_count)
+    vectors = gpulab.train_word2vec(tmp_path / "a.txt", sg=sg, epochs=1)
+    assert purity(vectors) > 0.95
+    assert np.linalg.norm(vectors.vectors, axis=1).max() < 30
+
+
+@pytest.mark.parametrize(
+    "design", [{"registers": False, "ring": False}, {"ring": False}, {"tensor_cores": False}, {"warps_per_sm": 8}]
 )
 def test_each_design_learns_and_can_start_again(gpu, design):
     corpus = read_corpus(topical(5000, 10, 10), 1)
@@ -105,6 +130,12 @@ def test_a_tiny_file_gives_what_its_lists_give_and_the_seed_matters(gpu, tmp_pat
     same, other = (gpulab.train_word2vec(iter(lines), sample=0, seed=seed) for seed in (1, 2))
     np.testing.assert_allclose(from_file.vectors, same.vectors, atol=1e-5)  # one block has nobody to race with
     assert np.abs(other.vectors - same.vectors).max() > 0.01
+
+
+def test_a_new_process_trains_on_a_file_without_importing_pandas(gpu, tmp_path):
+    (tmp_path / "a.txt").write_text("un café noir\n" * 9, "utf-8")
+    code = "import sys, gpulab; print(len(gpulab.train_word2vec(sys.argv[1])), 'pandas' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "a.txt"], text=True) == "3 False\n"
 
 
 def test_a_line_of_17_million_words_trains_to_its_end(gpu, tmp_path):
