@@ -94,11 +94,11 @@ def test_a_call_without_gpu_work_says_so():
 
 
 def test_graphs_three_percent_apart_are_told_apart():
-    def graph(seconds):
-        launch = spin(seconds)
+    def graph(launch):
         return Graph(lambda stream: [launch(stream) for _ in range(4)])
 
-    graphs = {"slow": graph(0.2575 * MS).launch, "fast": graph(0.25 * MS).launch}
+    slow, fast = spin(0.2575 * MS), spin(0.25 * MS)  # They own the memory that the graphs write.
+    graphs = {"slow": graph(slow).launch, "fast": graph(fast).launch}
     result = gpulab.race(graphs, by="gpu", method="events", calls=4)
     assert result.winner == "fast", result
     assert result.speedup("fast", "slow") == pytest.approx(1.03, abs=0.01), result
