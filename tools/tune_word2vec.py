@@ -33,6 +33,7 @@ _COMMON = {
     "default": Tuning(),
     "float32": Tuning(WINDOWS),
     "4 warps": Tuning(warps_per_sm=4),
+    "half the least learning": Tuning(limits=Limits(least_learning=Limits().least_learning / 2)),
     "twice the output steps": Tuning(limits=Limits(output_steps=Limits().output_steps * 2)),
 }
 _SKIP_GRAM_ONLY = {

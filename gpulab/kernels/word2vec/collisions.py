@@ -23,7 +23,7 @@ class Limits(NamedTuple):
     input_steps: float = 1.5
     """The sum of the steps that are in flight for one input row, on average."""
     output_steps: float = 3.0
-    least_learning: float = 750.0
+    least_learning: float = 1500.0
     """The sum of the steps that a row must get over all of training before any of its writes are dropped."""
     repeated_steps: float = 0.75
     """The same sum as `input_steps`, within one block, where the text repeats a word."""
