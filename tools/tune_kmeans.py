@@ -122,7 +122,7 @@ class Bench:
     def iteration(self, plan: Plan) -> str:
         data = self.place(plan=plan)
         lloyd = Lloyd(data, None)
-        first, *others = assignment(data).values()
+        first, *others = assignment(data)
         data.set_centres(self.centres)
         first()
         close = np.mean(data.labels() == NEAR_TIE)

@@ -10,8 +10,20 @@ constexpr int WIDE = 4, AT_ONCE = PLAIN ? 4 : 2;
 constexpr int LEAVES = 0x8000;  // a move is a point's place in the span, and this bit
 static_assert(MOST_POINTS <= LEAVES && BUCKETS % THREADS == 0);
 
-// Lists the moves, those of one bucket together, and counts them. `before` is -1 for a point in no cluster.
-__device__ inline void sort_moves(unsigned short* moves, int& total, const int* labels, const int* before, int count) {
+// Where a span's points go, and where they were. `before` is -1 for a point in no cluster. If it is null, no point was
+// in one, and the sums are only those of `clusters` labels from `lowest` on.
+struct Labels {
+    const Label* now;
+    Label* before;
+    int lowest, clusters;
+
+    __device__ int to(int point) const { return unsigned(now[point] - lowest) < clusters ? now[point] - lowest : -1; }
+    __device__ int from(int point) const { return before ? before[point] : -1; }
+    __device__ int of(int move) const { return (move & LEAVES ? before : now)[move & LEAVES - 1] - lowest; }
+};
+
+// Lists the moves, those of one bucket together, and counts them.
+__device__ inline void sort_moves(unsigned short* moves, int& total, Labels labels, int count) {
     __shared__ int places[BUCKETS];
     for (int bucket = threadIdx.x; bucket < BUCKETS; bucket += THREADS) places[bucket] = 0;
     if (threadIdx.x == 0) total = 0;
@@ -22,10 +34,10 @@ __device__ inline void sort_moves(unsigned short* moves, int& total, const int* 
             int to[EACH], from[EACH];
 #pragma unroll
             for (int i = 0, point = first; i < EACH; ++i, point += THREADS)
-                to[i] = point < count ? labels[point] : 0, from[i] = point < count ? before[point] : 0;
+                to[i] = labels.to(min(point, count - 1)), from[i] = labels.from(min(point, count - 1));
 #pragma unroll
             for (int i = 0, point = first; i < EACH; ++i, point += THREADS) {
-                if (to[i] == from[i]) continue;
+                if (to[i] == from[i] || point >= count) continue;
                 visit(places + (to[i] & BUCKETS - 1), point);
                 if (from[i] >= 0) visit(places + (from[i] & BUCKETS - 1), point | LEAVES);
             }
@@ -70,8 +82,8 @@ __device__ inline void add_to(long long* total, long long value) {
 }
 
 // Adds one digit of `count` sorted moves, of the span that starts at point `first`.
-__device__ inline void add_moves(Points points, int first, const int* labels, const int* before,
-                                 const unsigned short* moves, int count, const Sums& sums, Digit digit) {
+__device__ inline void add_moves(Points points, int first, Labels labels, const unsigned short* moves, int count,
+                                 const Sums& sums, Digit digit) {
     const int features = points.features, share = ceil_div(ceil_div(count, THREADS / LANES), AT_ONCE) * AT_ONCE;
     const int start = threadIdx.x / LANES * share, end = min(start + share, count);
     const size_t copy = digit.index * sums.copies + blockIdx.x % sums.copies;
@@ -103,7 +115,7 @@ __device__ inline void add_moves(Points points, int first, const int* labels, co
                 const int move = moves[min(next + i, end - 1)], point = move & LEAVES - 1;
                 const Element* row = points.row(first + point) + lowest;
                 asm("" : "+l"(row));  // or the compiler works out the address anew for each load
-                clusters[i] = (move & LEAVES ? before : labels)[point];
+                clusters[i] = labels.of(move);
                 weights[i] = next + i >= end ? 0.f : move & LEAVES ? -1.f : 1.f;
                 stretches[i] = COSINE ? points.stretches[first + point] : 1.f;
                 if constexpr (!PLAIN) weights[i] *= points.weight(first + point);
@@ -125,19 +137,21 @@ __device__ inline void add_moves(Points points, int first, const int* labels, co
 }
 
 __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
-    accumulate(Points points, const int* labels, int* before, Sums sums, const Progress* progress, int span) {
+    accumulate(Points points, const Label* now, Label* before, int lowest, Sums sums, const Progress* progress,
+               int span) {
     __shared__ unsigned short moves[2 * MOST_POINTS];
     __shared__ int count;
     await_previous_kernel();
     if (progress->stop) return;
     const int first = blockIdx.x * span;
-    labels += first, before += first;
-    sort_moves(moves, count, labels, before, min(span, points.count - first));
+    const Labels labels = {now + first, before ? before + first : nullptr, lowest, sums.clusters};
+    sort_moves(moves, count, labels, min(span, points.count - first));
 #pragma unroll 1
     for (Digit digit; digit.index < (PLAIN ? 1 : sums.digits); digit.next())
-        add_moves(points, first, labels, before, moves, count, sums, digit);
+        add_moves(points, first, labels, moves, count, sums, digit);
 
+    if (!before) return;
     __syncthreads();
     for (int next = threadIdx.x; next < count; next += THREADS)
-        if (moves[next] < LEAVES) before[moves[next]] = labels[moves[next]];
+        if (moves[next] < LEAVES) labels.before[moves[next]] = labels.now[moves[next]];
 }

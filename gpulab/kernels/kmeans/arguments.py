@@ -1,24 +1,27 @@
 """Checking what `KMeans` is given. Nothing here needs a GPU."""
 
 import math
+import threading
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils.validation import check_array, validate_data
+from sklearn.utils.validation import check_array, check_random_state, validate_data
 
 from gpulab.cuda import arrays, context, exchange
 from gpulab.cuda.arrays import BFLOAT16, DeviceArray
 from gpulab.cuda.exchange import device_for
 from gpulab.cuda.ordering import fork
 from gpulab.errors import InputError
-from gpulab.kernels.kmeans.centring import Centring
+from gpulab.kernels.kmeans.centring import UNCHANGED, Centring, unit_rows
 from gpulab.kernels.kmeans.dataset import Matrix
 from gpulab.kernels.kmeans.statistics import LARGEST
 
 MOST_POINTS, MOST_FEATURES, MOST_CLUSTERS = 2_000_000_000, 2**16, 2**20
 _TAKES = "KMeans takes booleans, integers, bfloat16, float16, float32 or float64"
+_reseeded, _reseeding = np.random.RandomState(), threading.Lock()
+"""Making a RandomState takes as long as several iterations, and seeding one does not."""
 
 
 def require_count(value: object, name: str, most: float = math.inf) -> int:
@@ -32,6 +35,19 @@ def require_tolerance(tol: object) -> float:
     if not isinstance(tol, Real) or not 0 <= float(tol) < math.inf:
         raise InputError(f"tol is {tol!r}. Give a finite number, 0 or more.")
     return float(tol)
+
+
+def generator_of(random_state: Any) -> np.random.Generator:
+    try:
+        with _reseeding:
+            if seeded := isinstance(random_state, Integral):
+                _reseeded.seed(int(random_state))
+            words = (_reseeded if seeded else check_random_state(random_state)).randint(2**32, size=4)
+    except ValueError:
+        raise InputError(
+            f"random_state is {random_state!r}. Give None, a seed from 0 to 2**32 - 1 or a RandomState."
+        ) from None
+    return np.random.default_rng(words)
 
 
 def is_cosine(metric: object) -> bool:
@@ -104,17 +120,21 @@ def centres_of(given: Any, name: str, clusters: int, features: int) -> NDArray[A
     return centres
 
 
-def directions(centres: NDArray[Any], name: str) -> NDArray[np.float32]:
-    """The centres at a length of 1. Those that float32 holds at that length already keep their bits."""
-    reaches = np.maximum(centres.max(axis=1), -centres.min(axis=1)).astype(np.float64)
-    if not reaches.all():
-        raise InputError(f"Row {reaches.argmin()} of {name} is all zeros, so it has no cosine. Give it a direction.")
+def directions(
+    centres: NDArray[Any], name: str, centring: Centring = UNCHANGED, found: bool = False
+) -> NDArray[np.float32]:
+    """The centres at a length of 1, as the kernels take them.
+
+    Those that have it to float32's accuracy keep their bits, if they are not to be centred or were `found` so.
+    """
+    if not (pointing := centres.any(axis=1)).all():
+        raise InputError(f"Row {pointing.argmin()} of {name} is all zeros, so it has no cosine. Give it a direction.")
     with np.errstate(over="ignore"):
         off = np.abs(np.einsum("ij,ij->i", centres, centres, dtype=np.float64) - 1) > 2**-22
-        units = centres.astype(np.float32)
-    scaled = centres[off] / reaches[off, None]
-    units[off] = scaled / np.linalg.norm(scaled, axis=1, keepdims=True)
-    return units
+        moved = centring.apply(centres).astype(np.float32)
+    off |= centring.spherical and not found
+    moved[off] = centring.apply(unit_rows(centres[off]))
+    return moved
 
 
 def centred(centres: NDArray[Any], name: str, centring: Centring) -> NDArray[np.float32]:

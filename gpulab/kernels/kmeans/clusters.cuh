@@ -1,6 +1,7 @@
 // Ward's method on weighted means. Merging two clusters adds |a - b|^2 / (1 / weight of a + 1 / weight of b) to the
 // inertia. A partner is such a cost's bits above an index, so the cheapest is the same in any order.
 #pragma once
+#include "dependent_launch.cuh"
 #include "common.cuh"
 
 constexpr int THREADS = 256, MOST_PASSES = 63;
@@ -25,6 +26,6 @@ struct Clusters {
     }
 
     __device__ void offer(int cluster, unsigned long long partner) const {
-        if (partner != NO_PARTNER && partner < __ldcg(partners + cluster)) atomicMin(partners + cluster, partner);
+        if (partner != NO_PARTNER) atomicMin(partners + cluster, partner);
     }
 };

@@ -6,6 +6,20 @@
 
 __device__ inline float infinity() { return __int_as_float(0x7f800000); }  // NVRTC has no math.h
 
+// Labels are short where a row is so short that they would outweigh it.
+using Label = std::conditional_t<SHORT_LABELS, short, int>;
+
+// For the cosine, the unit sphere on which the centres must lie. The kernels see a unit vector u as (u - offset) x
+// scale. For the Euclidean distance `scale` is 0.
+struct Sphere {
+    const double* offset;  // null where it is 0
+    double scale;
+
+    __device__ double shift(int feature) const { return offset ? offset[feature] : 0; }
+    __device__ double outward(double seen, int feature) const { return seen / scale + shift(feature); }
+    __device__ float inward(double unit, int feature) const { return (unit - shift(feature)) * scale; }
+};
+
 // Each cluster's sum of points, in 64-bit fixed point. Integers add up the same in any order, and a point that leaves
 // takes out exactly what it put in. So a fit repeats bit for bit, and only the points that moved need be read.
 //

@@ -13,15 +13,25 @@ from gpulab.cuda import context, exchange
 from gpulab.cuda.arrays import DeviceArray
 from gpulab.cuda.devices import Device
 from gpulab.cuda.exchange import device_for
-from gpulab.cuda.launch import Launch, RawKernel
+from gpulab.cuda.launch import Extent, Launch, RawKernel
 from gpulab.cuda.ordering import fork
 from gpulab.cuda.streams import DEFAULT, Stream
 from gpulab.errors import InputError
 from gpulab.kernels.kmeans.centring import UNCHANGED, Centring
-from gpulab.kernels.kmeans.memory import MOST_SPANS, SUMMARY_VALUES, Arena, home_of_candidates, regions, summary_slices
+from gpulab.kernels.kmeans.launches import bound
+from gpulab.kernels.kmeans.memory import (
+    MOST_SPANS,
+    SUMMARY_VALUES,
+    Arena,
+    Needs,
+    economized,
+    home_of_candidates,
+    regions,
+    summary_slices,
+)
 from gpulab.kernels.kmeans.plan import ELEMENTS, FLOAT32, Plan, Problem, choose_plan, kernel_of, paths_of
 from gpulab.kernels.kmeans.statistics import FeatureStatistics
-from gpulab.kernels.kmeans.structs import Points, Screen
+from gpulab.kernels.kmeans.structs import Points, Screen, Sphere
 from gpulab.kernels.kmeans.upload import upload
 from gpulab.kernels.rounding import ceil_div
 from gpulab.timing.phases import phase
@@ -39,7 +49,7 @@ def problem_of(matrix: Matrix, clusters: int, centring: Centring = UNCHANGED, co
     dtype = matrix.dtype if matrix.dtype in ELEMENTS and not centring.changes_values else FLOAT32
     layout, size = _in_place(matrix, centring), dtype.itemsize
     alignment = math.gcd(layout.pointer // size, layout.strides[0] // size, 4) if layout else 4
-    return Problem(count, features, clusters, dtype, cosine, alignment)
+    return Problem(count, features, clusters, dtype, cosine and not centring.spherical, alignment)
 
 
 def _in_place(matrix: Matrix, centring: Centring) -> DeviceArray | None:
@@ -67,13 +77,20 @@ def sample_of(matrix: Matrix, X: Any, device: "str | Device") -> NDArray[np.floa
         return memory.read("sample", np.float64, problem.count, features)
 
 
+def _without_direction(row: int) -> InputError:
+    return InputError(
+        f"Row {row} of X is all zeros, or has a length outside 1e-37 to 1e37, so its cosine cannot be taken. "
+        "Drop such rows, or scale them."
+    )
+
+
 class Dataset:
     """The points, and room for `clusters` centres. `gpu` must be current for as long as it is used.
 
     `weights` are at most 2. Centres that need not lie among the points must be given as `centres`, so that the
     screen's scale leaves room for them. `centring` is applied to `matrix` alone: all else is in its coordinates.
-    `seeded` leaves room for the default seeding. With `cosine`, the points count as scaled to a length of 1, which
-    `centres` must have.
+    `seeded` leaves room for the default seeding, and `iterated` for moving the centres. With `cosine`, the points count
+    as scaled to a length of 1, which `centres` must have.
     """
 
     def __init__(
@@ -87,17 +104,20 @@ class Dataset:
         centring: Centring = UNCHANGED,
         cosine: bool = False,
         seeded: bool = False,
+        iterated: bool = True,
         stream: Stream = DEFAULT,
         plan: Plan | None = None,
     ) -> None:
-        self.problem, self.centring = problem_of(matrix, clusters, centring, cosine), centring
-        self.gpu, self.stream, self.weights = gpu, stream, weights
-        self.plan = plan or choose_plan(self.problem, gpu.architecture)
-        self._dependent = "wgmma" in paths_of(gpu.architecture)
-        dtype, in_place = self.problem.dtype, _in_place(matrix, centring)
+        self.gpu, self.stream, self.weights, self.centring = gpu, stream, weights, centring
+        self._dependent, self._context = "wgmma" in paths_of(gpu.architecture), context.current_id()
+        problem, in_place = problem_of(matrix, clusters, centring, cosine), _in_place(matrix, centring)
+        needs, dtype = Needs(not in_place, weights is not None, seeded, iterated), problem.dtype
+        given = (matrix.dtype.itemsize, isinstance(matrix, DeviceArray))
+        self.problem, self.plan = economized(problem, plan or choose_plan(problem, gpu.architecture), needs, *given)
         with phase("allocate"):
-            sizes = regions(self.problem, self.plan, copied=not in_place, weighted=weights is not None, seeded=seeded)
-            self.memory = Arena(sizes, stream)
+            self.memory = Arena(regions(self.problem, self.plan, needs), stream)
+        offset = None if centring.offset is None else self.memory["offset"]
+        self.sphere = Sphere(offset, centring.scale) if cosine else Sphere()
         with phase("upload"):
             layout = in_place or self._copy(matrix, dtype)
             if weights is not None:
@@ -105,18 +125,20 @@ class Dataset:
         pitch, weighted = layout.strides[0] // dtype.itemsize, None if weights is None else self.memory["weights"]
         self.points = Points(layout.pointer, weighted, None, pitch, *matrix.shape)
         with phase("prepare"):
-            if cosine:
+            if problem.cosine:
                 self._stretch()
             self._start_summary()
             # The host's share of the work comes while the GPU reads the data.
             ends = [] if centres is None else [centres.min(axis=0), centres.max(axis=0)]
+            if centres is not None:
+                self.memory.write("centres", centres, np.float32)
             summary = self.memory.read("summary", np.float64, self.problem.features, SUMMARY_VALUES)
             self.statistics = FeatureStatistics(self.problem.count, *summary.T)
-            self.statistics.require_usable()
+            self._require_usable(matrix)
             self.screen = self._make_screen(ends) if self.plan.screens else Screen()
             self.copy_points()
             if centres is not None:
-                self.set_centres(centres)
+                self.copy_centres()
 
     @property
     def candidates(self) -> str:
@@ -131,18 +153,21 @@ class Dataset:
         return view
 
     def launch(self, kernel: RawKernel, blocks: int, *args: Any, threads: int = THREADS) -> None:
-        kernel(blocks, threads, *args, stream=self.stream)
+        self.bind(kernel, blocks, threads, *args, dependent=False)(self.stream)
 
-    def bind(self, kernel: RawKernel, blocks: int, threads: int, *args: Any, shared: int = 0) -> Launch:
-        """A step of an iteration. Hopper sets it up while the step before still runs."""
-        return kernel.bind(blocks, threads, *args, shared=shared, dependent=self._dependent)
+    def bind(
+        self, kernel: RawKernel, blocks: Extent, threads: int, *args: Any, shared: int = 0, dependent: bool = True
+    ) -> Launch:
+        """Hopper sets a `dependent` launch up while the one before still runs, so its kernel must await that."""
+        return bound(self._context, kernel, blocks, threads, args, shared, dependent and self._dependent)
 
-    def centres(self) -> NDArray[np.float32]:
-        return self.memory.read("centres", np.float32, self.problem.clusters, self.problem.features)
+    def centres(self, finished: bool = False) -> NDArray[np.float32]:
+        """`finished` says that nothing in the queue changes them, so that they need not wait for it."""
+        return self.memory.read("centres", np.float32, self.problem.clusters, self.problem.features, at_once=finished)
 
     def labels(self, finished: bool = False) -> NDArray[np.int32]:
-        """`finished` says that nothing in the queue changes them, so that they need not wait for it."""
-        return self.memory.read("labels", np.int32, self.problem.count, at_once=finished)
+        labels = self.memory.read("labels", self.problem.label_type, self.problem.count, at_once=finished)
+        return labels.astype(np.int32, copy=False)
 
     def set_centres(self, centres: NDArray[Any]) -> None:
         self.memory.write("centres", centres, np.float32)
@@ -154,8 +179,19 @@ class Dataset:
             self.memory.fill("half_centres")
 
     def copy_points(self) -> None:
-        if self.plan.screens:
-            self.launch(self.problem.row_kernel("passes", "copy_points"), self._blocks(), self.points, self.screen)
+        """Make the screen's copy, unless each labelling makes its own."""
+        if self.plan.screens and self.plan.parts == 1:
+            self.bind_copy(self.points)(self.stream)
+
+    def bind_copy(self, points: Points) -> Launch:
+        kernel, arguments = self.problem.row_kernel("passes", "copy_points"), (self.screen, self.memory["progress"])
+        return self.bind(kernel, self._blocks(), THREADS, points, *arguments, dependent=False)
+
+    def part_from(self, first: int) -> Points:
+        """One of the plan's parts, without its weights."""
+        whole, count = self.points, min(self.plan.part(self.problem), self.problem.count - first)
+        data = whole.data + first * whole.pitch * self.problem.dtype.itemsize
+        return Points(data, None, whole.stretches and whole.stretches + 4 * first, whole.pitch, count, whole.features)
 
     def copy_centres(self) -> None:
         """Bring the screen up to date with centres that no iteration has set."""
@@ -177,7 +213,8 @@ class Dataset:
     def bind_sum(self, kernel: RawKernel, *args: Any, place: int = 0) -> Launch:
         """A pass over the points, whose blocks each write a part of a sum to its last argument."""
         blocks = self._blocks()
-        return kernel.bind(blocks, THREADS, self.points, *args, self.memory["inertias"] + 8 * place * blocks)
+        parts = self.memory["inertias"] + 8 * place * blocks
+        return self.bind(kernel, blocks, THREADS, self.points, *args, parts, dependent=False)
 
     def sums(self, places: int = 1) -> NDArray[np.float64]:
         return np.asarray(self.memory.read("inertias", np.float64, places, self._blocks()).sum(axis=1))
@@ -186,32 +223,45 @@ class Dataset:
         problem = self.problem
         return min(ceil_div(problem.count * problem.features, 8 * THREADS), 12 * self.gpu.sm_count, MOST_SPANS)
 
-    def _gather(self, source: DeviceArray, offset: int | None) -> None:
-        arguments = (source.pointer, *source.strides, *source.shape, offset, self.centring.scale, self.memory["data"])
-        self.launch(self.problem.gather_kernel(source.dtype), self._blocks(), *arguments)
-
     def _copy(self, matrix: Matrix, dtype: np.dtype[Any]) -> DeviceArray:
-        address = self.memory["data"]
-        if not isinstance(matrix, DeviceArray):
-            upload(matrix, dtype, address, self.stream, self.centring)
-        elif self.centring.changes_values:
-            offset = self.centring.offset
+        address, offset = self.memory["data"], self.centring.offset
+        if self.centring.changes_values:
             self.memory.write("offset", np.zeros(self.problem.features) if offset is None else offset, np.float64)
-            self._gather(matrix, self.memory["offset"])
+        if isinstance(matrix, DeviceArray):
+            self._gather(matrix, address)
         else:
-            self._gather(matrix, None)
+            upload(matrix, dtype, address, self.stream, self.centring)
         return DeviceArray(address, matrix.shape, (matrix.shape[1] * dtype.itemsize, dtype.itemsize), dtype)
 
+    def _gather(self, source: DeviceArray, address: int) -> None:
+        kernel, layout = (
+            partial(self.problem.gather_kernel, source.dtype),
+            (source.pointer, *source.strides, *source.shape),
+        )
+        if self.centring.spherical:
+            self._find_directions(kernel("gather_directions"), *layout, self.sphere, address)
+        else:
+            offset = self.memory["offset"] if self.centring.changes_values else None
+            self.launch(kernel(), self._blocks(), *layout, offset, self.centring.scale, address)
+
     def _stretch(self) -> None:
-        memory, kernel = self.memory, self.problem.row_kernel("summary", "invert_lengths")
-        memory.fill("progress", _NO_ROW)
-        self.launch(kernel, self._blocks(), self.points, memory["stretches"], memory["progress"])
-        if (row := memory.read("progress", np.uint32, 1)[0]) != _NO_ROW:
-            raise InputError(
-                f"Row {row} of X is all zeros, or has a length outside 1e-37 to 1e37, so its cosine cannot be taken. "
-                "Drop such rows, or scale them."
-            )
-        self.points.stretches = memory["stretches"]
+        self._find_directions(
+            self.problem.row_kernel("summary", "invert_lengths"), self.points, self.memory["stretches"]
+        )
+        self.points.stretches = self.memory["stretches"]
+
+    def _find_directions(self, kernel: RawKernel, *args: Any) -> None:
+        self.memory.fill("progress", _NO_ROW)
+        self.launch(kernel, self._blocks(), *args, self.memory["progress"])
+        if (row := self.memory.read("progress", np.uint32, 1)[0]) != _NO_ROW:
+            raise _without_direction(row)
+
+    def _require_usable(self, matrix: Matrix) -> None:
+        # The upload has turned a row of zeros into NaN.
+        suspect = self.centring.spherical and np.isnan(self.statistics.sums).all()
+        if suspect and not isinstance(matrix, DeviceArray) and not (pointing := matrix.any(axis=1)).all():
+            raise _without_direction(int(pointing.argmin()))
+        self.statistics.require_usable()
 
     def _start_summary(self) -> None:
         problem, memory, slices = self.problem, self.memory, summary_slices(self.problem)
@@ -229,6 +279,7 @@ class Dataset:
     def _make_screen(self, ends: list[NDArray[Any]]) -> Screen:
         names = ("half_points", "half_centres", "point_norms", "centre_norms", "rounding", "scratch", "origin")
         shape = (self.problem.pitch, self.plan.columns, self.plan.padded(self.problem))
-        scale = _UNIT_SCALE if self.problem.cosine else self.statistics.screen_scale(ends)
+        beyond = self.statistics.inside_sphere(self.centring.scale) if self.centring.spherical else 0
+        scale = _UNIT_SCALE if self.problem.cosine else self.statistics.screen_scale(ends, beyond)
         usual = self.statistics.squares.sum() / self.problem.count * scale * scale
         return Screen(*(self.memory[name] for name in names), scale, usual, *shape)

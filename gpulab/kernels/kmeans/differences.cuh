@@ -20,9 +20,9 @@ __device__ inline void squared_distances(float (&sums)[EACH][TILE], Points point
     const int column = threadIdx.x % DEPTH, top = threadIdx.x / DEPTH;
 #pragma unroll
     for (int i = 0; i < EACH * TILE; ++i) sums[i / TILE][i % TILE] = 0;
-    float stretch[EACH];
+    float stretch[EACH], along[EACH][TILE] = {};
 #pragma unroll
-    for (int i = 0; i < EACH; ++i) stretch[i] = points.stretch(min(own_point(first, i), points.count - 1));
+    for (int i = 0; i < EACH; ++i) stretch[i] = COSINE ? points.stretch(min(own_point(first, i), points.count - 1)) : 1;
 
     for (int start = 0; start < points.features; start += DEPTH) {
         const bool inside = start + column < points.features;
@@ -55,8 +55,14 @@ __device__ inline void squared_distances(float (&sums)[EACH][TILE], Points point
                     const float4 d = {fmaf(x[i].x, stretch[i], -c.x), fmaf(x[i].y, stretch[i], -c.y),
                                       fmaf(x[i].z, stretch[i], -c.z), fmaf(x[i].w, stretch[i], -c.w)};
                     sums[i][j] += fmaf(d.x, d.x, fmaf(d.y, d.y, fmaf(d.z, d.z, d.w * d.w)));
+                    along[i][j] += fmaf(d.x, c.x, fmaf(d.y, c.y, fmaf(d.z, c.z, d.w * c.w)));
                 }
             }
         }
+    }
+    if constexpr (COSINE) {
+#pragma unroll
+        for (int i = 0; i < EACH * TILE; ++i)
+            sums[i / TILE][i % TILE] = across(sums[i / TILE][i % TILE], along[i / TILE][i % TILE]);
     }
 }

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 from gpulab.cuda import arrays, context, driver, exchange
 from gpulab.cuda.arrays import DeviceArray
@@ -34,8 +34,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     `X` is anything that scikit-learn takes as a dense matrix, or any library's device array. float32, float16 and a
     device's bfloat16 are used as they are. Other types are centred in float64 and then rounded to float32, so a large
-    offset costs no precision. For the cosine they are only rounded. Every method waits for its result, which is an
-    array of the same library as `X`.
+    offset costs no precision. For the cosine it is their unit vectors that are centred.
+    Every method waits for its result, which is an array of the same library as `X`.
 
     Args:
         n_clusters: How many centres to find.
@@ -58,7 +58,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     _centring: Centring | None = None
     _cosine: bool | None = None
-    metric, progress = "euclidean", True  # for a pickle that has neither
 
     def __init__(
         self,
@@ -89,9 +88,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         auto = 10 if seeding == "random" else 1
         starts = arguments.require_count(auto if self.n_init == "auto" else self.n_init, "n_init")
         weights, unit = arguments.weights_of(sample_weight, count)
-        random = self._generator() if seeding else None
-        as_it_is = cosine or is_narrow(matrix.dtype)
-        centring = UNCHANGED if as_it_is else suited_to(sample_of(matrix, X, self.device))
+        random = arguments.generator_of(self.random_state) if seeding else None
+        centring = UNCHANGED if is_narrow(matrix.dtype) else suited_to(sample_of(matrix, X, self.device), cosine)
         first = None if given is None else _for_kernels(given, "init", centring, cosine)
 
         options = {"weights": weights, "centres": first, "centring": centring, "seeded": seeding == "k-means++"}
@@ -110,9 +108,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
                 with phase("iterate"):
                     outcome = lloyd.run(most, partial(_show_iteration, bar, name, most))
                 with phase("download"):
-                    inertia, found = lloyd.result()
+                    inertia, *found = lloyd.result()
                     if inertia < least:
-                        least, best, centres, labels = inertia, outcome, data.centres(), found
+                        least, best, (centres, labels) = inertia, outcome, found
         if best.unfilled:
             message = f"X has only {clusters - best.unfilled} distinct points, fewer than n_clusters={clusters}."
             warnings.warn(f"{message} The other clusters are empty.", ConvergenceWarning, stacklevel=2)
@@ -158,16 +156,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
                 distances, address, home = exchange.empty_like(X, shape, np.dtype(np.float32))
                 with self._fitted(X, matrix, plan=Plan("direct")) as data, phase("distances"):
                     fork(data.stream, (home,))
-                    all_distances(data, address, 1 / data.centring.scale)
+                    all_distances(data, address, _unit_of(data))
                 return distances
             _memory, layout = arrays.allocate(shape, np.float32)
             with self._fitted(X, matrix, plan=Plan("direct")) as data, phase("distances"):
                 all_distances(data, layout.pointer)
             with phase("download"):
-                distances, unit = (
-                    arrays.to_host(layout).astype(_result_type(matrix), copy=False),
-                    1 / data.centring.scale,
-                )
+                distances, unit = arrays.to_host(layout).astype(_result_type(matrix), copy=False), _unit_of(data)
                 return exchange.host_result(X, distances if unit == 1 else distances * unit)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -186,14 +181,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _generator(self) -> np.random.Generator:
-        try:
-            return np.random.default_rng(check_random_state(self.random_state).randint(2**32, size=4))
-        except ValueError:
-            raise InputError(
-                f"random_state is {self.random_state!r}. Give None, a seed from 0 to 2**32 - 1 or a RandomState."
-            ) from None
-
     def _checked(self, X: Any) -> Matrix:
         check_is_fitted(self)
         return arguments.matrix_of(self, X, fitting=False)
@@ -203,9 +190,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         name, clusters = "cluster_centers_", len(self.cluster_centers_)
         centres = arguments.centres_of(self.cluster_centers_, name, clusters, matrix.shape[1])
         cosine = arguments.is_cosine(self.metric) if self._cosine is None else self._cosine
-        centring = UNCHANGED if cosine else for_predicting(centres, self._centring, matrix.dtype)
-        moved = _for_kernels(centres, name, centring, cosine)
-        return self._placed(X, matrix, clusters, centres=moved, centring=centring, cosine=cosine, **options)
+        centring = for_predicting(centres, self._centring, matrix.dtype, cosine)
+        moved = _for_kernels(centres, name, centring, cosine, found=centring is self._centring)
+        options |= {"centres": moved, "centring": centring, "cosine": cosine, "iterated": False}
+        return self._placed(X, matrix, clusters, **options)
 
     @contextmanager
     def _placed(self, X: Any, matrix: Matrix, clusters: int, **options: Any) -> Iterator[Dataset]:
@@ -216,13 +204,22 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             stream.synchronize()
 
 
-def _for_kernels(centres: NDArray[Any], name: str, centring: Centring, cosine: bool) -> NDArray[np.float32]:
-    return arguments.directions(centres, name) if cosine else arguments.centred(centres, name, centring)
+def _for_kernels(
+    centres: NDArray[Any], name: str, centring: Centring, cosine: bool, found: bool = False
+) -> NDArray[np.float32]:
+    return (
+        arguments.directions(centres, name, centring, found) if cosine else arguments.centred(centres, name, centring)
+    )
 
 
 def _inertia_of(data: Dataset, squares: float) -> float:
     """Between unit vectors, 1 - cosine is half of the squared distance."""
-    return squares / 2 if data.problem.cosine else data.centring.undo_squares(squares)
+    return data.centring.undo_squares(squares) / (2 if data.sphere.scale else 1)
+
+
+def _unit_of(data: Dataset) -> float:
+    """Of what `all_distances` measures."""
+    return _inertia_of(data, 1) if data.sphere.scale else 1 / data.centring.scale
 
 
 def _show_iteration(bar: Progress, name: str, most: int, done: int) -> None:

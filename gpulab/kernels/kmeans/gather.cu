@@ -28,6 +28,31 @@ __global__ void gather(const char* data, long long row_stride, long long column_
     });
 }
 
+// The same for the cosine, where each row is first scaled to a length of 1 in float64. A warp takes a row. `unusable`
+// gets the first row of zeros.
+__global__ void gather_directions(const char* data, long long row_stride, long long column_stride, int rows,
+                                  int features, Sphere sphere, Element* out, unsigned* unusable) {
+    const int lane = threadIdx.x % 32, warps = blockDim.x / 32;
+    for (long long row = blockIdx.x * warps + threadIdx.x / 32; row < rows; row += gridDim.x * warps) {
+        const auto value = [&](int feature) {
+            return widened(*reinterpret_cast<const Source*>(data + row * row_stride + feature * column_stride));
+        };
+        double reach = 0, squares = 0;
+        bool zeros = true;
+        for (int feature = lane; feature < features; feature += 32)
+            reach = fmax(reach, fabs(value(feature))), zeros &= value(feature) == 0;
+        reach = reduce_warp(reach, [](double a, double b) { return fmax(a, b); });
+        if (__all_sync(~0u, zeros) && lane == 0) atomicMin(unusable, unsigned(row));
+        for (int feature = lane; feature < features; feature += 32) {
+            const double share = value(feature) / reach;
+            squares += share * share;
+        }
+        const double length = sqrt(warp_sum(squares));
+        for (int feature = lane; feature < features; feature += 32)
+            out[row * features + feature] = sphere.inward(value(feature) / reach / length, feature);
+    }
+}
+
 // The sample from which the host chooses that offset.
 __global__ void widen(const char* data, long long row_stride, long long column_stride, int rows, int features,
                       double* out) {

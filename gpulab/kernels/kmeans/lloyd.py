@@ -31,7 +31,7 @@ class Lloyd:
     """Iterates until the centres' squared shifts add up to at most `tol` x the data's variance. None never stops."""
 
     def __init__(self, data: Dataset, tol: float | None) -> None:
-        self._data, self._tol, self._labelling = data, tol, list(assignment(data).values())
+        self._data, self._tol, self._labelling = data, tol, assignment(data)
         self._iteration: list[Launch] = []
         self._measuring: Launch | None = None
 
@@ -63,14 +63,14 @@ class Lloyd:
             self._queue(self._labelling)
         return Outcome(done, int(np.count_nonzero(shifts == _EMPTY)))
 
-    def result(self) -> tuple[float, NDArray[np.int32]]:
-        """The inertia and the labels of the last run. The GPU takes the first while the second download."""
+    def result(self) -> tuple[float, NDArray[np.float32], NDArray[np.int32]]:
+        """The inertia, centres and labels of the last run. The GPU takes the first while the others download."""
         data = self._data
         assert self._measuring
         data.stream.synchronize()
         self._measuring(data.stream)
-        labels = data.labels(finished=True)
-        return float(data.sums()[0]), labels
+        centres, labels = data.centres(finished=True), data.labels(finished=True)
+        return float(data.sums()[0]), centres, labels
 
     def _iterate(self, times: int) -> None:
         """The first time, each launch is queued as soon as it is bound, since the GPU is waiting."""

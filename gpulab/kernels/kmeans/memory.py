@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache, lru_cache
 from itertools import accumulate
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -20,12 +20,15 @@ from gpulab.cuda.streams import Stream
 from gpulab.errors import CudaError, OutOfMemoryError
 from gpulab.kernels.kmeans.plan import MOST_ROUNDS, Plan, Problem
 from gpulab.kernels.kmeans.structs import MOST_PASSES
-from gpulab.kernels.rounding import ceil_div, round_up
+from gpulab.kernels.rounding import ceil_div
 
 MOST_SPANS = 1600
 """Of the sum that gives the inertia."""
 SUMMARY_VALUES = 6
 _PART_BYTES, _SUMMARY_THREADS = 32, 2**16
+MOST_MEMORY, TINY_DATA = 2.5, 2**23
+"""A fit takes at most this many times the size of the data, which it includes, unless that is under this many bytes."""
+_PARTS = (1, 2, 3, 4, 6, 8, 16)
 _POOLED_SHARE = 32
 """The memory pool keeps up to one part in this many of the GPU's memory."""
 
@@ -39,28 +42,59 @@ def home_of_candidates(problem: Problem, plan: Plan) -> str:
     return "half_points" if plan.screens and 64 * problem.candidates > problem.count else "candidates"
 
 
-@lru_cache
-def regions(problem: Problem, plan: Plan, *, copied: bool, weighted: bool, seeded: bool) -> Mapping[str, int]:
-    """The bytes of each array. `copied` says that the data is not on the GPU yet, or not as the kernels read it.
+class Needs(NamedTuple):
+    copied: bool = False
+    """The data is not on the GPU yet, or not as the kernels read it."""
+    weighted: bool = False
+    seeded: bool = False
+    iterated: bool = True
 
-    `seeded` adds room for the default seeding.
+
+@lru_cache
+def economized(problem: Problem, plan: Plan, needs: Needs, given: int, resident: bool) -> tuple[Problem, Plan]:
+    """The fastest form of a plan that keeps within MOST_MEMORY, or else one that comes about as close as any.
+
+    The data has `given` bytes a value, and is `resident` if it is on the GPU already.
     """
+    values = problem.count * problem.features
+    size = values * max(given, problem.dtype.itemsize)
+    if size < TINY_DATA:
+        return problem, plan
+    if plan.screens:
+        forms = [(problem, replace(plan, parts=parts)) for parts in _PARTS]
+    else:
+        short = needs.iterated and problem.candidates < 2**15
+        forms = [(problem, plan), (replace(problem, short_labels=short), plan)]
+    totals = [resident * given * values + starts_of(regions(*form, needs))[-1] for form in forms]
+    most = MOST_MEMORY * size if min(totals) <= MOST_MEMORY * size else 1.1 * min(totals)
+    return next(form for form, total in zip(forms, totals, strict=True) if total <= most)
+
+
+def starts_of(sizes: Mapping[str, int]) -> list[int]:
+    """Each region's offset, and then the size of the whole."""
+    return list(accumulate([size + 255 & -256 for size in sizes.values()], initial=0))
+
+
+@lru_cache
+def regions(problem: Problem, plan: Plan, needs: Needs) -> Mapping[str, int]:
+    """The bytes of each array."""
+    (copied, weighted, seeded, iterated), part, label = needs, plan.part(problem), problem.label_type.itemsize
     n, d, k = problem.count, problem.features, problem.clusters
     most, averaged = (problem.candidates, problem.averaged) if seeded else (k, k)
     sizes = {
         "data": copied * n * d * problem.dtype.itemsize,
         "weights": weighted * 4 * n,
         "stretches": problem.cosine * 4 * n,
-        "labels": 4 * n,
-        "before": 4 * n,
-        # In turn: partial statistics, shortlists, and each point's nearest candidate.
-        "scratch": max(_PART_BYTES * summary_slices(problem) * d, 16 * n * plan.screens, 4 * n * seeded),
+        "labels": label * n,
+        "before": iterated * label * n,
+        # In turn: partial statistics and shortlists.
+        "scratch": max(_PART_BYTES * summary_slices(problem) * d, 16 * part * plan.screens),
         "winners": 8 * max(most, problem.slots),
         "offset": 8 * d,
         "origin": 4 * d,
         "summary": 8 * SUMMARY_VALUES * d,
         "centres": 4 * max(k, problem.batch) * d,
-        "totals": max(problem.digit_bytes, replace(problem, clusters=averaged).digit_bytes),
+        "totals": iterated * max(problem.digit_bytes, replace(problem, clusters=averaged).digit_bytes),
         "scales": 4 * (d + 1),
         "masses": 4 * most,
         "shifts": 4 * averaged,
@@ -77,7 +111,7 @@ def regions(problem: Problem, plan: Plan, *, copied: bool, weighted: bool, seede
         }
     if plan.screens:
         padded = plan.padded(problem)
-        sizes |= {"half_points": 2 * n * problem.pitch, "point_norms": 4 * n, "rounding": 12}
+        sizes |= {"half_points": 2 * part * problem.pitch, "point_norms": 4 * part, "rounding": 12}
         sizes |= {"half_centres": 2 * padded * problem.pitch, "centre_norms": 4 * padded}
     if seeded:
         home = home_of_candidates(problem, plan)
@@ -89,7 +123,7 @@ class Arena:
     """Named regions of one block in the current context. All copies are ordered on `stream`."""
 
     def __init__(self, sizes: Mapping[str, int], stream: Stream) -> None:
-        *starts, self.nbytes = accumulate((round_up(size, 256) for size in sizes.values()), initial=0)
+        *starts, self.nbytes = starts_of(sizes)
         try:
             self._address = self._allocate(stream)
         except OutOfMemoryError:
@@ -105,10 +139,6 @@ class Arena:
 
     def fill(self, name: str, word: int = 0) -> None:
         driver.call("cuMemsetD32Async", self[name], word, ceil_div(self.sizes[name], 4), self._stream.handle)
-
-    def copy(self, target: str, source: str) -> None:
-        assert self.sizes[source] <= self.sizes[target]
-        driver.call("cuMemcpyDtoDAsync", self[target], self[source], self.sizes[source], self._stream.handle)
 
     def write(self, name: str, values: Any, dtype: DTypeLike) -> None:
         """The driver has staged ordinary memory by the time that this returns. Pinned memory must stay as it is."""

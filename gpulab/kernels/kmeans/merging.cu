@@ -3,31 +3,38 @@
 
 constexpr int ALONE = 1024;  // the threads of a kernel that is a single block
 
-// The key of this rank among `count` distinct ones, found a byte at a time. Call with the whole block.
-__device__ inline unsigned long long key_of_rank(const unsigned long long* keys, int count, int rank) {
-    __shared__ int sizes[256], found, skipped;
+// A key that `wanted` of `count` distinct ones do not exceed, found a byte at a time. Call with the whole block.
+__device__ inline unsigned long long bound_of(const unsigned long long* keys, int count, int wanted) {
+    __shared__ int sizes[256], found, skipped, within;
     unsigned long long prefix = 0;
-    for (int shift = 56; shift >= 0; shift -= 8) {
+    for (int shift = 56;; shift -= 8) {
         if (threadIdx.x < 256) sizes[threadIdx.x] = 0;
         __syncthreads();
         for (int i = threadIdx.x; i < count; i += ALONE)
             if (keys[i] >> shift >> 8 == prefix) atomicAdd(sizes + (keys[i] >> shift & 255), 1);
         __syncthreads();
-        if (threadIdx.x < 256 && sizes[threadIdx.x]) {
-            int below = 0;
-#pragma unroll 16
-            for (int byte = 0; byte < threadIdx.x; ++byte) below += sizes[byte];
-            if (below <= rank && rank < below + sizes[threadIdx.x]) found = threadIdx.x, skipped = below;
+        if (threadIdx.x < 256) {
+            const int lane = threadIdx.x % 32, size = sizes[threadIdx.x];
+            int earlier = 0, end = size;
+            for (int byte = lane; byte < threadIdx.x - lane; byte += 32) earlier += sizes[byte];
+#pragma unroll
+            for (int distance = 1; distance < 32; distance *= 2) {
+                const int other = __shfl_up_sync(~0u, end, distance);
+                if (lane >= distance) end += other;
+            }
+            end += warp_sum(earlier);
+            if (end - size < wanted && wanted <= end) found = threadIdx.x, skipped = end - size, within = size;
         }
         __syncthreads();
-        prefix = prefix << 8 | found, rank -= skipped;
+        prefix = prefix << 8 | found, wanted -= skipped;
+        if (wanted == within || shift == 0) return prefix << shift | (1ull << shift) - 1;
     }
-    return prefix;
 }
 
 // Joins the cheapest clusters to their partners, and gives each cluster the root of its group. Only mutual partners
 // form a cycle, and of those the first stays. `keys` ends as 1 for a root that others join, and otherwise as 0.
 __global__ void __launch_bounds__(ALONE) choose_merges(Clusters clusters, unsigned long long* keys, int* roots) {
+    await_previous_kernel();
     const int count = clusters.count();
     for (int own = threadIdx.x; own < count; own += ALONE) {
         const int partner = unsigned(clusters.partners[own]);
@@ -37,7 +44,7 @@ __global__ void __launch_bounds__(ALONE) choose_merges(Clusters clusters, unsign
         const unsigned long long price = __float_as_uint(__uint_as_float(clusters.partners[own] >> 32) * caution);
         keys[own] = (mutual && own < partner ? ~0u : price) << 32 | own;
     }
-    const unsigned long long dearest = key_of_rank(keys, count, count - clusters.counts[1] - 1);
+    const unsigned long long dearest = bound_of(keys, count, count - clusters.counts[1]);
     for (int own = threadIdx.x; own < count; own += ALONE)
         roots[own] = keys[own] <= dearest ? unsigned(clusters.partners[own]) : own, keys[own] = 0;
     for (bool moved = true; __syncthreads_or(moved);) {
@@ -53,6 +60,7 @@ __global__ void __launch_bounds__(ALONE) choose_merges(Clusters clusters, unsign
 __global__ void __launch_bounds__(THREADS)
     merge_groups(Clusters clusters, const unsigned long long* joined, const int* roots) {
     constexpr int EACH = 8, AT_ONCE = 8;
+    await_previous_kernel();
     const int root = blockIdx.x, count = clusters.count(), lane = threadIdx.x % 32;
     if (root >= count || !joined[root]) return;
     double weight = 0;
@@ -85,6 +93,7 @@ __global__ void __launch_bounds__(THREADS)
 // Keeps the roots, and moves on to the next pass.
 __global__ void __launch_bounds__(ALONE) keep_roots(Clusters clusters, const int* roots) {
     __shared__ int of_warp[ALONE / 32];
+    await_previous_kernel();
     const int count = clusters.counts[0], lane = threadIdx.x % 32, warp = threadIdx.x / 32;
     const int next_count = clusters.counts[min(int(threadIdx.x) + 1, MOST_PASSES)];
     for (int first = 0, kept = 0; first < count; first += ALONE) {
@@ -100,13 +109,18 @@ __global__ void __launch_bounds__(ALONE) keep_roots(Clusters clusters, const int
     if (threadIdx.x < MOST_PASSES) clusters.counts[threadIdx.x] = next_count;
 }
 
-// One block copies one cluster's mean. With `unit` it gets a length of 1, in any direction if its points cancel.
-__global__ void __launch_bounds__(THREADS) make_centres(Clusters clusters, bool unit, float* centres) {
+// One block copies one cluster's mean. On a sphere it goes in any direction if its points cancel.
+__global__ void __launch_bounds__(THREADS) make_centres(Clusters clusters, Sphere sphere, float* centres) {
     const float* mean = clusters.mean(blockIdx.x);
+    float* centre = centres + size_t(blockIdx.x) * clusters.features;
     double squares = 0;
-    for (int feature = threadIdx.x; feature < clusters.features; feature += THREADS)
-        squares += double(mean[feature]) * mean[feature];
-    const double length = unit ? sqrt(block_sum(squares)) : 1;
-    for (int feature = threadIdx.x; feature < clusters.features; feature += THREADS)
-        centres[size_t(blockIdx.x) * clusters.features + feature] = length > 0 ? mean[feature] / length : feature == 0;
+    for (int feature = threadIdx.x; feature < clusters.features; feature += THREADS) {
+        const double value = sphere.scale ? sphere.outward(mean[feature], feature) : 0;
+        squares += value * value;
+    }
+    const double length = sqrt(block_sum(squares));
+    for (int feature = threadIdx.x; feature < clusters.features; feature += THREADS) {
+        const double unit = length > 0 ? sphere.outward(mean[feature], feature) / length : feature == 0;
+        centre[feature] = sphere.scale ? sphere.inward(unit, feature) : mean[feature];
+    }
 }

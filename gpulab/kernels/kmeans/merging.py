@@ -34,9 +34,9 @@ def merge(data: Dataset, report: Callable[[float], None] = lambda _: None) -> No
     kernel, keys, roots = partial(kernel_of, "merging"), memory["sketches"], memory["roots"]
     launches = [
         *_finding_partners(data, clusters, counts[0]),
-        kernel("choose_merges").bind(1, _ALONE, clusters, keys, roots),
-        kernel("merge_groups").bind(counts[0], THREADS, clusters, keys, roots),
-        kernel("keep_roots").bind(1, _ALONE, clusters, roots),
+        data.bind(kernel("choose_merges"), 1, _ALONE, clusters, keys, roots),
+        data.bind(kernel("merge_groups"), counts[0], THREADS, clusters, keys, roots),
+        data.bind(kernel("keep_roots"), 1, _ALONE, clusters, roots),
     ]
     for done, count in enumerate(counts[:-1], 1):
         for launch in launches:
@@ -44,7 +44,7 @@ def merge(data: Dataset, report: Callable[[float], None] = lambda _: None) -> No
         if count * count * features >= _REPORTED_WORK:
             data.stream.synchronize()
             report(done / len(counts))
-    data.launch(kernel("make_centres"), wanted, clusters, int(data.problem.cosine), memory["centres"])
+    data.launch(kernel("make_centres"), wanted, clusters, data.sphere, memory["centres"])
 
 
 def counts_of_passes(count: int, wanted: int) -> list[int]:
@@ -64,14 +64,18 @@ def counts_of_passes(count: int, wanted: int) -> list[int]:
 def _finding_partners(data: Dataset, clusters: Clusters, most: int) -> list[Launch]:
     if not data.plan.screens or most * most * clusters.features < _SCREENED_WORK:
         tiles = ceil_div(most, _TILE)
-        return [kernel_of("sm50_partners", "find_partners").bind((tiles, min(tiles, _MOST_COLUMNS)), THREADS, clusters)]
+        return [
+            data.bind(
+                kernel_of("sm50_partners", "find_partners"), (tiles, min(tiles, _MOST_COLUMNS)), THREADS, clusters
+            )
+        ]
     kernel, tiles = partial(data.plan.partner_kernel, data.problem), ceil_div(most, _SCREENED_TILE)
     screen = Screen.from_buffer_copy(data.screen)
     screen.centres = data.memory["totals"]  # It is idle until the next iteration.
     arguments = (clusters, screen, data.memory["sketches"])
-    columns = min(tiles, _MOST_COLUMNS)
+    columns, bind = min(tiles, _MOST_COLUMNS), partial(data.bind, dependent=False)
     return [
-        kernel("sketch_means").bind(ceil_div(most, THREADS // 32), THREADS, *arguments),
-        kernel("bound_costs").bind(tiles * columns, THREADS, *arguments, columns),
-        kernel("screen_partners").bind(tiles * columns, THREADS, *arguments, columns),
+        bind(kernel("sketch_means"), ceil_div(most, THREADS // 32), THREADS, *arguments),
+        bind(kernel("bound_costs"), tiles * columns, THREADS, *arguments, columns),
+        bind(kernel("screen_partners"), tiles * columns, THREADS, *arguments, columns),
     ]

@@ -2,7 +2,8 @@
 #include "passes.cuh"
 #include "screen.cuh"
 
-__global__ void __launch_bounds__(THREADS) copy_points(Points points, Screen screen) {
+__global__ void __launch_bounds__(THREADS) copy_points(Points points, Screen screen, const Progress* progress) {
+    if (progress->stop) return;
     float worst = 0;
     for_each_point(points, [&](int point, LaneGroup group, bool) {
         __half* copy = screen.points + size_t(point) * screen.pitch;
@@ -17,7 +18,7 @@ __global__ void __launch_bounds__(THREADS) copy_points(Points points, Screen scr
 
 // Each block's weighted sum of its points' squared distances to their centres. Unless `farthest` is null, it gets the
 // farthest point with any weight from each of `slots` shares of the points.
-__global__ void __launch_bounds__(THREADS) own_distances(Points points, const float* centres, const int* labels,
+__global__ void __launch_bounds__(THREADS) own_distances(Points points, const float* centres, const Label* labels,
                                                          unsigned long long* farthest, int slots, double* inertias) {
     double inertia = 0;
     for_each_point(points, [&](int point, LaneGroup group, bool wanted) {

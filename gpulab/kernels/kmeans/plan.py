@@ -30,15 +30,15 @@ OVERSAMPLING, MOST_ROUNDS = 4, 16
 FLOAT32 = np.dtype(np.float32)
 ELEMENTS: tuple[np.dtype[Any], ...] = (FLOAT32, np.dtype(np.float16), BFLOAT16)
 """The types that the kernels read as they are."""
+_ELEMENT_OF = {dtype: index for index, dtype in enumerate(ELEMENTS)}
 _STEP, _BARRIER_BYTES = 64, 1024
 
 
 @cache
 def kernel_of(file: str, name: str, **defines: int) -> RawKernel:
     """By default a kernel that does not read the data, and so is the same for every type of it."""
-    return RawKernel(
-        Path(__file__).with_name(f"{file}.cu"), name, tuple(({"ELEMENT": 0, "VECTOR": 1} | defines).items())
-    )
+    usual = {"ELEMENT": 0, "VECTOR": 1, "SHORT_LABELS": 0}
+    return RawKernel(Path(__file__).with_name(f"{file}.cu"), name, tuple((usual | defines).items()))
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,15 @@ class Problem:
     clusters: int
     dtype: np.dtype[Any] = FLOAT32
     cosine: bool = False
+    """Whether the kernels scale each row to a length of 1 as they read it."""
     alignment: int = 4
     """Each row's address is a multiple of this many values."""
+    short_labels: bool = False
+    """Whether they have 16 bits, which only the path without a screen allows."""
+
+    @property
+    def label_type(self) -> np.dtype[Any]:
+        return np.dtype(np.int16 if self.short_labels else np.int32)
 
     @property
     def pitch(self) -> int:
@@ -90,7 +97,7 @@ class Problem:
 
     def kernel(self, file: str, name: str, **defines: int) -> RawKernel:
         """A kernel that reads the data a value at a time."""
-        return kernel_of(file, name, ELEMENT=ELEMENTS.index(self.dtype), **defines)
+        return kernel_of(file, name, ELEMENT=_ELEMENT_OF[self.dtype], SHORT_LABELS=int(self.short_labels), **defines)
 
     def row_kernel(self, file: str, name: str, **defines: int) -> RawKernel:
         """A kernel that reads the data in loads as wide as its alignment allows."""
@@ -119,10 +126,16 @@ class Plan:
     """The most features that those kernels stage at a time."""
     accumulate_threads: int = 512
     accumulate_span: int = 8192
+    parts: int = 1
+    """With several, the screen has room for one part of the points, whose copy is made anew for each labelling."""
 
     @property
     def screens(self) -> bool:
         return self.path != "direct"
+
+    def part(self, problem: Problem) -> int:
+        """The points of each part but the last."""
+        return ceil_div(problem.count, self.parts)
 
     def padded(self, problem: Problem) -> int:
         return round_up(problem.clusters, self.tile)
@@ -144,7 +157,7 @@ class Plan:
 
     def direct_kernel(self, problem: Problem, name: str) -> RawKernel:
         depth = min(max(power_of_two(problem.features), 4), self.depth)
-        return problem.kernel("sm50_direct", name, EACH=self.each, DEPTH=depth)
+        return problem.kernel("sm50_direct", name, EACH=self.each, DEPTH=depth, COSINE=problem.cosine)
 
     def accumulate_kernel(self, problem: Problem, plain: bool) -> RawKernel:
         """`plain` says that there are no weights, and that the sums have one digit."""

@@ -49,6 +49,15 @@ struct Quad {
     }
 };
 
+// Rounding leaves the lengths of two unit vectors up to this far apart, squared.
+constexpr float LENGTH_ERROR = 0x1p-44f;
+
+// Takes that part out of the squared distance between x and c, where it would drown a tiny angle. `along` is (x - c).c.
+__device__ inline float across(float squares, float along) {
+    const float lengthwise = fmaf(0.5f, squares, along);
+    return fmaxf(fmaf(-lengthwise, lengthwise, squares), 0);
+}
+
 // A point is its row times its `stretch`. An FMA takes that product without rounding it, so the point's direction is
 // exact.
 struct Points {
@@ -104,14 +113,16 @@ struct LaneGroup {
     template <class T>
     __device__ float squared_distance(Points points, int point, const T* other, float other_stretch = 1) const {
         const float stretch = points.stretch(point);
-        float totals[2] = {};
+        float totals[2] = {}, along = 0;
         for_each_quad(points.row(point), other, points.features, points.features, [&](int, auto x, auto c) {
 #pragma unroll
             for (int i = 0; i < 4; ++i) {
                 const float difference = fmaf(x[i], stretch, -(c[i] * other_stretch));
                 totals[i % 2] = fmaf(difference, difference, totals[i % 2]);
+                along = fmaf(difference, c[i], along);
             }
         });
-        return sum(totals[0] + totals[1]);
+        const float squares = sum(totals[0] + totals[1]);
+        return points.stretches ? across(squares, sum(along * other_stretch)) : squares;
     }
 };

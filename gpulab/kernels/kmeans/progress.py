@@ -1,10 +1,11 @@
 """A bar for a long fit."""
 
-import sys
 from time import perf_counter
 from typing import Any
 
 from tqdm import tqdm
+
+from gpulab.timing.display import progress
 
 DELAY = 1.0
 """The seconds before it shows."""
@@ -22,8 +23,9 @@ class Progress:
         if perf_counter() < self._due:
             return
         if self._bar is None:
-            # In Jupyter, standard error would leave a red box.
-            file = sys.stdout if "ipykernel" in sys.modules else None
+            # The usual bar has no stream where it is hidden, as in a log. This one was asked for, and shows there too.
+            with progress((), "") as usual:
+                file = getattr(usual, "fp", None)
             self._bar = tqdm(desc=stage, total=1, leave=False, file=file, bar_format=_FORMAT)
         self._bar.n = share
         self._bar.set_description_str(stage)

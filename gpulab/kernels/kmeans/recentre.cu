@@ -21,8 +21,9 @@ __global__ void copy_centres(Screen screen, const float* centres, int clusters, 
     else screen.centre_norms[blockIdx.x] = NO_CENTRE;
 }
 
-// Returns the squared distance moved, or EMPTY. With `unit`, the mean is scaled to a length of 1.
-__device__ inline float move_centre(float* row, float* weights, const Sums& sums, int centre, int features, bool unit) {
+// Returns the squared distance moved, or EMPTY.
+__device__ inline float move_centre(float* row, float* weights, const Sums& sums, int centre, int features,
+                                    Sphere sphere) {
     const size_t copy_size = size_t(sums.clusters) * (features + 1);
     const long long* totals = sums.totals + size_t(centre) * (features + 1);
     const auto total = [&](int place) {
@@ -40,19 +41,20 @@ __device__ inline float move_centre(float* row, float* weights, const Sums& sums
     const double weight = total(features);
     if (threadIdx.x == 0) weights[centre] = weight;
     if (weight == 0) return EMPTY;
-    double divisor = weight;
-    if (unit) {
-        double squares = 0;
+    double length = 0;
+    if (sphere.scale) {
         for (int feature = threadIdx.x; feature < features; feature += THREADS) {
-            const double sum = total(feature);
-            squares += sum * sum;
+            const double value = sphere.outward(total(feature) / weight, feature);
+            length += value * value;
         }
-        divisor = sqrt(block_sum(squares));
-        if (divisor == 0) return 0;  // Where the points cancel, every direction is as good.
+        length = sqrt(block_sum(length));
+        if (length == 0) return 0;  // Where the points cancel, every direction is as good.
     }
     float shift = 0;
     for (int feature = threadIdx.x; feature < features; feature += THREADS) {
-        const float mean = total(feature) / divisor, step = mean - row[feature];
+        const double exact = total(feature) / weight;
+        const float mean = length ? sphere.inward(sphere.outward(exact, feature) / length, feature) : float(exact);
+        const float step = mean - row[feature];
         row[feature] = mean, shift = fmaxf(fmaf(step, step, shift), step ? 0x1p-149f : 0.f);
     }
     return block_sum(shift);
@@ -60,12 +62,12 @@ __device__ inline float move_centre(float* row, float* weights, const Sums& sums
 
 // `screen.centres` is null where there is no screen.
 __global__ void __launch_bounds__(THREADS)
-    recentre(Sums sums, float* centres, int features, bool unit, Screen screen, float* weights, float* shifts,
+    recentre(Sums sums, float* centres, int features, Sphere sphere, Screen screen, float* weights, float* shifts,
              double tolerance, Progress* progress) {
     await_previous_kernel();
     if (progress->stop) return;
     const int centre = blockIdx.x;
-    const float shift = move_centre(centres + size_t(centre) * features, weights, sums, centre, features, unit);
+    const float shift = move_centre(centres + size_t(centre) * features, weights, sums, centre, features, sphere);
     if (threadIdx.x == 0) shifts[centre] = shift;
     __syncthreads();
     if (threadIdx.x / 32 == 1 && screen.centres) copy_centre(screen, centres, centre, features);

@@ -63,7 +63,8 @@ struct Batch {
 #pragma unroll
                 for (int j = 0; j < 4; ++j) sum += fmaf(x[j], stretch, -c[j]) * fmaf(x[j], stretch, -c[j]);
             });
-            if (i * THREADS + threadIdx.x < count && __float_as_uint(0.999f * sum) <= nearest[own[i] % BATCH] >> 32)
+            sum = fmaxf(0.999f * sum - (all.stretches ? LENGTH_ERROR : 0), 0);
+            if (i * THREADS + threadIdx.x < count && __float_as_uint(sum) <= nearest[own[i] % BATCH] >> 32)
                 pairs[atomicAdd(&queued, 1)] = own[i];
         }
         __syncthreads();

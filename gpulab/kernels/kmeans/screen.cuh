@@ -59,7 +59,8 @@ struct Screen {
     // sum and |x| |c|. A tensor core truncates 16 products and that sum to 24 bits or more, which costs under 2^-19 of
     // it. The last four parts cover the float32 arithmetic around it, and the products of two roundings.
     __device__ float summing_error() const { return (ceil_div(pitch, 32) + 4) * 0x1p-18f; }
-    __device__ float subnormal_error() const { return 0x1p-18f + pitch * 0x1p-27f; }
+    // Half of the constant part covers LENGTH_ERROR at the cosine's scale.
+    __device__ float subnormal_error() const { return 0x1p-17f + pitch * 0x1p-27f; }
 
     // Floats that are not negative compare as their bits do.
     __device__ void note_rounding(int which, float value) const {

@@ -26,29 +26,36 @@ __global__ void __launch_bounds__(THREADS)
 
 // `labels` are those among the newest batch, which starts at candidate `first`. This brings `nearest` up to date, draws
 // the next batch, and gives each block's share of the inertia. Measuring the older candidate again spares an array.
+//
+// A warp takes 32 points at a time. Each lane looks up and draws for one, and its group measures its lanes' in turn.
 __global__ void __launch_bounds__(THREADS)
-    draw_batch(Points points, const int* drawn, int first, int batch, const int* labels, int* nearest,
+    draw_batch(Points points, const int* drawn, int first, int batch, const Label* labels, Label* nearest,
                unsigned long long seed, unsigned long long* winners, int slots, double* inertias) {
+    const LaneGroup group(points.features);
+    const int groups = 32 / group.size, place = threadIdx.x % 32 / group.size;
+    const int span = ceil_div(ceil_div(points.count, gridDim.x * THREADS / 32), groups) * groups;
+    const int start = (blockIdx.x * THREADS + threadIdx.x) / 32 * span, end = min(start + span, points.count);
     double inertia = 0;
-    for_each_point(points, [&](int point, LaneGroup group, bool wanted) {
-        const auto distance_to = [&](int candidate) {
-            const int other = drawn[candidate];
-            return group.squared_distance(points, point, points.row(other), points.stretch(other));
-        };
+    for (int lowest = start; lowest < end; lowest += 32) {
+        const int wanted = lowest + group.lane * groups + place, point = min(wanted, end - 1);
         const int newer = first + labels[point], older = first ? nearest[point] : newer;
-        const float to_newer = distance_to(newer), to_older = first ? distance_to(older) : to_newer;
-        if (wanted && group.lane == 0) {
+        const int newer_row = drawn[newer], older_row = drawn[older];
+        float to_newer = 0, to_older = 0;
+        for (int turn = 0; turn < group.size && lowest + turn * groups < end; ++turn) {
+            const auto distance_to = [&](int row) {
+                const int other = __shfl_sync(~0u, row, turn, group.size);
+                const int measured = min(lowest + turn * groups + place, end - 1);
+                return group.squared_distance(points, measured, points.row(other), points.stretch(other));
+            };
+            const float one = distance_to(newer_row), another = first ? distance_to(older_row) : one;
+            if (group.lane == turn) to_newer = one, to_older = another;
+        }
+        if (wanted < end) {
             const double mass = double(points.weight(point)) * fminf(to_newer, to_older);
             nearest[point] = to_newer < to_older ? newer : older, inertia += mass;
             enter_draw(winners, slots, batch, point, mass, seed);
         }
-    });
+    }
     inertia = block_sum(inertia);
     if (threadIdx.x == 0) inertias[blockIdx.x] = inertia;
-}
-
-// Labels the points whose nearest is among `size` candidates from `first` on, and puts the others in no cluster.
-__global__ void __launch_bounds__(THREADS) label_some(const int* nearest, int count, int first, int size, int* labels) {
-    const int point = blockIdx.x * THREADS + threadIdx.x;
-    if (point < count) labels[point] = unsigned(nearest[point] - first) < size ? nearest[point] - first : -1;
 }

@@ -41,7 +41,7 @@ def oversample(data: Dataset, random: np.random.Generator, report: Report = lamb
     problem, memory, size = data.problem, data.memory, data.problem.batch
     batch, slots = data.with_clusters(size), problem.slots // size * size
     batch.clear_screen()
-    labelling, draw_batch = assignment(batch).values(), problem.row_kernel("seeding", "draw_batch")
+    labelling, draw_batch = assignment(batch), problem.row_kernel("seeding", "draw_batch")
     memory.fill("winners")
     memory.write("winners", _draw(data, size, random), np.uint64)
     done, rounds = 0, (least := max(ceil_div(OVERSAMPLING * problem.clusters, size), _LEAST_ROUNDS))

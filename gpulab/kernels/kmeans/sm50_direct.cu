@@ -6,7 +6,7 @@ constexpr int TILE = 16;
 
 // A tie goes to the lower index.
 __global__ void __launch_bounds__(THREADS)
-    label_points(Points points, const float* centres, int clusters, int* labels, const Progress* progress) {
+    label_points(Points points, const float* centres, int clusters, Label* labels, const Progress* progress) {
     if (progress->stop) return;
     const int first = blockIdx.x * POINTS;
     float sums[EACH][TILE], least[EACH];
@@ -26,9 +26,9 @@ __global__ void __launch_bounds__(THREADS)
         if (own_point(first, i) < points.count) labels[own_point(first, i)] = label[i];
 }
 
-// Each Euclidean distance is multiplied by `unit`. Between unit vectors, 1 - cosine is half of its square.
+// Each distance, or else its square, is multiplied by `unit`.
 __global__ void __launch_bounds__(THREADS)
-    all_distances(Points points, const float* centres, int clusters, float unit, float* out) {
+    all_distances(Points points, const float* centres, int clusters, bool squared, float unit, float* out) {
     const int first = blockIdx.x * POINTS;
     float sums[EACH][TILE];
     for (int base = 0; base < clusters; base += TILE) {
@@ -39,6 +39,6 @@ __global__ void __launch_bounds__(THREADS)
             for (int j = 0; j < TILE; ++j)
                 if (own_point(first, i) < points.count && base + j < clusters)
                     out[size_t(own_point(first, i)) * clusters + base + j] =
-                        points.stretches ? sums[i][j] / 2 : unit * sqrtf(sums[i][j]);
+                        unit * (squared ? sums[i][j] : sqrtf(sums[i][j]));
     }
 }

@@ -46,11 +46,15 @@ __device__ inline void squared_distances(float (&sums)[EACH][EACH], Clusters clu
 
 // A block measures one tile of clusters against some tiles from there on, so that each pair is met once.
 __global__ void __launch_bounds__(THREADS, 3) find_partners(Clusters clusters) {
+    await_previous_kernel();
     const int first_a = blockIdx.x * TILE, own_a = first_a + threadIdx.x / SIDE;
     for (int first_b = first_a + blockIdx.y * TILE; first_b < clusters.count(); first_b += gridDim.y * TILE) {
-        float sums[EACH][EACH] = {};
+        const int own_b = first_b + threadIdx.x % SIDE, count = clusters.count();
+        float sums[EACH][EACH] = {}, light_a[EACH], light_b[EACH];
         squared_distances(sums, clusters, first_a, first_b);
-        const int own_b = first_b + threadIdx.x % SIDE;
+#pragma unroll
+        for (int i = 0; i < EACH; ++i)
+            light_a[i] = clusters.lightness(own_a + i * SIDE), light_b[i] = clusters.lightness(own_b + i * SIDE);
         unsigned long long for_a[EACH];
 #pragma unroll
         for (auto& partner : for_a) partner = NO_PARTNER;
@@ -61,14 +65,18 @@ __global__ void __launch_bounds__(THREADS, 3) find_partners(Clusters clusters) {
 #pragma unroll
             for (int i = 0; i < EACH; ++i) {
                 const int a = own_a + i * SIDE;
-                const unsigned long long cost =
-                    __float_as_uint(__fdividef(sums[i][j], clusters.lightness(a) + clusters.lightness(b)));
-                if (a < b && b < clusters.count())
-                    for_a[i] = min(for_a[i], cost << 32 | b), for_b = min(for_b, cost << 32 | a);
+                const unsigned long long cost = __float_as_uint(__fdividef(sums[i][j], light_a[i] + light_b[j]));
+                if (a < b && b < count) for_a[i] = min(for_a[i], cost << 32 | b), for_b = min(for_b, cost << 32 | a);
             }
-            clusters.offer(b, for_b);
+            for_b = min(for_b, shuffled(for_b, SIDE));
+            if (threadIdx.x % 32 < SIDE) clusters.offer(b, for_b);
         }
 #pragma unroll
-        for (int i = 0; i < EACH; ++i) clusters.offer(own_a + i * SIDE, for_a[i]);
+        for (int i = 0; i < EACH; ++i) {
+#pragma unroll
+            for (int distance = SIDE / 2; distance > 0; distance /= 2)
+                for_a[i] = min(for_a[i], shuffled(for_a[i], distance));
+            if (threadIdx.x % SIDE == 0) clusters.offer(own_a + i * SIDE, for_a[i]);
+        }
     }
 }

@@ -12,6 +12,8 @@ from gpulab.errors import InputError
 
 LARGEST, LEAST_SPREAD = 1e15, 1e-15
 """Beyond these, squared distances leave the range of float32."""
+LENGTH_ERROR = 2**-22
+"""How far float32 can leave two unit vectors of one direction apart."""
 _DIGIT_BITS, _FLOAT32_BITS = 30, 24
 
 
@@ -60,10 +62,22 @@ class FeatureStatistics:
         """The mean over the features, which is the unit of `tol`."""
         return float(np.maximum(self.squares / self.count - (self.sums / self.count) ** 2, 0).mean())
 
-    def screen_scale(self, ends: Sequence[NDArray[Any]] = ()) -> float:
-        """The power of two that takes the points, their means and these rows to just under 2^15 from the origin."""
-        radius = max([self.radius.max(), *(np.abs(end - self.origin).max() for end in ends)])
+    def screen_scale(self, ends: Sequence[NDArray[Any]] = (), beyond: float = 0) -> float:
+        """The power of two that takes the points, their means and these rows to just under 2^15 from the origin.
+
+        A centre may lie as far as `beyond` from its mean.
+        """
+        radius = max([self.radius.max() + beyond, *(np.abs(end - self.origin).max() for end in ends)])
         return math.ldexp(1, min(15 - math.frexp(radius)[1], 126))
+
+    def off_sphere(self, scale: float) -> float:
+        """How far rounding can leave a point from the unit sphere, if the data was centred and scaled by `scale`."""
+        reach = float(np.linalg.norm(np.abs(self.origin) + self.radius))
+        return LENGTH_ERROR * min(reach, 2 * scale) + 2**-48 * scale
+
+    def inside_sphere(self, scale: float) -> float:
+        """The same for a mean, whose depth is at most its points' variance."""
+        return min(float(self.radius @ self.radius) / scale, scale) + self.off_sphere(scale)
 
     def fixed_point(self, weights: NDArray[np.float32] | None) -> FixedPoint:
         """Room for the sum of all points, and digits enough for a small value of the lightest one."""

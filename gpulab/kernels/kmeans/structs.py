@@ -1,6 +1,6 @@
 """The kernels' argument structs, field for field."""
 
-from ctypes import Structure, c_float, c_int, c_longlong, c_void_p
+from ctypes import Structure, c_double, c_float, c_int, c_longlong, c_void_p
 from typing import Any
 
 from gpulab.cuda.tensor_map import TensorMap
@@ -24,6 +24,10 @@ class Screen(Structure):
         *_all(c_float, "scale usual_norm"),
         *_all(c_int, "pitch columns padded"),
     )
+
+
+class Sphere(Structure):
+    _fields_ = (("offset", c_void_p), ("scale", c_double))
 
 
 class Sums(Structure):

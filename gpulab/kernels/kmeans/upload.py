@@ -51,7 +51,7 @@ def upload(
 
 def _send(piece: NDArray[Any], staged: NDArray[Any], address: int, stream: Stream, centring: Centring) -> None:
     with np.errstate(over="ignore"):  # The infinities that this gives are refused later.
-        np.copyto(staged, centring.apply(piece), casting="unsafe")
+        np.copyto(staged, centring.of_points(piece), casting="unsafe")
     driver.call("cuMemcpyHtoDAsync", address, staged.ctypes.data, staged.nbytes, stream.handle)
     stream.synchronize()
 

@@ -148,7 +148,7 @@ def test_roundings_that_all_favour_the_wrong_centre(place, assert_nearest, dista
 def test_the_screen_sees_inside_tight_groups(place, normal):
     middles, groups = 6 * normal(100, 128), np.arange(1500) % 100
     data = place(middles[groups] + normal(1500, 128), middles[groups[:200]] + 0.5 * normal(200, 128))
-    next(iter(assignment(data).values()))(data.stream)
+    assignment(data)[0](data.stream)
     assert np.mean(data.labels() == NEAR_TIE) < 0.3
 
 
@@ -156,5 +156,5 @@ def test_the_screen_settles_most_points_though_some_centres_are_distant(place, n
     points, centres = normal(1500, 128) + 100, 0.28 * normal(500, 128) + 100
     centres[::5] = 100 + 30 * normal(100, 128)
     data = place(points, centres)
-    next(iter(assignment(data).values()))(data.stream)
+    assignment(data)[0](data.stream)
     assert np.mean(data.labels() == NEAR_TIE) < 0.1
