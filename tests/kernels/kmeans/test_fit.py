@@ -72,6 +72,15 @@ def test_a_seed_repeats_bit_for_bit_and_another_differs(normal, init):
     assert first.inertia_ == again.inertia_ != other.inertia_
 
 
+def test_a_fit_of_changed_values_at_the_same_address_owes_nothing_to_the_one_before(gpu, normal, assert_nearest):
+    points = normal(2000, 32)
+    resident = gpulab.to_device(points)
+    for changed in (points, points[::-1].copy(), 1e6 * points + 3e7):
+        resident.set(changed)
+        fitted = KMeans(40, max_iter=3, random_state=0).fit(resident)
+        assert_nearest(changed, fitted.cluster_centers_, fitted.labels_)
+
+
 def test_more_starts_keep_the_best(normal):
     points = normal(500, 3)
     fits = [[KMeans(9, n_init=starts, random_state=seed).fit(points) for starts in (1, 3, 6)] for seed in range(5)]

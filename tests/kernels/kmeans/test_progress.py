@@ -1,5 +1,7 @@
 """The bar of a long fit."""
 
+import sys
+
 import pytest
 
 from gpulab import KMeans
@@ -15,6 +17,19 @@ def test_it_shows_only_if_wanted_and_due(monkeypatch, capsys, shown, delay, seen
     bar.close()
     text = "".join(capsys.readouterr())
     assert ("first:  25%" in text and "second:  50%" in text) if seen else not text
+
+
+@pytest.mark.parametrize("jupyter", [False, True])
+def test_it_writes_where_the_other_bars_do(monkeypatch, capsys, jupyter):
+    monkeypatch.setattr(progress, "DELAY", 0)
+    monkeypatch.setitem(sys.modules, "ipykernel", None)
+    if not jupyter:
+        monkeypatch.delitem(sys.modules, "ipykernel")
+    bar = progress.Progress(True)
+    bar.show("first", 0.25)
+    bar.close()
+    out, err = capsys.readouterr()
+    assert ("first" in out, bool(err)) == (jupyter, not jupyter)
 
 
 @pytest.mark.gpu

@@ -16,8 +16,8 @@ from gpulab import KMeans
 from gpulab.cuda.arrays import DeviceArray
 from gpulab.cuda.launch import RawKernel
 from gpulab.errors import InputError
-from gpulab.kernels.kmeans.arguments import MOST_CLUSTERS, MOST_FEATURES, MOST_POINTS, weights_of
-from gpulab.kernels.kmeans.memory import regions
+from gpulab.kernels.kmeans.arguments import MOST_CLUSTERS, MOST_FEATURES, MOST_POINTS, generator_of, weights_of
+from gpulab.kernels.kmeans.memory import TINY_DATA, Needs, economized, regions, starts_of
 from gpulab.kernels.kmeans.plan import ELEMENTS, MOST_STAGES, Problem, choose_plan, plan_on, span_for
 from gpulab.kernels.kmeans.statistics import FeatureStatistics
 from tools import tune_kmeans
@@ -42,6 +42,7 @@ def on_gpu(shape, dtype="f4", pointer=4096):
         ({"tol": -1}, X, "tol is -1"),
         ({"tol": np.nan}, X, "tol is nan"),
         ({"random_state": "seed"}, X, "random_state is 'seed'"),
+        ({"random_state": -1}, X, "random_state is -1"),
         ({"init": "kmeans++"}, X, "Use 'k-means"),
         ({"init": X[:3]}, X, r"init has shape \(3, 2\)"),
         ({"init": np.full((8, 2), np.nan)}, X, "init must be an array of finite numbers"),
@@ -94,6 +95,16 @@ def test_clones_and_pickles_keep_the_parameters():
     assert pickle.loads(pickle.dumps(clone(estimator))).get_params() == estimator.get_params()
 
 
+def test_parameters_live_on_the_instance_alone():
+    assert not KMeans().get_params().keys() & vars(KMeans).keys()
+
+
+def test_a_seed_draws_as_its_random_state_does():
+    given = (5, np.uint8(5), np.random.RandomState(5), 6)
+    first, *same, other = (generator_of(each).random() for each in given)
+    assert same == [first, first] != [other, other]
+
+
 @pytest.mark.parametrize("scale", [1e-300, 1, 1e308])
 def test_weights_of_any_size_fit_float32(scale):
     weights, unit = weights_of(scale * np.array([0, 0.3, 1]), 3)
@@ -137,22 +148,49 @@ def test_a_span_fits_its_block(count, blocks):
     assert 256 <= span_for(count, blocks, 256, 8192) <= 8192
 
 
+def times_the_data(problem, architecture="sm_90a", weighted=False, copied=True, resident=False):
+    needs, size = Needs(copied, weighted, seeded=True), problem.dtype.itemsize
+    form = economized(problem, choose_plan(problem, architecture), needs, size, resident)
+    return resident + starts_of(regions(*form, needs))[-1] / (problem.count * problem.features * size)
+
+
+@pytest.mark.parametrize("architecture", ["sm_50", "sm_90a"])
+@pytest.mark.parametrize("dtype", ELEMENTS)
+@pytest.mark.parametrize(("weighted", "cosine"), [(False, False), (True, False), (False, True), (True, True)])
+def test_memory_is_at_most_two_and_a_half_times_the_data_from_the_shortest_rows_on(
+    architecture, dtype, weighted, cosine
+):
+    for features in range((4 + 4 * weighted + 4 * cosine) // dtype.itemsize, 70):
+        for size in (TINY_DATA, 2**30):
+            for clusters in (1, 30, 256, 1000):
+                problem = Problem(-(-size // (features * dtype.itemsize)), features, clusters, dtype, cosine)
+                assert times_the_data(problem, architecture, weighted) <= 2.5, problem
+
+
 @seeded
-@given(st.integers(2, 2000), st.integers(1, 1000), st.sampled_from(ELEMENTS))
-def test_memory_is_at_most_two_and_a_half_times_the_data(features, clusters, dtype):
-    problem = Problem(10**7, features + 40 * (dtype.itemsize == 2), clusters, dtype)
-    sizes = regions(problem, choose_plan(problem, "sm_90a"), copied=True, weighted=False, seeded=True)
-    assert sum(sizes.values()) <= 2.505 * sizes["data"]
+@given(st.integers(16, 2000), st.integers(16, 100_000), st.integers(64, 400), st.sampled_from(ELEMENTS), st.booleans())
+def test_and_so_it_is_with_64_points_to_a_centre(features, clusters, each, dtype, cosine):
+    problem = Problem(max(clusters * each, TINY_DATA // features), features, clusters, dtype, cosine)
+    assert times_the_data(problem, weighted=True) <= 2.5
 
 
 @seeded
 @given(
     st.integers(128, 2000), st.integers(2000, 100_000), st.integers(32, 400), st.sampled_from(ELEMENTS), st.booleans()
 )
-def test_and_so_it_is_with_many_centres(features, clusters, each, dtype, cosine):
-    problem = Problem(clusters * each, features, clusters, dtype, cosine)
-    sizes = regions(problem, choose_plan(problem, "sm_90a"), copied=True, weighted=True, seeded=True)
-    assert sum(sizes.values()) <= 2.5 * sizes["data"]
+def test_and_with_32_to_many_centres(features, clusters, each, dtype, cosine):
+    assert times_the_data(Problem(clusters * each, features, clusters, dtype, cosine), weighted=True) <= 2.5
+
+
+@pytest.mark.parametrize("dtype", ELEMENTS)
+def test_and_for_a_strided_device_array_beside_its_dense_copy(dtype):
+    assert times_the_data(Problem(10**6, 128, 100, dtype), resident=True) <= 2.5
+
+
+def test_a_problem_that_fits_keeps_the_fastest_plan():
+    for problem in (Problem(4_000_000, 32, 10, ELEMENTS[1]), Problem(10**7, 3, 16), Problem(100, 10, 50, ELEMENTS[1])):
+        plan = choose_plan(problem, "sm_90a")
+        assert economized(problem, plan, Needs(seeded=True), problem.dtype.itemsize, True) == (problem, plan)
 
 
 @pytest.mark.parametrize(
@@ -172,6 +210,11 @@ def test_every_kernel_builds(architecture, build_for):
     kernels = choose_plan(problem, architecture).kernels(problem)
     if architecture in ("sm_50", "sm_90a"):
         kernels.append(choose_plan(problem, architecture).accumulate_kernel(problem, plain=False))
+        short = replace(problem, features=2, short_labels=True)
+        kernels += [
+            plan_on("direct", short).direct_kernel(short, "label_points"),
+            short.row_kernel("seeding", "draw_batch"),
+        ]
     if architecture == "sm_90a":
         for other in (replace(problem, features=128), replace(problem, features=768)):
             kernels.append(choose_plan(other, architecture).screen_kernel(other))
