@@ -20,12 +20,12 @@ from gpulab.errors import InputError
 from gpulab.kernels.kmeans.centring import UNCHANGED, Centring
 from gpulab.kernels.kmeans.launches import bound
 from gpulab.kernels.kmeans.memory import (
-    MOST_SPANS,
     SUMMARY_VALUES,
     Arena,
     Needs,
     economized,
     home_of_candidates,
+    pass_blocks,
     regions,
     summary_slices,
 )
@@ -220,8 +220,7 @@ class Dataset:
         return np.asarray(self.memory.read("inertias", np.float64, places, self._blocks()).sum(axis=1))
 
     def _blocks(self) -> int:
-        problem = self.problem
-        return min(ceil_div(problem.count * problem.features, 8 * THREADS), 12 * self.gpu.sm_count, MOST_SPANS)
+        return min(pass_blocks(self.problem), 12 * self.gpu.sm_count)
 
     def _copy(self, matrix: Matrix, dtype: np.dtype[Any]) -> DeviceArray:
         address, offset = self.memory["data"], self.centring.offset

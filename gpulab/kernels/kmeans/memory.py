@@ -22,15 +22,19 @@ from gpulab.kernels.kmeans.plan import MOST_ROUNDS, Plan, Problem
 from gpulab.kernels.kmeans.structs import MOST_PASSES
 from gpulab.kernels.rounding import ceil_div
 
-MOST_SPANS = 1600
-"""Of the sum that gives the inertia."""
 SUMMARY_VALUES = 6
 _PART_BYTES, _SUMMARY_THREADS = 32, 2**16
-MOST_MEMORY, TINY_DATA = 2.5, 2**23
+_BLOCK_VALUES, _MOST_BLOCKS = 2048, 1600
+MOST_MEMORY, TINY_DATA = 2.5, 2**22
 """A fit takes at most this many times the size of the data, which it includes, unless that is under this many bytes."""
 _PARTS = (1, 2, 3, 4, 6, 8, 16)
 _POOLED_SHARE = 32
 """The memory pool keeps up to one part in this many of the GPU's memory."""
+
+
+def pass_blocks(problem: Problem) -> int:
+    """The most that share a pass over the data."""
+    return min(ceil_div(problem.count * problem.features, _BLOCK_VALUES), _MOST_BLOCKS)
 
 
 def summary_slices(problem: Problem) -> int:
@@ -99,7 +103,7 @@ def regions(problem: Problem, plan: Plan, needs: Needs) -> Mapping[str, int]:
         "masses": 4 * most,
         "shifts": 4 * averaged,
         "progress": 12,
-        "inertias": 8 * MOST_SPANS * (MOST_ROUNDS if seeded else 1),
+        "inertias": 8 * pass_blocks(problem) * (MOST_ROUNDS if seeded else 1),
     }
     if seeded:
         sizes["totals"] = max(sizes["totals"], 2 * most * problem.pitch * plan.screens)  # also the candidates' copies

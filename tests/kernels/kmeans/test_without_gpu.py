@@ -167,11 +167,19 @@ def test_memory_is_at_most_two_and_a_half_times_the_data_from_the_shortest_rows_
                 assert times_the_data(problem, architecture, weighted) <= 2.5, problem
 
 
-@seeded
-@given(st.integers(16, 2000), st.integers(16, 100_000), st.integers(64, 400), st.sampled_from(ELEMENTS), st.booleans())
-def test_and_so_it_is_with_64_points_to_a_centre(features, clusters, each, dtype, cosine):
-    problem = Problem(max(clusters * each, TINY_DATA // features), features, clusters, dtype, cosine)
-    assert times_the_data(problem, weighted=True) <= 2.5
+@settings(seeded, max_examples=500)
+@given(
+    st.integers(1, 20) | st.integers(1, MOST_FEATURES),
+    st.integers(1, 100_000),
+    st.integers(0, 10**5),
+    st.sampled_from(ELEMENTS),
+    st.booleans(),
+    st.booleans(),
+)
+def test_and_so_it_is_on_the_documented_terms(features, clusters, spare, dtype, cosine, weighted):
+    features = max(features, 4 * (1 + cosine + weighted + (clusters > 4000)) // dtype.itemsize)
+    least = max(1000, 64 * clusters, -(-max(TINY_DATA, 2048 * clusters) // (features * dtype.itemsize)))
+    assert times_the_data(Problem(least + spare, features, clusters, dtype, cosine), weighted=weighted) <= 2.5
 
 
 @seeded
