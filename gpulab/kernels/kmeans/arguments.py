@@ -25,14 +25,14 @@ _reseeded, _reseeding = np.random.RandomState(), threading.Lock()
 
 
 def require_count(value: object, name: str, most: float = math.inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
+    if isinstance(value, bool) or not isinstance(value, (int, Integral)) or not 1 <= int(value) <= most:
         limit = "1 or more" if most == math.inf else f"from 1 to {most:,}"
         raise InputError(f"{name} is {value!r}. Give a whole number, {limit}.")
     return int(value)
 
 
 def require_tolerance(tol: object) -> float:
-    if not isinstance(tol, Real) or not 0 <= float(tol) < math.inf:
+    if not isinstance(tol, (int, float, Real)) or not 0 <= float(tol) < math.inf:
         raise InputError(f"tol is {tol!r}. Give a finite number, 0 or more.")
     return float(tol)
 
@@ -138,7 +138,9 @@ def directions(
 
 
 def centred(centres: NDArray[Any], name: str, centring: Centring) -> NDArray[np.float32]:
-    """The centres as the kernels take them."""
+    """The result of `centres_of`, as the kernels take it."""
+    if centres.dtype == np.float32 and not centring.changes_values:
+        return centres
     with np.errstate(over="ignore"):
         moved = centring.apply(centres)
     if max(moved.max(), -moved.min()) > 2 * LARGEST:
@@ -147,8 +149,8 @@ def centred(centres: NDArray[Any], name: str, centring: Centring) -> NDArray[np.
 
 
 def _small_array(given: Any, name: str) -> NDArray[Any]:
-    """In float32 if it is given so, and otherwise in float64."""
-    if type(given) is np.ndarray and given.dtype == np.float32 and given.ndim and np.isfinite(given).all():
+    """In float32 if it is given so and its values are within LARGEST, and otherwise in float64."""
+    if type(given) is np.ndarray and given.dtype == np.float32 and given.ndim and np.vdot(given, given) <= LARGEST**2:
         return given  # The checks below would take as long as an iteration.
     layout = exchange.device_layout(given, name, _TAKES, bfloat16=True)
     try:

@@ -34,7 +34,7 @@ struct Sums {
     int digits;
 };
 
-enum Stop { RUNNING, CONVERGED, EMPTY_CLUSTER, SETTLED };  // the last: no centre moved at all
+enum Stop { RUNNING, CONVERGED, EMPTY_CLUSTER, SETTLED, REFUSED };  // SETTLED: no centre moved at all
 
 constexpr float EMPTY = -1;  // in place of a centre's shift
 

@@ -2,8 +2,8 @@
 
 import math
 from copy import copy
-from dataclasses import replace
-from functools import partial
+from ctypes import addressof, sizeof
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from gpulab.cuda.ordering import fork
 from gpulab.cuda.streams import DEFAULT, Stream
 from gpulab.errors import InputError
 from gpulab.kernels.kmeans.centring import UNCHANGED, Centring
+from gpulab.kernels.kmeans.landing import labels_array
 from gpulab.kernels.kmeans.launches import bound
 from gpulab.kernels.kmeans.memory import (
     SUMMARY_VALUES,
@@ -29,9 +30,9 @@ from gpulab.kernels.kmeans.memory import (
     regions,
     summary_slices,
 )
-from gpulab.kernels.kmeans.plan import ELEMENTS, FLOAT32, Plan, Problem, choose_plan, kernel_of, paths_of
+from gpulab.kernels.kmeans.plan import ELEMENTS, FLOAT32, Plan, Problem, choose_plan, kernel_of, paths_of, with_clusters
 from gpulab.kernels.kmeans.statistics import FeatureStatistics
-from gpulab.kernels.kmeans.structs import Points, Screen, Sphere
+from gpulab.kernels.kmeans.structs import Conclusion, Points, Screen, Sphere
 from gpulab.kernels.kmeans.upload import upload
 from gpulab.kernels.rounding import ceil_div
 from gpulab.timing.phases import phase
@@ -40,8 +41,6 @@ Matrix = DeviceArray | NDArray[Any]
 THREADS = 256
 """Of the kernels in every file that names no other number."""
 _SAMPLE_ROWS, _NO_ROW = 255, 0xFFFFFFFF
-_UNIT_SCALE = 2.0**13
-"""The screen's scale for the cosine, where no value is farther than 3 from the origin."""
 
 
 def problem_of(matrix: Matrix, clusters: int, centring: Centring = UNCHANGED, cosine: bool = False) -> Problem:
@@ -91,6 +90,9 @@ class Dataset:
     screen's scale leaves room for them. `centring` is applied to `matrix` alone: all else is in its coordinates.
     `seeded` leaves room for the default seeding, and `iterated` for moving the centres. With `cosine`, the points count
     as scaled to a length of 1, which `centres` must have.
+
+    The GPU labels no data that it cannot use, and `conclusion` then raises. Unless the data is `iterated`, that is
+    read at once.
     """
 
     def __init__(
@@ -108,7 +110,7 @@ class Dataset:
         stream: Stream = DEFAULT,
         plan: Plan | None = None,
     ) -> None:
-        self.gpu, self.stream, self.weights, self.centring = gpu, stream, weights, centring
+        self.gpu, self.stream, self.weights, self.centring, self._matrix = gpu, stream, weights, centring, matrix
         self._dependent, self._context = "wgmma" in paths_of(gpu.architecture), context.current_id()
         problem, in_place = problem_of(matrix, clusters, centring, cosine), _in_place(matrix, centring)
         needs, dtype = Needs(not in_place, weights is not None, seeded, iterated), problem.dtype
@@ -127,18 +129,47 @@ class Dataset:
         with phase("prepare"):
             if problem.cosine:
                 self._stretch()
-            self._start_summary()
-            # The host's share of the work comes while the GPU reads the data.
-            ends = [] if centres is None else [centres.min(axis=0), centres.max(axis=0)]
-            if centres is not None:
-                self.memory.write("centres", centres, np.float32)
-            summary = self.memory.read("summary", np.float64, self.problem.features, SUMMARY_VALUES)
-            self.statistics = FeatureStatistics(self.problem.count, *summary.T)
-            self._require_usable(matrix)
-            self.screen = self._make_screen(ends) if self.plan.screens else Screen()
+            self.screen = self._make_screen() if self.plan.screens else Screen()
+            self._summarize(centres)
+            self.conclude()
             self.copy_points()
             if centres is not None:
                 self.copy_centres()
+            if not iterated:
+                _ = self.conclusion
+
+    @cached_property
+    def conclusion(self) -> Conclusion:
+        found = Conclusion()
+        self.memory.read_into("conclusion", addressof(found), sizeof(found), aside=True)
+        if found.digits:
+            return found
+        matrix, statistics = self._matrix, self.statistics()
+        # The upload has turned a row of zeros into NaN.
+        suspect = self.centring.spherical and np.isnan(statistics.sums).all()
+        if suspect and not isinstance(matrix, DeviceArray) and not (pointing := matrix.any(axis=1)).all():
+            raise _without_direction(int(pointing.argmin()))
+        raise statistics.refusal()
+
+    def statistics(self) -> FeatureStatistics:
+        return FeatureStatistics(*self.memory.read("summary", np.float64, self.problem.features, SUMMARY_VALUES).T)
+
+    def conclude(self) -> None:
+        """Set the scales from the region "summary", and clear the progress."""
+        problem, memory, weights = self.problem, self.memory, self.weights
+        total = problem.count if weights is None else weights.sum(dtype=np.float64)
+        lightest = 1.0 if weights is None else float(weights.min(where=weights > 0, initial=np.inf))
+        points = (
+            problem.features,
+            problem.count,
+            total,
+            lightest,
+            problem.cosine,
+            self.centring.spherical * self.sphere.scale,
+        )
+        results = (memory["scales"], memory["rounding"], memory["conclusion"], memory["progress"])
+        self.launch(kernel_of("conclude", "conclude"), 1, memory["summary"], *points, *results)
+        memory.mark()
 
     @property
     def candidates(self) -> str:
@@ -148,7 +179,7 @@ class Dataset:
     def with_clusters(self, clusters: int) -> "Dataset":
         """A view of the same memory, for a number of centres that it has room for and that suits the same plan."""
         view = copy(self)
-        view.problem, view.screen = replace(self.problem, clusters=clusters), Screen.from_buffer_copy(self.screen)
+        view.problem, view.screen = with_clusters(self.problem, clusters), Screen.from_buffer_copy(self.screen)
         view.screen.padded = self.plan.padded(view.problem)
         return view
 
@@ -161,22 +192,20 @@ class Dataset:
         """Hopper sets a `dependent` launch up while the one before still runs, so its kernel must await that."""
         return bound(self._context, kernel, blocks, threads, args, shared, dependent and self._dependent)
 
-    def centres(self, finished: bool = False) -> NDArray[np.float32]:
-        """`finished` says that nothing in the queue changes them, so that they need not wait for it."""
-        return self.memory.read("centres", np.float32, self.problem.clusters, self.problem.features, at_once=finished)
+    def centres(self, aside: bool = False) -> NDArray[np.float32]:
+        """`aside` is as for `Arena.read_into`."""
+        return self.memory.read("centres", np.float32, self.problem.clusters, self.problem.features, aside=aside)
 
-    def labels(self, finished: bool = False) -> NDArray[np.int32]:
-        labels = self.memory.read("labels", self.problem.label_type, self.problem.count, at_once=finished)
-        return labels.astype(np.int32, copy=False)
+    def labels(self, aside: bool = False) -> NDArray[np.int32]:
+        if self.problem.short_labels:
+            return self.memory.read("labels", np.int16, self.problem.count, aside=aside).astype(np.int32)
+        labels = labels_array(self.problem.count)
+        self.memory.read_into("labels", labels.ctypes.data, labels.nbytes, aside)
+        return labels
 
     def set_centres(self, centres: NDArray[Any]) -> None:
         self.memory.write("centres", centres, np.float32)
         self.copy_centres()
-
-    def clear_screen(self) -> None:
-        """Zero the screen's centres, as the rows that pad them must be."""
-        if self.plan.screens:
-            self.memory.fill("half_centres")
 
     def copy_points(self) -> None:
         """Make the screen's copy, unless each labelling makes its own."""
@@ -255,30 +284,19 @@ class Dataset:
         if (row := self.memory.read("progress", np.uint32, 1)[0]) != _NO_ROW:
             raise _without_direction(row)
 
-    def _require_usable(self, matrix: Matrix) -> None:
-        # The upload has turned a row of zeros into NaN.
-        suspect = self.centring.spherical and np.isnan(self.statistics.sums).all()
-        if suspect and not isinstance(matrix, DeviceArray) and not (pointing := matrix.any(axis=1)).all():
-            raise _without_direction(int(pointing.argmin()))
-        self.statistics.require_usable()
-
-    def _start_summary(self) -> None:
+    def _summarize(self, centres: NDArray[Any] | None) -> None:
         problem, memory, slices = self.problem, self.memory, summary_slices(self.problem)
         kernel, features = partial(problem.row_kernel, "summary"), problem.features
         origin, parts, whole = memory["origin"], memory["scratch"], memory["summary"]
         self.launch(kernel("sample_features"), features, self.points, origin, whole)
         blocks = ceil_div(slices * ceil_div(features, 4), THREADS)
         self.launch(kernel("summarize_slices"), blocks, self.points, origin, slices, parts)
-        self.launch(kernel("summarize_features"), features, parts, slices, whole)
-        memory.fill("progress")
-        self.clear_screen()
-        if self.plan.screens:
-            memory.fill("rounding")
+        if centres is not None:  # while the GPU reads the data
+            memory.write("centres", centres, np.float32)
+        given = (memory["centres"], 0 if centres is None else problem.clusters)
+        self.launch(kernel("summarize_features"), features, parts, slices, *given, whole)
 
-    def _make_screen(self, ends: list[NDArray[Any]]) -> Screen:
+    def _make_screen(self) -> Screen:
         names = ("half_points", "half_centres", "point_norms", "centre_norms", "rounding", "scratch", "origin")
         shape = (self.problem.pitch, self.plan.columns, self.plan.padded(self.problem))
-        beyond = self.statistics.inside_sphere(self.centring.scale) if self.centring.spherical else 0
-        scale = _UNIT_SCALE if self.problem.cosine else self.statistics.screen_scale(ends, beyond)
-        usual = self.statistics.squares.sum() / self.problem.count * scale * scale
-        return Screen(*(self.memory[name] for name in names), scale, usual, *shape)
+        return Screen(*(self.memory[name] for name in names), *shape)

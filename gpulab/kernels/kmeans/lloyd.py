@@ -69,13 +69,13 @@ class Lloyd:
         assert self._measuring
         data.stream.synchronize()
         self._measuring(data.stream)
-        centres, labels = data.centres(finished=True), data.labels(finished=True)
+        centres, labels = data.centres(aside=True), data.labels(aside=True)
         return float(data.sums()[0]), centres, labels
 
     def _iterate(self, times: int) -> None:
         """The first time, each launch is queued as soon as it is bound, since the GPU is waiting."""
         if not self._iteration:
-            limit = -1.0 if self._tol is None else self._tol and self._tol * self._data.statistics.variance
+            limit = -1.0 if self._tol is None else self._tol and self._tol * self._data.conclusion.variance
             for launch in chain(self.means.of_centres(limit), self._labelling):
                 launch(self._data.stream)
                 self._iteration.append(launch)
@@ -91,7 +91,7 @@ class Lloyd:
         data, memory, problem = self._data, self._data.memory, self._data.problem
         memory.fill("winners")
         data.bind_distances(memory["winners"])(data.stream)
-        farthest = (memory["winners"], problem.slots, self.means.rounding_error)
+        farthest = (memory["winners"], problem.slots, data.conclusion.rounding_error)
         arguments = (data.points, *farthest, memory["shifts"], memory["centres"], memory["progress"])
         data.launch(problem.row_kernel("passes", "refill"), problem.clusters, *arguments)
         data.copy_centres()

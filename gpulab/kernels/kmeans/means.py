@@ -1,15 +1,11 @@
 """The means of the clusters that the labels name, from sums that come out the same in any order."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-
-import numpy as np
 
 from gpulab.cuda.launch import Launch
 from gpulab.kernels.kmeans.dataset import Dataset
 from gpulab.kernels.kmeans.memory import Arena
-from gpulab.kernels.kmeans.plan import Problem, kernel_of, span_for
-from gpulab.kernels.kmeans.statistics import LENGTH_ERROR
+from gpulab.kernels.kmeans.plan import Problem, kernel_of, span_for, with_clusters
 from gpulab.kernels.kmeans.structs import Screen, Sphere, Sums
 from gpulab.kernels.rounding import ceil_div
 
@@ -19,12 +15,7 @@ _RECENTRE_THREADS = 128
 
 class Means:
     def __init__(self, data: Dataset) -> None:
-        self._data, memory = data, data.memory
-        scales, self._digits, self.rounding_error = data.statistics.fixed_point(data.weights)
-        if data.centring.spherical:
-            self.rounding_error += data.statistics.off_sphere(data.centring.scale) ** 2
-        self.rounding_error += data.problem.cosine * LENGTH_ERROR**2
-        memory.write("scales", scales, np.float32)
+        self._data, self._digits, memory = data, data.conclusion.digits, data.memory
         # The data's own block was allocated before its statistics were known, with room for one digit.
         wider = {"totals": self._digits * memory.sizes["totals"]}
         self._totals = memory if self._digits == 1 else Arena(wider, data.stream)
@@ -48,7 +39,7 @@ class Means:
         data, memory, problem = self._data, self._data.memory, self._data.problem
         memory.fill("masses")
         for first in range(0, count, problem.averaged):
-            sums = self._sums(replace(problem, clusters=min(problem.averaged, count - first)))
+            sums = self._sums(with_clusters(problem, min(problem.averaged, count - first)))
             results = (memory[data.candidates] + 4 * first * problem.features, memory["masses"] + 4 * first)
             self._clear()
             self._accumulating(sums, memory["before"], None, first)(data.stream)

@@ -3,10 +3,10 @@
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
+from ctypes import sizeof
 from dataclasses import replace
 from functools import cache, lru_cache
 from itertools import accumulate
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,11 +18,11 @@ from gpulab.cuda.memory import memory_pool
 from gpulab.cuda.prototypes import CU
 from gpulab.cuda.streams import Stream
 from gpulab.errors import CudaError, OutOfMemoryError
-from gpulab.kernels.kmeans.plan import MOST_ROUNDS, Plan, Problem
-from gpulab.kernels.kmeans.structs import MOST_PASSES
+from gpulab.kernels.kmeans.plan import MOST_ROUNDS, Plan, Problem, with_clusters
+from gpulab.kernels.kmeans.structs import MOST_PASSES, Conclusion
 from gpulab.kernels.rounding import ceil_div
 
-SUMMARY_VALUES = 6
+SUMMARY_VALUES = 7
 _PART_BYTES, _SUMMARY_THREADS = 32, 2**16
 _BLOCK_VALUES, _MOST_BLOCKS = 2048, 1600
 MOST_MEMORY, TINY_DATA = 2.5, 2**22
@@ -82,7 +82,7 @@ def starts_of(sizes: Mapping[str, int]) -> list[int]:
 @lru_cache
 def regions(problem: Problem, plan: Plan, needs: Needs) -> Mapping[str, int]:
     """The bytes of each array."""
-    (copied, weighted, seeded, iterated), part, label = needs, plan.part(problem), problem.label_type.itemsize
+    (copied, weighted, seeded, iterated), part, label = needs, plan.part(problem), 2 if problem.short_labels else 4
     n, d, k = problem.count, problem.features, problem.clusters
     most, averaged = (problem.candidates, problem.averaged) if seeded else (k, k)
     sizes = {
@@ -98,11 +98,13 @@ def regions(problem: Problem, plan: Plan, needs: Needs) -> Mapping[str, int]:
         "origin": 4 * d,
         "summary": 8 * SUMMARY_VALUES * d,
         "centres": 4 * max(k, problem.batch) * d,
-        "totals": iterated * max(problem.digit_bytes, replace(problem, clusters=averaged).digit_bytes),
+        "totals": iterated * max(problem.digit_bytes, with_clusters(problem, averaged).digit_bytes),
         "scales": 4 * (d + 1),
         "masses": 4 * most,
         "shifts": 4 * averaged,
         "progress": 12,
+        "rounding": 20,
+        "conclusion": sizeof(Conclusion),
         "inertias": 8 * pass_blocks(problem) * (MOST_ROUNDS if seeded else 1),
     }
     if seeded:
@@ -115,7 +117,7 @@ def regions(problem: Problem, plan: Plan, needs: Needs) -> Mapping[str, int]:
         }
     if plan.screens:
         padded = plan.padded(problem)
-        sizes |= {"half_points": 2 * part * problem.pitch, "point_norms": 4 * part, "rounding": 12}
+        sizes |= {"half_points": 2 * part * problem.pitch, "point_norms": 4 * part}
         sizes |= {"half_centres": 2 * padded * problem.pitch, "centre_norms": 4 * padded}
     if seeded:
         home = home_of_candidates(problem, plan)
@@ -150,13 +152,20 @@ class Arena:
         assert dense.nbytes <= self.sizes[name]
         driver.call("cuMemcpyHtoDAsync", self[name], dense.ctypes.data, dense.nbytes, self._stream.handle)
 
-    def read(self, name: str, dtype: DTypeLike, *shape: int, at_once: bool = False) -> NDArray[Any]:
-        """`at_once` goes past the work that is queued."""
-        assert prod(shape) * np.dtype(dtype).itemsize <= self.sizes[name]
-        values, stream = np.empty(shape, dtype), _side_stream(context.current_id()) if at_once else self._stream
-        driver.call("cuMemcpyDtoHAsync", values.ctypes.data, self[name], values.nbytes, stream.handle)
-        stream.synchronize()
+    def read(self, name: str, dtype: DTypeLike, *shape: int, aside: bool = False) -> NDArray[Any]:
+        values = np.empty(shape, dtype)
+        self.read_into(name, values.ctypes.data, values.nbytes, aside)
         return values
+
+    def read_into(self, name: str, address: int, nbytes: int, aside: bool = False) -> None:
+        """A read `aside` goes past the work that was queued after the last `mark`."""
+        assert nbytes <= self.sizes[name]
+        stream = _side_stream(context.current_id()) if aside else self._stream
+        driver.call("cuMemcpyDtoHAsync", address, self[name], nbytes, stream.handle)
+        stream.synchronize()
+
+    def mark(self) -> None:
+        _side_stream(context.current_id()).wait_for(self._stream)
 
     def _allocate(self, stream: Stream) -> int:
         """From the pool if it would keep the block, as the driver takes longer than many iterations of a small fit."""

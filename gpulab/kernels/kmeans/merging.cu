@@ -56,38 +56,50 @@ __global__ void __launch_bounds__(ALONE) choose_merges(Clusters clusters, unsign
         if (roots[own] != own) keys[roots[own]] = 1;
 }
 
-// One block merges one group into its root's row. Each warp finds the members for itself, in a fixed order.
+// One block merges one group into its root's row, THREADS features at a time. The warps share out the members, of
+// which a cluster near the middle can have hundreds, and add them in a fixed order.
 __global__ void __launch_bounds__(THREADS)
     merge_groups(Clusters clusters, const unsigned long long* joined, const int* roots) {
-    constexpr int EACH = 8, AT_ONCE = 8;
+    constexpr int WARPS = THREADS / 32, AT_ONCE = 8;
+    __shared__ double of_warp[WARPS][THREADS + 1];  // the sums, and then the weight
     await_previous_kernel();
-    const int root = blockIdx.x, count = clusters.count(), lane = threadIdx.x % 32;
+    const int root = blockIdx.x, count = clusters.count(), lane = threadIdx.x % 32, warp = threadIdx.x / 32;
     if (root >= count || !joined[root]) return;
-    double weight = 0;
-    for (int start = threadIdx.x / 32 * 32 * EACH; start < clusters.features; start += THREADS * EACH) {
-        double sums[EACH] = {};
-        weight = 0;
-        for (int first = 0; first < count; first += 32 * AT_ONCE) {
+    double whole = 0;
+    for (int start = 0; start < clusters.features; start += THREADS) {
+        double sums[WARPS] = {}, weight = 0;
+        for (int first = threadIdx.x; first - lane < count; first += AT_ONCE * THREADS) {
             unsigned own = 0;
 #pragma unroll
             for (int i = 0; i < AT_ONCE; ++i)
-                own |= (first + 32 * i + lane < count && __ldg(roots + first + 32 * i + lane) == root) << i;
-            for (unsigned lanes; (lanes = __ballot_sync(~0u, own));) {
-                const int member = __shfl_sync(~0u, first + 32 * (__ffs(own) - 1) + lane, __ffs(lanes) - 1);
-                if (lane == __ffs(lanes) - 1) own &= own - 1;
-                const double its = clusters.weights[clusters.row(member)];
-                weight += its;
+                own |= (first + i * THREADS < count && __ldg(roots + first + i * THREADS) == root) << i;
+            for (unsigned lanes; (lanes = __ballot_sync(~0u, own)); own &= own - 1) {
+                const int row = clusters.row(own ? first + (__ffs(own) - 1) * THREADS : root);
+                const float own_weight = clusters.weights[row];
+                for (; lanes; lanes &= lanes - 1) {
+                    const float* mean =
+                        clusters.means + size_t(__shfl_sync(~0u, row, __ffs(lanes) - 1)) * clusters.features;
+                    float values[WARPS];
 #pragma unroll
-                for (int i = 0, feature = start + lane; i < EACH; ++i, feature += 32)
-                    if (feature < clusters.features) sums[i] += its * clusters.mean(member)[feature];
+                    for (int i = 0; i < WARPS; ++i) values[i] = mean[min(start + 32 * i + lane, clusters.features - 1)];
+                    const double its = __shfl_sync(~0u, own_weight, __ffs(lanes) - 1);
+                    weight += its;
+#pragma unroll
+                    for (int i = 0; i < WARPS; ++i) sums[i] += its * values[i];
+                }
             }
         }
 #pragma unroll
-        for (int i = 0, feature = start + lane; i < EACH; ++i, feature += 32)
-            if (feature < clusters.features) clusters.mean(root)[feature] = sums[i] / weight;
+        for (int i = 0; i < WARPS; ++i) of_warp[warp][32 * i + lane] = sums[i];
+        if (lane == 0) of_warp[warp][THREADS] = weight;
+        __syncthreads();
+        double sum = whole = 0;
+#pragma unroll
+        for (int i = 0; i < WARPS; ++i) sum += of_warp[i][threadIdx.x], whole += of_warp[i][THREADS];
+        if (start + threadIdx.x < clusters.features) clusters.mean(root)[start + threadIdx.x] = sum / whole;
+        __syncthreads();
     }
-    __syncthreads();
-    if (threadIdx.x == 0) clusters.weights[clusters.row(root)] = weight;
+    if (threadIdx.x == 0) clusters.weights[clusters.row(root)] = whole;
 }
 
 // Keeps the roots, and moves on to the next pass.

@@ -26,7 +26,7 @@ def merge(data: Dataset, report: Callable[[float], None] = lambda _: None) -> No
     rows = np.flatnonzero(weights > 0)
     counts = counts_of_passes(max(len(rows), wanted), wanted)
     # Too few are repeated, and Lloyd's iteration then refills the repeats as it does any empty cluster.
-    memory.write("drawn", np.resize(rows, counts[0]), np.int32)
+    memory.write("drawn", rows if len(rows) >= wanted else np.resize(rows, wanted), np.int32)
     memory.write("counts", counts, np.int32)
     memory.fill("winners", 0xFFFFFFFF)
     addresses = (memory[name] for name in (data.candidates, "masses", "drawn", "counts", "winners"))

@@ -4,11 +4,12 @@
 
 __global__ void __launch_bounds__(THREADS) copy_points(Points points, Screen screen, const Progress* progress) {
     if (progress->stop) return;
+    const float scale = screen.scale();
     float worst = 0;
     for_each_point(points, [&](int point, LaneGroup group, bool) {
         __half* copy = screen.points + size_t(point) * screen.pitch;
         const Rounding row =
-            screen.round_row(points.row(point), points.features, points.stretch(point), 1.f, copy, group);
+            screen.round_row(points.row(point), points.features, points.stretch(point), scale, copy, group);
         if (group.lane == 0) screen.point_norms[point] = row.exact;
         worst = fmaxf(worst, row.relative);
     });

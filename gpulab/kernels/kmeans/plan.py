@@ -1,7 +1,7 @@
 """Which kernels a problem gets, and in what shape. Nothing here needs a GPU."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,8 @@ RECHECK_SPAN, RECHECK_BLOCKS = 8192, 4
 MOST_STAGES = 32
 OVERSAMPLING, MOST_ROUNDS = 4, 16
 """The seeding draws at least this many candidates for each centre, in at most this many batches."""
+WHOLE_BATCH, ALLOWED_ROUNDS = 1024, 6
+"""Up to this many centres a batch is as large as k, and distant groups may take at least this many rounds."""
 FLOAT32 = np.dtype(np.float32)
 ELEMENTS: tuple[np.dtype[Any], ...] = (FLOAT32, np.dtype(np.float16), BFLOAT16)
 """The types that the kernels read as they are."""
@@ -55,10 +57,6 @@ class Problem:
     """Whether they have 16 bits, which only the path without a screen allows."""
 
     @property
-    def label_type(self) -> np.dtype[Any]:
-        return np.dtype(np.int16 if self.short_labels else np.int32)
-
-    @property
     def pitch(self) -> int:
         """The length of a row of the screen's copies."""
         return round_up(self.features, 8)
@@ -66,14 +64,14 @@ class Problem:
     @property
     def batch(self) -> int:
         """The candidates of one round of the seeding. They fill the same tiles as the centres, so no kernel is new."""
-        return min(max(ceil_div(self.clusters, 2), min(self.clusters, 256), 16), self.count)
+        return min(max(ceil_div(self.clusters, 2), min(self.clusters, WHOLE_BATCH), 16), self.count)
 
     @property
     def candidates(self) -> int:
         """The most that the seeding draws. Distant groups need more rounds, which memory may not allow."""
         least = ceil_div(OVERSAMPLING * self.clusters, self.batch)
         room = max(self.count * self.dtype.itemsize // 32, 4096) // self.batch
-        return self.batch * max(min(max(2048 // self.batch, 2 * OVERSAMPLING), MOST_ROUNDS, room), least)
+        return self.batch * max(min(max(2048 // self.batch, ALLOWED_ROUNDS), MOST_ROUNDS, room), least)
 
     @property
     def averaged(self) -> int:
@@ -105,6 +103,11 @@ class Problem:
 
     def gather_kernel(self, source: np.dtype[Any], name: str = "gather") -> RawKernel:
         return self.kernel("gather", name, KIND=ord(source.kind), BYTES=source.itemsize)
+
+
+@lru_cache
+def with_clusters(problem: Problem, clusters: int) -> Problem:
+    return replace(problem, clusters=clusters)
 
 
 @dataclass(frozen=True)
@@ -183,6 +186,7 @@ class Plan:
             self.accumulate_kernel(problem, plain=True),
             problem.row_kernel("summary", "sample_features"),
             problem.row_kernel("passes", "copy_points"),
+            kernel_of("conclude", "conclude"),
             kernel_of("recentre", "recentre"),
         ]
 

@@ -10,15 +10,17 @@ constexpr int THREADS = 128;
 __device__ inline void copy_centre(const Screen& screen, const float* centres, int centre, int features) {
     __half* copy = screen.centres + size_t(screen.row_of(centre)) * screen.pitch;
     const float* row = centres + size_t(centre) * features;
-    const Rounding rounding = screen.round_row(row, features, 1.f, -1.f, copy, LaneGroup::warp());
+    const Rounding rounding = screen.round_row(row, features, 1.f, -screen.scale(), copy, LaneGroup::warp());
     if (threadIdx.x % 32 == 0)
         screen.centre_norms[centre] = rounding.rounded, screen.note_rounding(1, rounding.relative);
 }
 
-// For centres that the host or the seeding set, with one warp to a block. The padding's rows are zero already.
+// For centres that the host or the seeding set, with one warp to a block. The padding's rows become zero.
 __global__ void copy_centres(Screen screen, const float* centres, int clusters, int features) {
-    if (blockIdx.x < clusters) copy_centre(screen, centres, blockIdx.x, features);
-    else screen.centre_norms[blockIdx.x] = NO_CENTRE;
+    if (blockIdx.x < clusters) return copy_centre(screen, centres, blockIdx.x, features);
+    uint4* copy = reinterpret_cast<uint4*>(screen.centres + size_t(screen.row_of(blockIdx.x)) * screen.pitch);
+    for (int chunk = threadIdx.x; chunk < screen.pitch / 8; chunk += 32) copy[chunk] = {};
+    screen.centre_norms[blockIdx.x] = NO_CENTRE;
 }
 
 // Returns the squared distance moved, or EMPTY.
@@ -79,7 +81,7 @@ __global__ void __launch_bounds__(THREADS)
         const float other = __ldcg(shifts + i);
         total += other, empty |= other == EMPTY;
         if (screen.centres)
-            explained += double(__ldcg(weights + i)) * (__ldcg(screen.centre_norms + i) - screen.usual_norm / 2);
+            explained += double(__ldcg(weights + i)) * (__ldcg(screen.centre_norms + i) - screen.usual_norm() / 2);
     }
     total = block_sum(total), empty = __syncthreads_or(empty);
     explained = block_sum(explained);

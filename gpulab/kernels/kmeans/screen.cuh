@@ -17,12 +17,14 @@ struct Screen {
     __half *points, *centres;           // rows of `pitch` values; the centres are negated, and ordered by `row_of`
     float *point_norms, *centre_norms;  // squared: of the points, and of the centres' copies
     // The largest |rounded - exact| / |exact| of a point, then of a centre. Then 1 if the centres' norms are over half
-    // of the points' usual one, as where the points form tight groups.
+    // of the points' usual one, as where the points form tight groups. Then the scale, and that usual norm.
     float* rounding;
     unsigned* shortlists;  // four to a point, written for near ties only
     const float* origin;
-    float scale, usual_norm;
     int pitch, columns, padded;
+
+    __device__ float scale() const { return rounding[3]; }
+    __device__ float usual_norm() const { return rounding[4]; }
 
     // Of each 8 products, a lane gets two. This order hands it `columns` consecutive centres from each group.
     __device__ int row_of(int centre) const {
@@ -30,15 +32,15 @@ struct Screen {
         return centre - inside + column / 2 * 8 + lane * 2 + column % 2;
     }
 
-    // Writes the copy of a stretched row, times `sign`. Call with the whole warp.
+    // Writes the copy of a stretched row, times `factor`, which is the scale or its negative. Call with the whole warp.
     template <class T>
-    __device__ Rounding round_row(const T* row, int features, float stretch, float sign, __half* copy,
+    __device__ Rounding round_row(const T* row, int features, float stretch, float factor, __half* copy,
                                   LaneGroup group) const {
         float squares = 0, copied = 0, residuals = 0;
         group.for_each_quad(row, origin, features, pitch, [&](int feature, auto x, auto middle) {
             float exact[4];
 #pragma unroll
-            for (int i = 0; i < 4; ++i) exact[i] = fmaf(x[i], stretch, -middle[i]) * (sign * scale);
+            for (int i = 0; i < 4; ++i) exact[i] = fmaf(x[i], stretch, -middle[i]) * factor;
             const __half2 low = __floats2half2_rn(exact[0], exact[1]), high = __floats2half2_rn(exact[2], exact[3]);
             const float rounded[4] = {__low2float(low), __high2float(low), __low2float(high), __high2float(high)};
             *reinterpret_cast<uint2*>(copy + feature) = {reinterpret_cast<const unsigned&>(low),

@@ -1,6 +1,7 @@
 """Choosing the first centres."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,6 @@ def seed_by_merging(data: Dataset, means: Means, random: np.random.Generator, re
     merge(data, lambda share: report((1 + share) / 2))
     if data.candidates == "half_points":
         data.copy_points()
-    data.clear_screen()
     data.copy_centres()
 
 
@@ -40,7 +40,6 @@ def oversample(data: Dataset, random: np.random.Generator, report: Report = lamb
     """Fill the region "drawn" with the candidates' points, and "before" with each point's nearest. Returns how many."""
     problem, memory, size = data.problem, data.memory, data.problem.batch
     batch, slots = data.with_clusters(size), problem.slots // size * size
-    batch.clear_screen()
     labelling, draw_batch = assignment(batch), problem.row_kernel("seeding", "draw_batch")
     memory.fill("winners")
     memory.write("winners", _draw(data, size, random), np.uint64)
@@ -56,8 +55,8 @@ def oversample(data: Dataset, random: np.random.Generator, report: Report = lamb
         done += 1
         if done == rounds or problem.count * problem.features * size >= _REPORTED_WORK:
             # A round that halves the inertia went to distant groups, and may have passed over the rest.
-            inertias = data.sums(done)
-            rounds = min(least + int(np.sum(2 * inertias[1:] < inertias[:-1])), problem.candidates // size)
+            halvings = sum(2 * after < before for before, after in pairwise(data.sums(done).tolist()))
+            rounds = min(least + halvings, problem.candidates // size)
             report(done / rounds)
     return done * size
 

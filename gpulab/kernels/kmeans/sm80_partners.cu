@@ -19,7 +19,8 @@ __global__ void __launch_bounds__(THREADS) sketch_means(Clusters clusters, Scree
     const int cluster = blockIdx.x * (THREADS / 32) + threadIdx.x / 32;
     if (cluster >= clusters.count()) return;
     __half* copy = screen.centres + size_t(cluster) * screen.pitch;
-    const Rounding row = screen.round_row(clusters.mean(cluster), clusters.features, 1.f, 1.f, copy, LaneGroup::warp());
+    const Rounding row =
+        screen.round_row(clusters.mean(cluster), clusters.features, 1.f, screen.scale(), copy, LaneGroup::warp());
     if (threadIdx.x % 32 == 0) sketches[cluster] = {row.exact, clusters.lightness(cluster), infinity()};
 }
 

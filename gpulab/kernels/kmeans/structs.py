@@ -21,13 +21,16 @@ class Points(Structure):
 class Screen(Structure):
     _fields_ = (
         *_all(c_void_p, "points centres point_norms centre_norms rounding shortlists origin"),
-        *_all(c_float, "scale usual_norm"),
         *_all(c_int, "pitch columns padded"),
     )
 
 
 class Sphere(Structure):
     _fields_ = (("offset", c_void_p), ("scale", c_double))
+
+
+class Conclusion(Structure):
+    _fields_ = (*_all(c_double, "variance rounding_error"), ("digits", c_int))
 
 
 class Sums(Structure):

@@ -1,11 +1,6 @@
 // What a fit learns of the data before it starts. Each pass is bound by memory, and adds up in a fixed order.
 #include "passes.cuh"
-
-// Of one feature. `small` is the lowest decile of a sample's magnitudes, zeros aside. `mass` is the sum of weight x
-// |value|, and the rest are of the value less the origin.
-struct Summary {
-    double origin, small, mass, sum, squares, radius;
-};
+#include "summary.cuh"
 
 // For the cosine. `unusable` gets the first row whose length float32 cannot invert. NaN and infinity are left for the
 // summary to find.
@@ -93,16 +88,22 @@ __global__ void __launch_bounds__(THREADS, 2)
         if (feature + j < points.features) parts[(feature + j) * slices + slice] = own[j];
 }
 
-// One block combines the slices of one feature.
-__global__ void __launch_bounds__(THREADS) summarize_features(const Part* parts, int slices, Summary* whole) {
+// One block combines the slices of one feature, and looks at that feature of the `given` centres.
+__global__ void __launch_bounds__(THREADS)
+    summarize_features(const Part* parts, int slices, const float* centres, int given, Summary* whole) {
+    const auto greater = [](double a, double b) { return fmax(a, b); };
+    Summary& summary = whole[blockIdx.x];
+    double reach = 0;
+#pragma unroll 4
+    for (int centre = threadIdx.x; centre < given; centre += THREADS)
+        reach = fmax(reach, fabs(centres[size_t(centre) * gridDim.x + blockIdx.x] - summary.origin));
+    reach = reduce_block(reach, greater);
     Part own = {};
 #pragma unroll 4
     for (int slice = threadIdx.x; slice < slices; slice += THREADS) {
         const Part part = parts[blockIdx.x * slices + slice];
         own = {own.mass + part.mass, own.sum + part.sum, own.squares + part.squares, fmax(own.radius, part.radius)};
     }
-    own = {block_sum(own.mass), block_sum(own.sum), block_sum(own.squares),
-           reduce_block(own.radius, [](double a, double b) { return fmax(a, b); })};
-    Summary& summary = whole[blockIdx.x];
-    if (threadIdx.x == 0) summary = {summary.origin, summary.small, own.mass, own.sum, own.squares, own.radius};
+    own = {block_sum(own.mass), block_sum(own.sum), block_sum(own.squares), reduce_block(own.radius, greater)};
+    if (threadIdx.x == 0) summary = {summary.origin, summary.small, own.mass, own.sum, own.squares, own.radius, reach};
 }

@@ -171,6 +171,16 @@ def test_values_that_cannot_be_clustered_are_refused(normal, value, words, row):
         KMeans(3).fit(points)
 
 
+@pytest.mark.parametrize("features", [3, 32, 128])
+@pytest.mark.parametrize("use", ["k-means++", "random", "given", "predict", "transform", "score"])
+def test_nan_is_refused_however_the_data_is_used(normal, features, use):
+    points = normal(1000, features)
+    estimator = KMeans(40, init=use if use in ("k-means++", "random") else points[:40].copy(), max_iter=2).fit(points)
+    points[::2, 2] = np.nan
+    with pytest.raises(InputError, match=r"Column 2 .* NaN"):
+        getattr(estimator, use, estimator.fit)(points)
+
+
 def test_an_upload_in_many_pieces_converts_type_and_strides(normal, monkeypatch):
     points = normal(2002, 32, dtype=np.float64)[::-2]
     whole = KMeans(5, max_iter=2, random_state=0).fit(np.ascontiguousarray(points, np.float32))

@@ -19,7 +19,6 @@ from gpulab.errors import InputError
 from gpulab.kernels.kmeans.arguments import MOST_CLUSTERS, MOST_FEATURES, MOST_POINTS, generator_of, weights_of
 from gpulab.kernels.kmeans.memory import TINY_DATA, Needs, economized, regions, starts_of
 from gpulab.kernels.kmeans.plan import ELEMENTS, MOST_STAGES, Problem, choose_plan, plan_on, span_for
-from gpulab.kernels.kmeans.statistics import FeatureStatistics
 from tools import tune_kmeans
 
 X = np.arange(20.0).reshape(10, 2)
@@ -47,6 +46,8 @@ def on_gpu(shape, dtype="f4", pointer=4096):
         ({"init": X[:3]}, X, r"init has shape \(3, 2\)"),
         ({"init": np.full((8, 2), np.nan)}, X, "init must be an array of finite numbers"),
         ({"init": np.full((8, 2), 1e30)}, X, "Scale it"),
+        ({"init": np.full((8, 2), np.nan, "f4")}, X, "init must be an array of finite numbers"),
+        ({"init": np.full((8, 2), 1e30, "f4")}, X, "Scale it"),
         ({"metric": "dot"}, X, "Use 'euclidean' or 'cosine'"),
         ({"metric": "cosine", "init": X[:8] * (X[:8, :1] != 4)}, X, "Row 2 of init is all zeros"),
         ({"device": "cpu"}, X, "GPU only"),
@@ -110,25 +111,6 @@ def test_weights_of_any_size_fit_float32(scale):
     weights, unit = weights_of(scale * np.array([0, 0.3, 1]), 3)
     assert 1 <= weights.max() <= 2
     np.testing.assert_allclose(weights.astype(float) * unit, scale * np.array([0, 0.3, 1]), rtol=1e-7)
-
-
-def test_scales_fill_float16_and_64_bits_without_overflow():
-    one = np.ones(2)
-    statistics = FeatureStatistics(10, np.zeros(2), one, np.array([3e20, 0]), one, one, np.array([5.0, 700]))
-    assert 2**14 <= 700 * statistics.screen_scale() < 2**15
-    assert 2**14 <= 1e6 * statistics.screen_scale(np.full((1, 2), -1e6)) < 2**15
-    assert 2**60 <= 3e20 * statistics.fixed_point(None).scales[0] < 2**61
-    assert np.isfinite(statistics.fixed_point(None).scales).all()
-    with pytest.raises(InputError, match="Scale the data up"):
-        replace(statistics, radius=1e-20 * one).require_usable()
-
-
-def test_sums_get_further_digits_only_for_outliers_or_light_weights():
-    one, small = np.ones(2), np.array([0.125, np.inf])
-    statistics = FeatureStatistics(MOST_POINTS, 0 * one, small, np.array([MOST_POINTS, 0]), one, one, one)
-    assert statistics.fixed_point(None).digits == statistics.fixed_point(np.float32([0, 1, 2])).digits == 1
-    assert replace(statistics, mass=np.array([1, 1e15])).fixed_point(None).digits == 2
-    assert statistics.fixed_point(np.float32([1e-15, 1])).digits == 3
 
 
 @seeded
