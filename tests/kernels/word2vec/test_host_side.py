@@ -72,7 +72,7 @@ def test_without_a_gpu_the_error_points_to_gensim(monkeypatch):
     def no_gpus():
         raise NoGpuError("No NVIDIA driver was found.")
 
-    monkeypatch.setattr(exchange, "gpus", no_gpus)
+    monkeypatch.setattr(exchange, "default_gpu", no_gpus)
     with pytest.raises(NoGpuError, match=r"No NVIDIA driver.*gensim's Word2Vec"):
         gpulab.train_word2vec("no such file")
 
@@ -130,6 +130,14 @@ def test_the_runs_cover_the_corpus_with_little_to_spare(tokens, most):
     assert 1 <= found.blocks <= most and found.run_length <= Tuning().run_length
     assert 0 <= found.blocks * found.share - tokens < found.blocks
     assert 0 <= found.launches * found.run_length - found.share < found.launches
+
+
+@pytest.mark.parametrize("copies", [2, 64, 100, 264, 1056])
+def test_no_two_blocks_start_at_the_same_place_in_copies_of_a_text(copies):
+    length = 1056 * 2000
+    found = partition(copies * length, TileShape(Settings(), Tuning()), 1056)
+    starts = np.sort(np.arange(found.blocks) * found.share % length)
+    assert found.blocks > 1040 and np.diff(starts).min() > 500
 
 
 @pytest.mark.parametrize("shape", [Shape(Settings(), Tuning(), ring=True), TileShape(Settings(), Tuning())])
