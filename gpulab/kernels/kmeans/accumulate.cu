@@ -49,13 +49,7 @@ __device__ inline void sort_moves(unsigned short* moves, int& total, Labels labe
     // The buckets may lie in any order, so each warp claims room for its own.
     const int lane = threadIdx.x % 32;
     for (int bucket = threadIdx.x; bucket < BUCKETS; bucket += THREADS) {
-        const int size = places[bucket];
-        int end = size;
-#pragma unroll
-        for (int distance = 1; distance < 32; distance *= 2) {
-            const int earlier = __shfl_up_sync(~0u, end, distance);
-            if (lane >= distance) end += earlier;
-        }
+        const int size = places[bucket], end = sum_to_lane(size);
         const int base = lane == 31 && end ? atomicAdd(&total, end) : 0;
         places[bucket] = __shfl_sync(~0u, base, 31) + end - size;
     }

@@ -5,6 +5,7 @@
 // cross, and any other candidate shows in another row or another column. So no score has to carry its index.
 #pragma once
 #include "screen.cuh"
+#include "selection.cuh"
 
 constexpr int GROUP = 4 * COLUMNS, GROUPS_PER_TILE = TILE / GROUP;
 constexpr bool ONE_GROUP = ONE_TILE && GROUPS_PER_TILE == 1;
@@ -51,26 +52,37 @@ struct Argmin {
     // Where two rows tie, `centre` may be at the wrong crossing, and its norm bounds nothing.
     __device__ float trusted_best() const { return !ONE_GROUP && second == best ? UNBOUNDED : best; }
 
-    // Writes the point's label, or NEAR_TIE and its shortlists. Call with the whole warp.
-    __device__ void write(const Screen& screen, float limit, int centre, int point, bool wanted, int* labels) const {
+    // Writes the point's label, or NEAR_TIE and its shortlists. Returns whether it is settled. Call with the whole
+    // warp.
+    __device__ bool write(const Screen& screen, float limit, int centre, int place, bool wanted, int* label) const {
         const int lane = threadIdx.x % 4;
         const unsigned close = within(limit);
         const int groups = ONE_GROUP ? 1 : 1 + (second <= limit) + (third <= limit);
         int candidates = groups * __popc(close);
         candidates += __shfl_xor_sync(~0u, candidates, 1);
         candidates += __shfl_xor_sync(~0u, candidates, 2);
-        if (wanted && close) labels[point] = candidates == 1 ? centre : NEAR_TIE;
+        if (wanted && close) *label = candidates == 1 ? centre : NEAR_TIE;
         if (wanted && candidates > 1)
-            screen.shortlists[4ll * point + lane] = Shortlist::of(close, best_group, second_group, groups).bits;
+            screen.shortlists[4ll * place + lane] = Shortlist::of(close, best_group, second_group, groups).bits;
+        return candidates == 1;
+    }
+
+    // This lane's least score above `limit`, if at most one is not. That one wraps round to a large number.
+    __device__ float least_beyond(float limit) const {
+        const unsigned shift = ~__float_as_uint(limit);
+        unsigned least = __float_as_uint(second) + shift;
+#pragma unroll
+        for (const float column : columns) least = __viaddmin_u32(__float_as_uint(column), shift, least);
+        return __uint_as_float(least - shift);
     }
 };
 
-// Labels a lane's two points, `point` and the eighth after it. Even lanes work out the first one's limit and odd lanes
-// the second's, and `norm` is that point's. Call with the whole warp.
-__device__ inline void decide(const Argmin (&two)[2], const Screen& screen, ErrorBound error, int point, int count,
-                              float norm, int* labels) {
+// Labels a lane's two points, that at `place` and the eighth after it. Even lanes work out the first one's limit and
+// lead, and odd lanes the second's, and `norm` is that point's. Call with the whole warp.
+__device__ inline void decide(const Argmin (&two)[2], const Screen& screen, ErrorBound error, Selected selected,
+                              int place, float norm, int* labels, BFloat16* leads) {
     const bool odd = threadIdx.x % 2;
-    const int centres[2] = {two[0].centre(), two[1].centre()};
+    const int point = selected.point(place + 8 * odd), centres[2] = {two[0].centre(), two[1].centre()};
     const float bests[2] = {two[0].trusted_best(), two[1].trusted_best()};
     float best = odd ? bests[1] : bests[0];
     int centre = odd ? centres[1] : centres[0];
@@ -80,10 +92,21 @@ __device__ inline void decide(const Argmin (&two)[2], const Screen& screen, Erro
     };
     trade(odd ? bests[0] : bests[1], odd ? centres[0] : centres[1], 1);
     trade(best, centre, 2);
-    const float limit = error.limit(best, __ldg(screen.centre_norms + centre), norm);
+    const ErrorBound::Limit own = error.limit(best, __ldg(screen.centre_norms + centre), norm);
+    float next[2];
 #pragma unroll
-    for (int i = 0; i < 2; ++i)
-        two[i].write(screen, __shfl_sync(~0u, limit, i, 4), centres[i], point + 8 * i, point + 8 * i < count, labels);
+    for (int i = 0; i < 2; ++i) {
+        const float limit = __shfl_sync(~0u, own.score, i, 4);
+        int* label = labels + __shfl_sync(~0u, point, i, 4);
+        const bool settled =
+            two[i].write(screen, limit, centres[i], place + 8 * i, place + 8 * i < selected.count, label);
+        next[i] = settled ? two[i].least_beyond(limit) : 0;
+    }
+    if (!leads) return;
+    float second = fminf(odd ? next[1] : next[0], shuffled(odd ? next[0] : next[1], 1));
+    second = fminf(second, shuffled(second, 2));
+    const float lead = fmaxf(error.least_distance(second, norm) - own.reach, 0);
+    if (threadIdx.x % 4 < 2 && place + 8 * odd < selected.count) leads[point] = lead;
 }
 
 // Where a tensor core keeps the score of one of a lane's two points, for one of its centres.

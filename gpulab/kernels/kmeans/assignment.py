@@ -5,30 +5,35 @@ from functools import lru_cache
 from gpulab.cuda.launch import Launch
 from gpulab.cuda.tensor_map import tile_map
 from gpulab.kernels.kmeans.dataset import THREADS, Dataset
-from gpulab.kernels.kmeans.plan import RECHECK_BLOCKS, RECHECK_SPAN, span_for
-from gpulab.kernels.kmeans.structs import Maps, Points
+from gpulab.kernels.kmeans.plan import RECHECK_BLOCKS, RECHECK_SPAN, kernel_of, span_for
+from gpulab.kernels.kmeans.structs import Maps, Points, Selection
 from gpulab.kernels.rounding import ceil_div
 
 DIRECT_THREADS = 128
-_MMA_WARPS = 4
+_MMA_WARPS, _SELECTED = 4, 8 * THREADS
 _tile_map = lru_cache(tile_map)
 
 
-def assignment(data: Dataset) -> list[Launch]:
-    """The launches that fill the region "labels", in order."""
+def assignment(data: Dataset, selection: Selection | None = None) -> list[Launch]:
+    """The launches that fill the region "labels", in order. By default they take all the points, and keep no leads."""
     problem, plan, memory = data.problem, data.plan, data.memory
     against, progress, launches = (memory["centres"], problem.clusters), memory["progress"], []
     if not plan.screens:
         kernel, arguments = plan.direct_kernel(problem, "label_points"), (*against, memory["labels"], progress)
         return [data.bind(kernel, _direct_blocks(data), DIRECT_THREADS, data.points, *arguments, dependent=False)]
+    if selection and selection.list:
+        kernel, blocks = kernel_of("select", "select_points"), ceil_div(problem.count, _SELECTED)
+        launches.append(data.bind(kernel, blocks, THREADS, selection, data.screen.point_norms, progress))
     for first in range(0, problem.count, plan.part(problem)):
-        points, ends = data.part_from(first), (memory["labels"] + 4 * first, progress)
+        points = data.part_from(first)
+        taken = selection if selection and selection.leads else Selection(points=points.count)
+        ends = (taken, memory["labels"] + 4 * first, progress)
         if plan.parts > 1:
             launches.append(data.bind_copy(points))
         span = span_for(points.count, RECHECK_BLOCKS * data.gpu.sm_count, 32, RECHECK_SPAN)
         blocks, recheck = ceil_div(points.count, span), plan.recheck_kernel(problem)
         launches.append(_screen(data, points, ends))
-        launches.append(data.bind(recheck, blocks, THREADS, points, *against, data.screen, *ends, span))
+        launches.append(data.bind(recheck, blocks, THREADS, points, *against, data.screen, *ends))
     return launches
 
 
@@ -52,9 +57,9 @@ def _direct_blocks(data: Dataset) -> int:
     return ceil_div(data.problem.count, DIRECT_THREADS * data.plan.each)
 
 
-def _screen(data: Dataset, part: Points, ends: tuple[int, int]) -> Launch:
+def _screen(data: Dataset, part: Points, ends: tuple[Selection, int, int]) -> Launch:
     problem, plan, screen = data.problem, data.plan, data.screen
-    kernel, arguments = plan.screen_kernel(problem), (screen, part.count, *ends)
+    kernel, arguments = plan.screen_kernel(problem), (screen, *ends)
     if plan.path == "mma":
         return data.bind(kernel, ceil_div(part.count, _MMA_WARPS * 16 * plan.rows), 32 * _MMA_WARPS, *arguments)
     points, pitch = 64 * plan.rows, problem.pitch

@@ -44,6 +44,16 @@ struct Progress {
     unsigned arrived;
 };
 
+// The sum of the values of this lane and those before it. Call with the whole warp.
+__device__ inline int sum_to_lane(int value) {
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) {
+        const int earlier = __shfl_up_sync(~0u, value, distance);
+        if (threadIdx.x % 32 >= distance) value += earlier;
+    }
+    return value;
+}
+
 // In a fixed order. Every thread gets the result.
 template <class T, class Combine>
 __device__ inline T reduce_block(T value, Combine combine) {

@@ -32,7 +32,7 @@ from gpulab.kernels.kmeans.memory import (
 )
 from gpulab.kernels.kmeans.plan import ELEMENTS, FLOAT32, Plan, Problem, choose_plan, kernel_of, paths_of, with_clusters
 from gpulab.kernels.kmeans.statistics import FeatureStatistics
-from gpulab.kernels.kmeans.structs import Conclusion, Points, Screen, Sphere
+from gpulab.kernels.kmeans.structs import Conclusion, Points, Screen, Selection, Sphere
 from gpulab.kernels.kmeans.upload import upload
 from gpulab.kernels.rounding import ceil_div
 from gpulab.timing.phases import phase
@@ -175,6 +175,19 @@ class Dataset:
     def candidates(self) -> str:
         """The region of the seeding's means."""
         return home_of_candidates(self.problem, self.plan)
+
+    def selection(self, listed: bool) -> Selection:
+        """For a labelling that keeps the leads, if there are any. If `listed`, they must be of the centres' last places.
+
+        A listed point takes a shortlist's 16 bytes and 8 more, where every point has 16.
+        """
+        memory, count = self.memory, self.problem.count
+        if "leads" not in memory.sizes:
+            return Selection(points=count)
+        room = 2 * count // 3
+        return Selection(
+            memory["leads"], memory["scratch"] + 16 * room if listed else None, memory["drift"], count, room
+        )
 
     def with_clusters(self, clusters: int) -> "Dataset":
         """A view of the same memory, for a number of centres that it has room for and that suits the same plan."""

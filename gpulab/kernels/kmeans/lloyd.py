@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +30,7 @@ class Lloyd:
     """Iterates until the centres' squared shifts add up to at most `tol` x the data's variance. None never stops."""
 
     def __init__(self, data: Dataset, tol: float | None) -> None:
-        self._data, self._tol, self._labelling = data, tol, assignment(data)
+        self._data, self._tol, self._labelling = data, tol, assignment(data, data.selection(listed=False))
         self._iteration: list[Launch] = []
         self._measuring: Launch | None = None
 
@@ -39,6 +38,11 @@ class Lloyd:
     def means(self) -> Means:
         """Made late, so that the GPU can label the points meanwhile."""
         return Means(self._data)
+
+    @cached_property
+    def _relabelling(self) -> list[Launch]:
+        """For once after each move of the centres to their means."""
+        return assignment(self._data, self._data.selection(listed=True))
 
     def run(self, most: int, report: Callable[[int], None] = lambda _: None) -> Outcome:
         """Iterate from the present centres, and give each point its nearest of the last ones."""
@@ -60,7 +64,7 @@ class Lloyd:
         shifts = memory.read("shifts", np.float32, problem.clusters) if stop == EMPTY_CLUSTER else np.empty(0)
         memory.fill("progress")
         if stop != SETTLED:
-            self._queue(self._labelling)
+            self._queue(self._relabelling if stop == CONVERGED else self._labelling)
         return Outcome(done, int(np.count_nonzero(shifts == _EMPTY)))
 
     def result(self) -> tuple[float, NDArray[np.float32], NDArray[np.int32]]:
@@ -76,9 +80,11 @@ class Lloyd:
         """The first time, each launch is queued as soon as it is bound, since the GPU is waiting."""
         if not self._iteration:
             limit = -1.0 if self._tol is None else self._tol and self._tol * self._data.conclusion.variance
-            for launch in chain(self.means.of_centres(limit), self._labelling):
+            for launch in self.means.of_centres(limit):
                 launch(self._data.stream)
                 self._iteration.append(launch)
+            self._queue(self._relabelling)
+            self._iteration += self._relabelling
             times -= 1
         self._queue(self._iteration * times)
 

@@ -6,7 +6,7 @@ from gpulab.cuda.launch import Launch
 from gpulab.kernels.kmeans.dataset import Dataset
 from gpulab.kernels.kmeans.memory import Arena
 from gpulab.kernels.kmeans.plan import Problem, kernel_of, span_for, with_clusters
-from gpulab.kernels.kmeans.structs import Screen, Sphere, Sums
+from gpulab.kernels.kmeans.structs import Screen, Selection, Sphere, Sums
 from gpulab.kernels.rounding import ceil_div
 
 _NO_CLUSTER = 0xFFFFFFFF
@@ -32,7 +32,8 @@ class Means:
         data, memory = self._data, self._data.memory
         sums = self._sums(data.problem)
         yield self._accumulating(sums, memory["labels"], memory["before"], 0)
-        yield self._recentring(sums, memory["centres"], memory["masses"], data.sphere, data.screen, limit)
+        followers = (data.sphere, data.screen, data.selection(listed=True))
+        yield self._recentring(sums, memory["centres"], memory["masses"], followers, limit)
 
     def of_candidates(self, count: int) -> None:
         """Take the candidates' means and "masses", from each point's nearest in "before". A mass may be 0."""
@@ -43,7 +44,7 @@ class Means:
             results = (memory[data.candidates] + 4 * first * problem.features, memory["masses"] + 4 * first)
             self._clear()
             self._accumulating(sums, memory["before"], None, first)(data.stream)
-            self._recentring(sums, *results, Sphere(), Screen(), -1.0)(data.stream)
+            self._recentring(sums, *results, (Sphere(), Screen(), Selection()), -1.0)(data.stream)
         memory.fill("progress")
 
     def _clear(self) -> None:
@@ -63,9 +64,9 @@ class Means:
         return data.bind(accumulate, ceil_div(count, span), plan.accumulate_threads, *moves)
 
     def _recentring(
-        self, sums: Sums, centres: int, masses: int, sphere: Sphere, screen: Screen, limit: float
+        self, sums: Sums, centres: int, masses: int, followers: tuple[Sphere, Screen, Selection], limit: float
     ) -> Launch:
         data = self._data
         results = (masses, data.memory["shifts"], limit, data.memory["progress"])
-        means = (sums, centres, data.problem.features, sphere, screen, *results)
+        means = (sums, centres, data.problem.features, *followers, *results)
         return data.bind(kernel_of("recentre", "recentre"), sums.clusters, _RECENTRE_THREADS, *means)

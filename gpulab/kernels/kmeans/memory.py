@@ -91,7 +91,7 @@ def regions(problem: Problem, plan: Plan, needs: Needs) -> Mapping[str, int]:
         "stretches": problem.cosine * 4 * n,
         "labels": label * n,
         "before": iterated * label * n,
-        # In turn: partial statistics and shortlists.
+        # In turn: partial statistics, and shortlists with the list of points to screen.
         "scratch": max(_PART_BYTES * summary_slices(problem) * d, 16 * part * plan.screens),
         "winners": 8 * max(most, problem.slots),
         "offset": 8 * d,
@@ -119,6 +119,8 @@ def regions(problem: Problem, plan: Plan, needs: Needs) -> Mapping[str, int]:
         padded = plan.padded(problem)
         sizes |= {"half_points": 2 * part * problem.pitch, "point_norms": 4 * part}
         sizes |= {"half_centres": 2 * padded * problem.pitch, "centre_norms": 4 * padded}
+    if iterated and plan.skips:
+        sizes |= {"leads": 2 * n, "drift": 8}
     if seeded:
         home = home_of_candidates(problem, plan)
         sizes[home] = max(sizes.get(home, 0), 4 * most * d)

@@ -15,14 +15,9 @@ __device__ inline unsigned long long bound_of(const unsigned long long* keys, in
         __syncthreads();
         if (threadIdx.x < 256) {
             const int lane = threadIdx.x % 32, size = sizes[threadIdx.x];
-            int earlier = 0, end = size;
+            int earlier = 0;
             for (int byte = lane; byte < threadIdx.x - lane; byte += 32) earlier += sizes[byte];
-#pragma unroll
-            for (int distance = 1; distance < 32; distance *= 2) {
-                const int other = __shfl_up_sync(~0u, end, distance);
-                if (lane >= distance) end += other;
-            }
-            end += warp_sum(earlier);
+            const int end = sum_to_lane(size) + warp_sum(earlier);
             if (end - size < wanted && wanted <= end) found = threadIdx.x, skipped = end - size, within = size;
         }
         __syncthreads();

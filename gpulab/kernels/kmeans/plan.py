@@ -136,6 +136,11 @@ class Plan:
     def screens(self) -> bool:
         return self.path != "direct"
 
+    @property
+    def skips(self) -> bool:
+        """Whether a fit keeps each point's lead, and screens only the points whose lead has run out."""
+        return self.screens and self.parts == 1
+
     def part(self, problem: Problem) -> int:
         """The points of each part but the last."""
         return ceil_div(problem.count, self.parts)
@@ -174,6 +179,7 @@ class Plan:
             own = [
                 self.screen_kernel(problem),
                 self.recheck_kernel(problem),
+                kernel_of("select", "select_points"),
                 self.partner_kernel(problem, "bound_costs"),
             ]
         else:

@@ -3,6 +3,7 @@
 #include "counters.cuh"
 #include "dependent_launch.cuh"
 #include "screen.cuh"
+#include "selection.cuh"
 
 constexpr int THREADS = 128;
 
@@ -62,10 +63,21 @@ __device__ inline float move_centre(float* row, float* weights, const Sums& sums
     return block_sum(shift);
 }
 
+// Takes the greatest squared shift. Where a sample of the leads shows that too few would last, the list counts as full.
+// Call with the whole block.
+__device__ inline void note_drift(const Selection& selection, float scale, float shift, int features) {
+    const float loss = 2.002 * scale * sqrt(shift + features * 0x1p-149);  // A square may have underflowed.
+    const auto spent = [&](int i) { return selection.leads[selection.points * (2ll * i + 1) / (4 * THREADS)] <= loss; };
+    const bool one = spent(threadIdx.x), another = spent(THREADS + threadIdx.x);
+    const float share = (__syncthreads_count(one) + __syncthreads_count(another)) / (2.f * THREADS);
+    if (threadIdx.x == 0)
+        *selection.drift = {loss, share * selection.points > 0.9f * selection.room ? selection.room + 1 : 0};
+}
+
 // `screen.centres` is null where there is no screen.
 __global__ void __launch_bounds__(THREADS)
-    recentre(Sums sums, float* centres, int features, Sphere sphere, Screen screen, float* weights, float* shifts,
-             double tolerance, Progress* progress) {
+    recentre(Sums sums, float* centres, int features, Sphere sphere, Screen screen, Selection selection, float* weights,
+             float* shifts, double tolerance, Progress* progress) {
     await_previous_kernel();
     if (progress->stop) return;
     const int centre = blockIdx.x;
@@ -76,16 +88,20 @@ __global__ void __launch_bounds__(THREADS)
     if (!__syncthreads_or(threadIdx.x == 0 && arrives_last(&progress->arrived))) return;
 
     double total = 0, explained = 0;
+    float longest = 0;
     bool empty = false;
     for (int i = threadIdx.x; i < sums.clusters; i += THREADS) {
         const float other = __ldcg(shifts + i);
-        total += other, empty |= other == EMPTY;
+        total += other, longest = fmaxf(longest, other), empty |= other == EMPTY;
         if (screen.centres)
             explained += double(__ldcg(weights + i)) * (__ldcg(screen.centre_norms + i) - screen.usual_norm() / 2);
     }
     total = block_sum(total), empty = __syncthreads_or(empty);
     explained = block_sum(explained);
     if (threadIdx.x == 0 && screen.centres) screen.rounding[2] = explained > 0;
+    if (selection.leads)
+        note_drift(selection, screen.scale(), reduce_block(longest, [](float a, float b) { return fmaxf(a, b); }),
+                   features);
     // If no label changed, the sums are the same integers as before and the total is exactly zero.
     const Stop stop = empty ? EMPTY_CLUSTER : total > tolerance ? RUNNING : total ? CONVERGED : SETTLED;
     if (threadIdx.x == 0) ++progress->iterations, progress->stop = stop;

@@ -1,11 +1,13 @@
-// One block settles the near ties among `span` points, by float32 differences of the original values. Most shortlists
-// name two centres and a few name dozens, so all go into one queue of pairs, which the warps share evenly.
+// One block settles the near ties among its share of the points, by float32 differences of the original values. Most
+// shortlists name two centres and a few name dozens, so all go into one queue of pairs, which the warps share evenly.
 #include "dependent_launch.cuh"
 #include "screen.cuh"
+#include "selection.cuh"
 
 constexpr int THREADS = 256, BATCH = THREADS / 4;  // a point has four shortlists, and a thread takes one
 constexpr int EACH = 4, QUEUE = EACH * THREADS;
-constexpr int GLANCE = 32;  // the features by which a pair may be ruled out
+constexpr int AT_ONCE = 16;  // the labels that a thread has in flight
+constexpr int GLANCE = 32;   // the features by which a pair may be ruled out
 
 // Goes through the centres of one shortlist, from its best group on.
 struct Candidates {
@@ -85,30 +87,36 @@ struct Batch {
 };
 
 __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-    recheck(Points points, const float* centres, int clusters, Screen screen, int* labels, const Progress* progress,
-            int span) {
+    recheck(Points points, const float* centres, int clusters, Screen screen, Selection selection, int* labels,
+            const Progress* progress) {
     __shared__ unsigned short close[MOST_POINTS];
     __shared__ int found;
     __shared__ Batch batch;
     await_previous_kernel();
     if (progress->stop) return;
-    const int first = blockIdx.x * span, count = min(span, points.count - first), place = threadIdx.x / 4;
-    int seen[MOST_POINTS / THREADS];
-#pragma unroll
-    for (int i = 0; i < MOST_POINTS / THREADS; ++i)
-        seen[i] = i * THREADS + threadIdx.x < count ? labels[first + i * THREADS + threadIdx.x] : 0;
+    const Selected selected(selection);
+    const int span = 32 * ceil_div(selected.count, 32 * gridDim.x), first = blockIdx.x * span;
+    const int count = min(span, selected.count - first), place = threadIdx.x / 4;
     if (threadIdx.x == 0) found = batch.queued = 0;
     __syncthreads();
+#pragma unroll 1
+    for (int lowest = threadIdx.x; lowest < count; lowest += AT_ONCE * THREADS) {
+        int seen[AT_ONCE];
 #pragma unroll
-    for (int i = 0; i < MOST_POINTS / THREADS; ++i)
-        if (seen[i] == NEAR_TIE) close[atomicAdd(&found, 1)] = i * THREADS + threadIdx.x;
+        for (int i = 0; i < AT_ONCE; ++i) seen[i] = selected.point(first + min(lowest + i * THREADS, count - 1));
+#pragma unroll
+        for (int& each : seen) each = labels[each];
+#pragma unroll
+        for (int i = 0, own = lowest; i < AT_ONCE; ++i, own += THREADS)
+            if (own < count && seen[i] == NEAR_TIE) close[atomicAdd(&found, 1)] = own;
+    }
     __syncthreads();
 
     for (int done = 0; done < found; done += BATCH) {
         const bool wanted = done + place < found, leads = wanted && threadIdx.x % 4 == 0;
-        const int point = first + close[wanted ? done + place : done];
+        const int screened = first + close[wanted ? done + place : done], point = selected.point(screened);
         if (wanted) prefetch_row(points, point);
-        Candidates candidates({wanted ? screen.shortlists[4ll * point + threadIdx.x % 4] : 0},
+        Candidates candidates({wanted ? screen.shortlists[4ll * screened + threadIdx.x % 4] : 0},
                               screen.padded / (4 * screen.columns));
         if (leads) batch.points[place] = point, batch.nearest[place] = ~0ull;
         bool again = false;

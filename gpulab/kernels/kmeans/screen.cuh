@@ -85,13 +85,18 @@ struct ErrorBound {
     __device__ float share() const { return 0.5f - (lowering + summing / 2); }
     __device__ static float lift(float x_norm) { return fmaf(0.625f, x_norm, 0x1p-10f); }
 
+    __device__ static float root(float value) {
+        asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
+        return value;
+    }
+
+    struct Limit {
+        float score, reach;
+    };
+
     // The most that a centre c can score, if it is as near to x as some centre b. The arguments are b's score
     // and the two squared norms. Both centres then lie within `reach` of x, so dc.(c - x) is at most |dc| reach.
-    __device__ float limit(float score, float b_norm, float x_norm) const {
-        const auto root = [](float value) {
-            asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
-            return value;
-        };
+    __device__ Limit limit(float score, float b_norm, float x_norm) const {
         const float both = of_point + of_centre, half_over = __fdividef(0.5f, lowering), b = root(b_norm),
                     x = root(x_norm);
         const float base = score + (lowering + summing) * b_norm + 2 * (summing * lift(x_norm) + subnormal);
@@ -103,7 +108,15 @@ struct ErrorBound {
         // But for dx.x, which all scores share, it is also at most |dx| reach. That suits tight groups far out.
         const float c = fmaxf(x - reach, slope * half_over);
         const float by_reach = slope * (b + c) + 2 * dx * reach - lowering * c * c;
-        return base + summing / 2 * squared + fminf(by_length, by_reach);
+        return {base + summing / 2 * squared + fminf(by_length, by_reach), reach};
+    }
+
+    // The least distance from x to a centre of this score or more. As |c| is at most |x| + |x - c|, a score is off by
+    // under 1.5 x the relative errors x (|x|^2 + |x - c|^2). What is taken off beyond that covers the recheck's own
+    // rounding, so that a point with a lead gets the same label whether it is screened or not.
+    __device__ float least_distance(float score, float x_norm) const {
+        const float kept = 1 - 4 * (of_point + of_centre + summing);
+        return root(kept * fmaxf(fmaf(kept, x_norm, 2 * (score - lift(x_norm)) - 4 * subnormal), 0)) - 0x1p-8f;
     }
 };
 

@@ -8,19 +8,21 @@
 constexpr int THREADS = 128, STEP = 32;
 
 __global__ void __launch_bounds__(THREADS)
-    screen_points(Screen screen, int count, int* labels, const Progress* progress) {
+    screen_points(Screen screen, Selection selection, int* labels, const Progress* progress) {
     await_previous_kernel();
     if (progress->stop) return;
     const int lane = threadIdx.x % 32, chunks = screen.pitch / 8, tiles = ONE_TILE ? 1 : screen.padded / TILE;
     const int first = (blockIdx.x * (THREADS / 32) + threadIdx.x / 32) * 16 * FRAGMENTS + lane / 4;
+    const Selected selected(selection);
+    if (first - lane / 4 >= selected.count) return;
     const ErrorBound error(screen);
     const uint4* rows[FRAGMENTS][2];
     float norms[FRAGMENTS][2];
 #pragma unroll
     for (int i = 0; i < 2 * FRAGMENTS; ++i) {
-        const size_t point = min(first + 8 * i, count - 1);
+        const size_t point = selected.point(first + 8 * i);
         rows[i / 2][i % 2] = reinterpret_cast<const uint4*>(screen.points) + point * chunks;
-        norms[i / 2][i % 2] = screen.point_norms[point];
+        norms[i / 2][i % 2] = selected.norm(first + 8 * i, screen.point_norms);
     }
 
     Argmin argmins[FRAGMENTS][2];
@@ -56,5 +58,6 @@ __global__ void __launch_bounds__(THREADS)
     }
 #pragma unroll
     for (int i = 0; i < FRAGMENTS; ++i)
-        decide(argmins[i], screen, error, first + 16 * i, count, lane % 2 ? norms[i][1] : norms[i][0], labels);
+        decide(argmins[i], screen, error, selected, first + 16 * i, lane % 2 ? norms[i][1] : norms[i][0], labels,
+               selection.leads);
 }

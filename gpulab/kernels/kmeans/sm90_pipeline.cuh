@@ -3,15 +3,19 @@
 // tensor cores never drain within a tile.
 #pragma once
 #define WGMMA_N TILE
+#include <cuda_fp16.h>
+
 #include <type_traits>
 
 #include "barriers.cuh"
 #include "mma.cuh"
+#include "shared_memory.cuh"
 #include "tma.cuh"
 #include "wgmma_held.cuh"
 
 constexpr int POINTS = 64 * WARPGROUPS;
 constexpr int MATH_WARPS = 4 * WARPGROUPS, LINE_BYTES = 128, STEP = 64, MAX_STAGES = 32;
+constexpr int GATHERERS = 64;  // the threads that load listed points, whose rows TMA cannot pick out
 
 // A stage holds STEP features of ROWS rows, and has a barrier for "full" and one for "empty".
 template <int ROWS>
@@ -30,9 +34,10 @@ struct Ring {
     }
 
     // Call with all of one warp, as for `fill`.
-    __device__ void init() const {
+    __device__ void init(int loaders) const {
         const int lane = threadIdx.x % 32;
-        if (lane < stages) mbarrier_init(barriers + 16 * lane, 1), mbarrier_init(barriers + 16 * lane + 8, MATH_WARPS);
+        if (lane < stages)
+            mbarrier_init(barriers + 16 * lane, loaders), mbarrier_init(barriers + 16 * lane + 8, MATH_WARPS);
     }
 
     __device__ void fill(const TensorMap& map, int row, int steps, bool once, bool backwards) {
@@ -46,6 +51,28 @@ struct Ring {
                 else tma_load(tile(), map, feature, row, full());
             }
             __syncwarp();
+        }
+    }
+
+    // The same for any rows, swizzled as by TMA. Gatherer t has those for lines t, t + GATHERERS and so on, and eight
+    // lanes copy a line. Call with all the gatherers.
+    template <int EACH>
+    __device__ void gather(const __half* values, int pitch, const int (&rows)[EACH], int steps, bool backwards) {
+        const int lane = threadIdx.x % 32, top = threadIdx.x % GATHERERS - lane;
+#pragma unroll 1
+        for (int step = 0; step < steps; ++step, advance()) {
+            mbarrier_wait(empty(), parity ^ 1);
+            const int feature = (backwards ? steps - 1 - step : step) * STEP + lane % 8 * 8;
+            const __half* column = values + min(feature, pitch - 8);
+#pragma unroll 1
+            for (int line = lane / 8; line < 32; line += 4) {
+                const unsigned place = tile() + (top + line) * LINE_BYTES + (lane ^ line) % 8 * 16;
+#pragma unroll
+                for (int i = 0; i < EACH; ++i)
+                    copy_async(place + i * GATHERERS * LINE_BYTES,
+                               column + size_t(__shfl_sync(~0u, rows[i], line)) * pitch, feature < pitch ? 16 : 0);
+            }
+            mbarrier_arrive_after_copies(full());
         }
     }
 };
@@ -75,7 +102,7 @@ struct Multiplier {
     Ring<POINTS> unreleased;
     unsigned held[SUBSTEPS][4];
 
-    __device__ Multiplier(Ring<POINTS>& points, int, int warp) : unreleased(points) {
+    __device__ Multiplier(Ring<POINTS>& points, int, int warp, bool) : unreleased(points) {
         const int lane = threadIdx.x % 32, line = (16 * warp + lane % 16) * LINE_BYTES;
 #pragma unroll
         for (int i = 0; i < SUBSTEPS; ++i) {
@@ -119,18 +146,22 @@ struct Multiplier {
     Ring<POINTS>& points;
     Ring<POINTS> start;
     int steps, warp;
+    bool gathered;
 
-    __device__ Multiplier(Ring<POINTS>& points, int steps, int warp)
-        : points(points), start(points), steps(steps), warp(warp) {}
+    __device__ Multiplier(Ring<POINTS>& points, int steps, int warp, bool gathered)
+        : points(points), start(points), steps(steps), warp(warp), gathered(gathered) {}
 
-    __device__ void multiply(WgmmaTile& products, Ring<TILE>& centres, bool free_centres, bool, bool last_tile) {
+    __device__ void multiply(WgmmaTile& products, Ring<TILE>& centres, bool free_centres, bool first_tile,
+                             bool last_tile) {
         const bool stay = steps <= points.stages, free_points = !stay || last_tile;
+        const bool unfenced = gathered && (!stay || first_tile);
         if (stay) points = start;
         unsigned used_points = 0, used_centres = 0;
         const auto take_step = [&](auto substeps, bool first) {
             const auto x = wgmma_descriptor(points.tile() + warp / 4 * 64 * LINE_BYTES);
             const auto c = wgmma_descriptor(centres.tile());
             points.await_full(), centres.await_full();
+            if (unfenced) fence_for_async_reads();
             wgmma_begin();
 #pragma unroll
             for (int i = 0; i < substeps.value; ++i) wgmma_f16<false, false>(products, x + 2 * i, c + 2 * i, true);

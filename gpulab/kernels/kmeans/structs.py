@@ -25,6 +25,10 @@ class Screen(Structure):
     )
 
 
+class Selection(Structure):
+    _fields_ = (*_all(c_void_p, "leads list drift"), *_all(c_int, "points room"))
+
+
 class Sphere(Structure):
     _fields_ = (("offset", c_void_p), ("scale", c_double))
 

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
-from gpulab.kernels.kmeans.assignment import assign, assignment
+from gpulab.kernels.kmeans.assignment import assignment
 from gpulab.kernels.kmeans.dataset import Dataset, problem_of
 from gpulab.kernels.kmeans.plan import paths_of, plan_on
 from gpulab.kernels.kmeans.structs import NEAR_TIE
@@ -26,12 +27,21 @@ def place(request, gpu):
 
 
 def labels_of(data, tight=0):
-    """`tight` picks the error bound's form for tight groups."""
+    """`tight` picks the error bound's form for tight groups. The leads are checked on the way."""
     if data.plan.screens:
         data.memory.write("rounding", [*data.memory.read("rounding", np.float32, 2), tight], np.float32)
     data.memory.fill("labels", 0x7F7F7F7F)
-    assign(data)
+    for launch in assignment(data, data.selection(listed=False)):
+        launch(data.stream)
+    if data.plan.skips and data.problem.clusters > 1:
+        distances = np.sort(cdist(data._matrix.astype(float), data.centres().astype(float)), axis=1)
+        assert (leads_of(data) <= distances[:, 1] - distances[:, 0]).all()
     return data.labels()
+
+
+def leads_of(data):
+    bits = data.memory.read("leads", np.uint16, data.problem.count).astype(np.uint32) << 16
+    return bits.view(np.float32) / float(data.memory.read("rounding", np.float32, 4)[3])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
@@ -59,7 +69,19 @@ def test_shapes(place, normal, assert_nearest, count, features, clusters, dtype)
 )
 def test_a_block_that_takes_many_tiles_of_points(place, gpu, normal, assert_nearest, features, clusters):
     points, centres = normal(2000, features), 0.3 * normal(clusters, features)
-    assert_nearest(points, centres, labels_of(place(points, centres, replace(gpu, sm_count=1))))
+    data = place(points, centres, replace(gpu, sm_count=1))
+    assert_nearest(points, centres, labels := labels_of(data))
+    if not data.plan.skips:
+        return
+    # Then those of the points whose lead runs out, unless the list has no room for them.
+    for share in (0, 0.001, 0.6, 0.8):
+        spent = np.random.default_rng(0).random(len(points)) < share
+        data.memory.write("leads", np.float32(np.where(spent, 1, 3)).view(np.uint32) >> 16, np.uint16)
+        data.memory.write("drift", [1, 0], np.float32)
+        data.memory.fill("labels", 12345)
+        for launch in assignment(data, data.selection(listed=True)):
+            launch(data.stream)
+        np.testing.assert_array_equal(data.labels(), np.where(spent | (share > 2 / 3), labels, 12345))
 
 
 @pytest.mark.parametrize("offset", [100, 10_000])
