@@ -80,7 +80,7 @@ struct Argmin {
 // Labels a lane's two points, that at `place` and the eighth after it. Even lanes work out the first one's limit and
 // lead, and odd lanes the second's, and `norm` is that point's. Call with the whole warp.
 __device__ inline void decide(const Argmin (&two)[2], const Screen& screen, ErrorBound error, Selected selected,
-                              int place, float norm, int* labels, BFloat16* leads) {
+                              int place, float norm, int* labels, const Selection& selection) {
     const bool odd = threadIdx.x % 2;
     const int point = selected.point(place + 8 * odd), centres[2] = {two[0].centre(), two[1].centre()};
     const float bests[2] = {two[0].trusted_best(), two[1].trusted_best()};
@@ -102,11 +102,16 @@ __device__ inline void decide(const Argmin (&two)[2], const Screen& screen, Erro
             two[i].write(screen, limit, centres[i], place + 8 * i, place + 8 * i < selected.count, label);
         next[i] = settled ? two[i].least_beyond(limit) : 0;
     }
-    if (!leads) return;
-    float second = fminf(odd ? next[1] : next[0], shuffled(odd ? next[0] : next[1], 1));
-    second = fminf(second, shuffled(second, 2));
-    const float lead = fmaxf(error.least_distance(second, norm) - own.reach, 0);
-    if (threadIdx.x % 4 < 2 && place + 8 * odd < selected.count) leads[point] = lead;
+    const bool writes = threadIdx.x % 4 < 2 && place + 8 * odd < selected.count;
+    if (selection.leads) {
+        float second = fminf(odd ? next[1] : next[0], shuffled(odd ? next[0] : next[1], 1));
+        second = fminf(second, shuffled(second, 2));
+        if (writes) selection.leads[point] = fmaxf(error.least_distance(second, norm) - own.reach, 0);
+    } else if (selection.ranges && writes) {
+        const float unit = __fdividef(1, screen.scale());
+        const float low = fmaxf(error.least_distance(best, norm), 0) * unit, high = 1.0001f * own.reach * unit;
+        selection.ranges[point] = (odd ? next[1] : next[0]) ? Range::of(low * low, high * high) : Range();
+    }
 }
 
 // Where a tensor core keeps the score of one of a lane's two points, for one of its centres.

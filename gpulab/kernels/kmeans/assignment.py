@@ -26,7 +26,8 @@ def assignment(data: Dataset, selection: Selection | None = None) -> list[Launch
         launches.append(data.bind(kernel, blocks, THREADS, selection, data.screen.point_norms, progress))
     for first in range(0, problem.count, plan.part(problem)):
         points = data.part_from(first)
-        taken = selection if selection and selection.leads else Selection(points=points.count)
+        ranges = selection and selection.ranges and selection.ranges + 4 * first
+        taken = selection if selection and selection.leads else Selection(ranges=ranges, points=points.count)
         ends = (taken, memory["labels"] + 4 * first, progress)
         if plan.parts > 1:
             launches.append(data.bind_copy(points))

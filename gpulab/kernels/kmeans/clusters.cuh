@@ -13,7 +13,6 @@ struct Clusters {
     int* counts;  // now, and after each pass to come
     unsigned long long* partners;
     int features;
-    float unit;  // scales the weights, so that the costs stay within float32
 
     __device__ int count() const { return __ldg(counts); }
 
@@ -22,7 +21,7 @@ struct Clusters {
     __device__ float* mean(int cluster) const { return means + size_t(row(cluster)) * features; }
 
     __device__ float lightness(int cluster) const {
-        return __fdividef(1, fmaxf(unit * __ldg(weights + row(cluster)), 1e-30f));
+        return __fdividef(1, fmaxf(__ldg(weights + row(cluster)), 1e-30f));
     }
 
     __device__ void offer(int cluster, unsigned long long partner) const {

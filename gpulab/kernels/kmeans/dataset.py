@@ -177,7 +177,7 @@ class Dataset:
         return home_of_candidates(self.problem, self.plan)
 
     def selection(self, listed: bool) -> Selection:
-        """For a labelling that keeps the leads, if there are any. If `listed`, they must be of the centres' last places.
+        """For a labelling that keeps the leads, if any. One that is `listed` follows a move of the centres.
 
         A listed point takes a shortlist's 16 bytes and 8 more, where every point has 16.
         """
@@ -186,7 +186,7 @@ class Dataset:
             return Selection(points=count)
         room = 2 * count // 3
         return Selection(
-            memory["leads"], memory["scratch"] + 16 * room if listed else None, memory["drift"], count, room
+            memory["leads"], memory["scratch"] + 16 * room if listed else None, memory["drift"], None, count, room
         )
 
     def with_clusters(self, clusters: int) -> "Dataset":

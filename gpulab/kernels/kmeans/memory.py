@@ -28,6 +28,7 @@ _BLOCK_VALUES, _MOST_BLOCKS = 2048, 1600
 MOST_MEMORY, TINY_DATA = 2.5, 2**22
 """A fit takes at most this many times the size of the data, which it includes, unless that is under this many bytes."""
 _PARTS = (1, 2, 3, 4, 6, 8, 16)
+_RANGED_BYTES = 128
 _POOLED_SHARE = 32
 """The memory pool keeps up to one part in this many of the GPU's memory."""
 
@@ -44,6 +45,11 @@ def summary_slices(problem: Problem) -> int:
 def home_of_candidates(problem: Problem, plan: Plan) -> str:
     """The region of the seeding's means. Many of them borrow that of the points' copy, which is then made again."""
     return "half_points" if plan.screens and 64 * problem.candidates > problem.count else "candidates"
+
+
+def has_ranges(problem: Problem, plan: Plan) -> bool:
+    """Whether the seeding keeps bounds on each point's distances. Short rows have no room, and are soon read again."""
+    return plan.screens and problem.features * problem.dtype.itemsize >= _RANGED_BYTES
 
 
 class Needs(NamedTuple):
@@ -113,7 +119,8 @@ def regions(problem: Problem, plan: Plan, needs: Needs) -> Mapping[str, int]:
             "sketches": 16 * most,
             "drawn": 4 * most,
             "roots": 4 * most,
-            "counts": 4 * (MOST_PASSES + 1),
+            "counts": 4 * (MOST_PASSES + 2),
+            "ranges": 8 * n * has_ranges(problem, plan),
         }
     if plan.screens:
         padded = plan.padded(problem)

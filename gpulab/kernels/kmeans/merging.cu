@@ -26,12 +26,57 @@ __device__ inline unsigned long long bound_of(const unsigned long long* keys, in
     }
 }
 
+// Calls keep(i, place) for each i under `count` that is `wanted`, with places that count up from 0. Returns how many
+// there are. Call with the whole block.
+template <class Wanted, class Keep>
+__device__ inline int compact(int count, Wanted wanted, Keep keep) {
+    __shared__ int of_warp[ALONE / 32];
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    int kept = 0;
+    for (int own = threadIdx.x; own - int(threadIdx.x) < count; own += ALONE) {
+        const unsigned stay = __ballot_sync(~0u, own < count && wanted(own));
+        if (lane == 0) of_warp[warp] = __popc(stay);
+        __syncthreads();
+        const int place = kept + warp_sum(lane < warp ? of_warp[lane] : 0) + __popc(stay & (1u << lane) - 1);
+        if (stay >> lane & 1) keep(own, place);
+        kept += warp_sum(of_warp[lane]);
+        __syncthreads();
+    }
+    return kept;
+}
+
+struct Schedule {
+    int counts[MOST_PASSES + 1];  // of the candidates, then after each pass, and from then on as many as are wanted
+};
+
+// Makes clusters of the candidates that have any weight, and scales the weights so that the costs stay within float32.
+// Too few are repeated, and Lloyd's iteration then refills the repeats as it does any empty cluster.
+__global__ void __launch_bounds__(ALONE) list_clusters(Clusters clusters, Schedule schedule) {
+    const int all = schedule.counts[0], wanted = schedule.counts[MOST_PASSES];
+    float heaviest = 0;
+    for (int row = threadIdx.x; row < all; row += ALONE) heaviest = fmaxf(heaviest, clusters.weights[row]);
+    const int exponent = ilogbf(reduce_block(heaviest, [](float a, float b) { return fmaxf(a, b); }));
+    const int count = compact(
+        all, [&](int row) { return clusters.weights[row] > 0; },
+        [&](int row, int place) { clusters.rows[place] = row; });
+    for (int row = threadIdx.x; row < all; row += ALONE) {
+        clusters.weights[row] = fmaxf(ldexpf(clusters.weights[row], -exponent), clusters.weights[row] ? 0x1p-149f : 0);
+        clusters.partners[row] = NO_PARTNER;
+        if (row >= count && row < wanted) clusters.rows[row] = clusters.rows[row % count];
+    }
+    if (threadIdx.x <= MOST_PASSES)
+        clusters.counts[threadIdx.x] = min(schedule.counts[threadIdx.x], max(count, wanted));
+}
+
 // Joins the cheapest clusters to their partners, and gives each cluster the root of its group. Only mutual partners
 // form a cycle, and of those the first stays. `keys` ends as 1 for a root that others join, and otherwise as 0.
-__global__ void __launch_bounds__(ALONE) choose_merges(Clusters clusters, unsigned long long* keys, int* roots) {
+// `clusters` ends as the roots alone, and `before` as what it was.
+__global__ void __launch_bounds__(ALONE)
+    choose_merges(Clusters clusters, Clusters before, unsigned long long* keys, int* roots) {
     await_previous_kernel();
-    const int count = clusters.count();
-    for (int own = threadIdx.x; own < count; own += ALONE) {
+    const int count = clusters.counts[0], merges = count - clusters.counts[1];
+    const int next_count = clusters.counts[min(int(threadIdx.x) + 1, MOST_PASSES)];
+    for (int own = threadIdx.x; own < count && merges; own += ALONE) {
         const int partner = unsigned(clusters.partners[own]);
         const bool mutual = unsigned(clusters.partners[partner]) == own;
         // A partner that prefers another may have grown by then. Light ones would otherwise draw in many at once.
@@ -39,9 +84,11 @@ __global__ void __launch_bounds__(ALONE) choose_merges(Clusters clusters, unsign
         const unsigned long long price = __float_as_uint(__uint_as_float(clusters.partners[own] >> 32) * caution);
         keys[own] = (mutual && own < partner ? ~0u : price) << 32 | own;
     }
-    const unsigned long long dearest = bound_of(keys, count, count - clusters.counts[1]);
-    for (int own = threadIdx.x; own < count; own += ALONE)
-        roots[own] = keys[own] <= dearest ? unsigned(clusters.partners[own]) : own, keys[own] = 0;
+    const unsigned long long dearest = merges ? bound_of(keys, count, merges) : 0;
+    for (int own = threadIdx.x; own < count; own += ALONE) {
+        roots[own] = merges && keys[own] <= dearest ? unsigned(clusters.partners[own]) : own, keys[own] = 0;
+        before.rows[own] = clusters.rows[own], clusters.partners[own] = NO_PARTNER;
+    }
     for (bool moved = true; __syncthreads_or(moved);) {
         moved = false;
         for (int own = threadIdx.x; own < count; own += ALONE)
@@ -49,6 +96,11 @@ __global__ void __launch_bounds__(ALONE) choose_merges(Clusters clusters, unsign
     }
     for (int own = threadIdx.x; own < count; own += ALONE)
         if (roots[own] != own) keys[roots[own]] = 1;
+    compact(
+        count, [&](int own) { return roots[own] == own; },
+        [&](int own, int place) { clusters.rows[place] = before.rows[own]; });
+    if (threadIdx.x == 0) before.counts[0] = count;
+    if (threadIdx.x < MOST_PASSES) clusters.counts[threadIdx.x] = next_count;
 }
 
 // One block merges one group into its root's row, THREADS features at a time. The warps share out the members, of
@@ -95,25 +147,6 @@ __global__ void __launch_bounds__(THREADS)
         __syncthreads();
     }
     if (threadIdx.x == 0) clusters.weights[clusters.row(root)] = whole;
-}
-
-// Keeps the roots, and moves on to the next pass.
-__global__ void __launch_bounds__(ALONE) keep_roots(Clusters clusters, const int* roots) {
-    __shared__ int of_warp[ALONE / 32];
-    await_previous_kernel();
-    const int count = clusters.counts[0], lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    const int next_count = clusters.counts[min(int(threadIdx.x) + 1, MOST_PASSES)];
-    for (int first = 0, kept = 0; first < count; first += ALONE) {
-        const int own = first + threadIdx.x, row = clusters.rows[min(own, count - 1)];
-        const unsigned stay = __ballot_sync(~0u, own < count && roots[own] == own);
-        if (lane == 0) of_warp[warp] = __popc(stay);
-        __syncthreads();
-        const int place = kept + warp_sum(lane < warp ? of_warp[lane] : 0) + __popc(stay & (1u << lane) - 1);
-        if (stay >> lane & 1) clusters.rows[place] = row, clusters.partners[place] = NO_PARTNER;
-        kept += warp_sum(of_warp[lane]);
-        __syncthreads();
-    }
-    if (threadIdx.x < MOST_PASSES) clusters.counts[threadIdx.x] = next_count;
 }
 
 // One block copies one cluster's mean. On a sphere it goes in any direction if its points cancel.

@@ -4,12 +4,10 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
 from gpulab.cuda.launch import Launch
 from gpulab.kernels.kmeans.dataset import THREADS, Dataset
 from gpulab.kernels.kmeans.plan import OVERSAMPLING, kernel_of
-from gpulab.kernels.kmeans.structs import MOST_PASSES, Clusters, Screen
+from gpulab.kernels.kmeans.structs import MOST_PASSES, Clusters, Schedule, Screen
 from gpulab.kernels.rounding import ceil_div
 
 _SHARE, _LEAST_SHARE = 0.25, 0.03
@@ -19,24 +17,19 @@ _SCREENED_WORK, _REPORTED_WORK = 2**31, 2**38
 """From this many clusters squared x features on, tensor cores repay their launches, and a pass is worth waiting for."""
 
 
-def merge(data: Dataset, report: Callable[[float], None] = lambda _: None) -> None:
-    """Make the region "centres" from the candidates' means and their weights in "masses"."""
+def merge(data: Dataset, candidates: int, report: Callable[[float], None] = lambda _: None) -> None:
+    """Make the region "centres" from the means of that many candidates, and their weights in "masses"."""
     memory, wanted, features = data.memory, data.problem.clusters, data.problem.features
-    weights = memory.read("masses", np.float32, data.problem.candidates)
-    rows = np.flatnonzero(weights > 0)
-    counts = counts_of_passes(max(len(rows), wanted), wanted)
-    # Too few are repeated, and Lloyd's iteration then refills the repeats as it does any empty cluster.
-    memory.write("drawn", rows if len(rows) >= wanted else np.resize(rows, wanted), np.int32)
-    memory.write("counts", counts, np.int32)
-    memory.fill("winners", 0xFFFFFFFF)
-    addresses = (memory[name] for name in (data.candidates, "masses", "drawn", "counts", "winners"))
-    clusters = Clusters(*addresses, features, 1 / float(weights.max()))
-    kernel, keys, roots = partial(kernel_of, "merging"), memory["sketches"], memory["roots"]
+    counts, kernel = counts_of_passes(candidates, wanted), partial(kernel_of, "merging")
+    means, keys, roots = (memory[data.candidates], memory["masses"]), memory["sketches"], memory["roots"]
+    clusters = Clusters(*means, memory["drawn"], memory["counts"] + 4, memory["winners"], features)
+    before = Clusters(*means, keys + 8 * candidates, memory["counts"], None, features)
+    schedule = Schedule((*counts, *[wanted] * (MOST_PASSES + 1 - len(counts))))
+    data.launch(kernel("list_clusters"), 1, clusters, schedule, threads=_ALONE)
     launches = [
-        *_finding_partners(data, clusters, counts[0]),
-        data.bind(kernel("choose_merges"), 1, _ALONE, clusters, keys, roots),
-        data.bind(kernel("merge_groups"), counts[0], THREADS, clusters, keys, roots),
-        data.bind(kernel("keep_roots"), 1, _ALONE, clusters, roots),
+        *_finding_partners(data, clusters, candidates),
+        data.bind(kernel("choose_merges"), 1, _ALONE, clusters, before, keys, roots),
+        data.bind(kernel("merge_groups"), candidates, THREADS, before, keys, roots),
     ]
     for done, count in enumerate(counts[:-1], 1):
         for launch in launches:

@@ -7,21 +7,10 @@
 
 constexpr int THREADS = 128;
 
-// Call with one warp.
-__device__ inline void copy_centre(const Screen& screen, const float* centres, int centre, int features) {
-    __half* copy = screen.centres + size_t(screen.row_of(centre)) * screen.pitch;
-    const float* row = centres + size_t(centre) * features;
-    const Rounding rounding = screen.round_row(row, features, 1.f, -screen.scale(), copy, LaneGroup::warp());
-    if (threadIdx.x % 32 == 0)
-        screen.centre_norms[centre] = rounding.rounded, screen.note_rounding(1, rounding.relative);
-}
-
-// For centres that the host or the seeding set, with one warp to a block. The padding's rows become zero.
+// For centres that the host or the seeding set, with one warp to a block.
 __global__ void copy_centres(Screen screen, const float* centres, int clusters, int features) {
-    if (blockIdx.x < clusters) return copy_centre(screen, centres, blockIdx.x, features);
-    uint4* copy = reinterpret_cast<uint4*>(screen.centres + size_t(screen.row_of(blockIdx.x)) * screen.pitch);
-    for (int chunk = threadIdx.x; chunk < screen.pitch / 8; chunk += 32) copy[chunk] = {};
-    screen.centre_norms[blockIdx.x] = NO_CENTRE;
+    if (blockIdx.x < clusters) screen.copy_centre(centres, blockIdx.x, features);
+    else screen.pad(blockIdx.x);
 }
 
 // Returns the squared distance moved, or EMPTY.
@@ -84,7 +73,7 @@ __global__ void __launch_bounds__(THREADS)
     const float shift = move_centre(centres + size_t(centre) * features, weights, sums, centre, features, sphere);
     if (threadIdx.x == 0) shifts[centre] = shift;
     __syncthreads();
-    if (threadIdx.x / 32 == 1 && screen.centres) copy_centre(screen, centres, centre, features);
+    if (threadIdx.x / 32 == 1 && screen.centres) screen.copy_centre(centres, centre, features);
     if (!__syncthreads_or(threadIdx.x == 0 && arrives_last(&progress->arrived))) return;
 
     double total = 0, explained = 0;

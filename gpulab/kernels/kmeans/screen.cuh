@@ -57,6 +57,20 @@ struct Screen {
         return {squares, group.sum(copied), residuals > 0 ? sqrtf(residuals / squares) : 0.f};
     }
 
+    // Call with one warp, as for `pad`.
+    __device__ void copy_centre(const float* all, int centre, int features) const {
+        __half* copy = centres + size_t(row_of(centre)) * pitch;
+        const Rounding row =
+            round_row(all + size_t(centre) * features, features, 1.f, -scale(), copy, LaneGroup::warp());
+        if (threadIdx.x % 32 == 0) centre_norms[centre] = row.rounded, note_rounding(1, row.relative);
+    }
+
+    __device__ void pad(int centre) const {
+        uint4* copy = reinterpret_cast<uint4*>(centres + size_t(row_of(centre)) * pitch);
+        for (int chunk = threadIdx.x % 32; chunk < pitch / 8; chunk += 32) copy[chunk] = {};
+        centre_norms[centre] = NO_CENTRE;
+    }
+
     // A score's arithmetic is off by at most  summing_error x size + subnormal_error,  where `size` bounds the running
     // sum and |x| |c|. A tensor core truncates 16 products and that sum to 24 bits or more, which costs under 2^-19 of
     // it. The last four parts cover the float32 arithmetic around it, and the products of two roundings.

@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpulab.kernels.kmeans.assignment import assignment
-from gpulab.kernels.kmeans.dataset import Dataset
+from gpulab.kernels.kmeans.dataset import THREADS, Dataset
 from gpulab.kernels.kmeans.means import Means
+from gpulab.kernels.kmeans.memory import has_ranges
 from gpulab.kernels.kmeans.merging import merge
 from gpulab.kernels.kmeans.plan import OVERSAMPLING
+from gpulab.kernels.kmeans.structs import Selection
 from gpulab.kernels.rounding import ceil_div
 
 _LEAST_ROUNDS = 4
@@ -29,8 +31,9 @@ def seed_at_random(data: Dataset, random: np.random.Generator) -> None:
 
 def seed_by_merging(data: Dataset, means: Means, random: np.random.Generator, report: Report = lambda _: None) -> None:
     """Draw several times too many centres as k-means++ would, but in batches. Then merge their clusters."""
-    means.of_candidates(oversample(data, random, lambda share: report(share / 2)))
-    merge(data, lambda share: report((1 + share) / 2))
+    candidates = oversample(data, random, lambda share: report(share / 2))
+    means.of_candidates(candidates)
+    merge(data, candidates, lambda share: report((1 + share) / 2))
     if data.candidates == "half_points":
         data.copy_points()
     data.copy_centres()
@@ -40,7 +43,8 @@ def oversample(data: Dataset, random: np.random.Generator, report: Report = lamb
     """Fill the region "drawn" with the candidates' points, and "before" with each point's nearest. Returns how many."""
     problem, memory, size = data.problem, data.memory, data.problem.batch
     batch, slots = data.with_clusters(size), problem.slots // size * size
-    labelling, draw_batch = assignment(batch), problem.row_kernel("seeding", "draw_batch")
+    ranges = memory["ranges"] if has_ranges(problem, data.plan) else None
+    labelling, draw_batch = assignment(batch, Selection(ranges=ranges)), problem.row_kernel("seeding", "draw_batch")
     memory.fill("winners")
     memory.write("winners", _draw(data, size, random), np.uint64)
     done, rounds = 0, (least := max(ceil_div(OVERSAMPLING * problem.clusters, size), _LEAST_ROUNDS))
@@ -48,7 +52,7 @@ def oversample(data: Dataset, random: np.random.Generator, report: Report = lamb
         _enlist(batch, slots, memory["drawn"] + 4 * done * size)
         for launch in labelling:
             launch(data.stream)
-        among = (memory["drawn"], done * size, size, memory["labels"], memory["before"])
+        among = (memory["drawn"], done * size, size, memory["labels"], memory["before"], ranges)
         data.bind_sum(draw_batch, *among, int(random.integers(2**63)), memory["winners"], slots, place=done)(
             data.stream
         )
@@ -63,9 +67,9 @@ def oversample(data: Dataset, random: np.random.Generator, report: Report = lamb
 
 def _enlist(data: Dataset, slots: int, drawn: int | None) -> None:
     """Put the centres on the points in the region "winners"."""
-    arguments = (data.points, data.memory["winners"], slots, data.memory["centres"], drawn)
-    data.launch(data.problem.row_kernel("seeding", "enlist"), data.problem.clusters, *arguments)
-    data.copy_centres()
+    kernel, clusters = data.problem.row_kernel("seeding", "enlist"), data.problem.clusters
+    arguments = (data.points, data.memory["winners"], slots, data.memory["centres"], clusters, data.screen, drawn)
+    data.bind(kernel, data.screen.padded if data.plan.screens else clusters, THREADS, *arguments)(data.stream)
 
 
 def _draw(data: Dataset, size: int, random: np.random.Generator) -> NDArray[Any]:

@@ -3,6 +3,7 @@
 // So a labelling may take only the points whose lead has run out, as in Hamerly's algorithm.
 #pragma once
 #include "common.cuh"
+#include "range.cuh"
 
 struct alignas(8) Listed {
     int point;
@@ -19,6 +20,7 @@ struct Selection {
     BFloat16* leads;  // rounded down; null where none are kept
     Listed* list;     // null where the labelling must take all the points
     Drift* drift;
+    Range* ranges;     // unless null, it gets each point's squared distance from its centre, in place of the lead
     int points, room;  // the list has room for fewer than all
 };
 

@@ -59,5 +59,5 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll
     for (int i = 0; i < FRAGMENTS; ++i)
         decide(argmins[i], screen, error, selected, first + 16 * i, lane % 2 ? norms[i][1] : norms[i][0], labels,
-               selection.leads);
+               selection);
 }

@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(THREADS, 1)
                 multiplier.multiply(scores, centres, !centres_stay, tile == 0, tile == tiles - 1);
                 update_argmins(two, scores, tile);
             }
-            decide(two, screen, ErrorBound(screen), selected, first + place, norm, labels, selection.leads);
+            decide(two, screen, ErrorBound(screen), selected, first + place, norm, labels, selection);
         }
     } else {
         release_registers<32>();

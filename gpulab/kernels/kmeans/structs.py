@@ -1,6 +1,6 @@
 """The kernels' argument structs, field for field."""
 
-from ctypes import Structure, c_double, c_float, c_int, c_longlong, c_void_p
+from ctypes import Structure, c_double, c_int, c_longlong, c_void_p
 from typing import Any
 
 from gpulab.cuda.tensor_map import TensorMap
@@ -26,7 +26,7 @@ class Screen(Structure):
 
 
 class Selection(Structure):
-    _fields_ = (*_all(c_void_p, "leads list drift"), *_all(c_int, "points room"))
+    _fields_ = (*_all(c_void_p, "leads list drift ranges"), *_all(c_int, "points room"))
 
 
 class Sphere(Structure):
@@ -42,7 +42,11 @@ class Sums(Structure):
 
 
 class Clusters(Structure):
-    _fields_ = (*_all(c_void_p, "means weights rows counts partners"), ("features", c_int), ("unit", c_float))
+    _fields_ = (*_all(c_void_p, "means weights rows counts partners"), ("features", c_int))
+
+
+class Schedule(Structure):
+    _fields_ = (("counts", c_int * (MOST_PASSES + 1)),)
 
 
 class Maps(Structure):

@@ -14,6 +14,7 @@ from gpulab.kernels.kmeans import merging
 from gpulab.kernels.kmeans.arguments import MOST_CLUSTERS
 from gpulab.kernels.kmeans.dataset import Dataset
 from gpulab.kernels.kmeans.means import Means
+from gpulab.kernels.kmeans.memory import has_ranges
 from gpulab.kernels.kmeans.plan import OVERSAMPLING, Problem, choose_plan
 from gpulab.kernels.kmeans.seeding import oversample
 
@@ -45,14 +46,21 @@ def test_the_passes_do_not_grow_with_k_and_merge_at_most_half(wanted, share):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("apart", [0, 5, 1000])
 @pytest.mark.parametrize(("features", "clusters"), [(3, 5), (32, 5), (32, 300), (150, 40)])
-def test_every_point_ends_with_its_nearest_candidate(gpu, normal, assert_nearest, features, clusters):
-    points = normal(2001, features) + 1000
+def test_every_point_ends_with_its_nearest_candidate(gpu, normal, assert_nearest, features, clusters, apart):
+    points = normal(2001, features) + 1000 + apart * normal(23, features).repeat(87, axis=0)
     data = Dataset(points, clusters, gpu, seeded=True)
     drawn = oversample(data, np.random.default_rng(0))
     candidates = points[data.memory.read("drawn", np.int32, drawn)]
     assert len({*map(bytes, candidates)}) >= 0.99 * drawn >= 0.99 * OVERSAMPLING * clusters
     assert_nearest(points, candidates, data.memory.read("before", np.int32, len(points)))
+    if has_ranges(data.problem, data.plan):
+        start, steps = np.divmod(data.memory.read("ranges", np.uint32, 2, len(points))[1], 2048)
+        low, high = ((bits << 10).view(np.float32) for bits in (start, start + steps))
+        least = cdist(points, candidates, "sqeuclidean").min(axis=1)
+        assert ((low <= least * (1 + 2e-6)) & (least * (1 - 2e-6) <= high)).all()
+        assert apart or np.mean(steps > 1) > 0.5, "most rows were read"
 
 
 @pytest.mark.gpu
@@ -80,7 +88,7 @@ def test_a_bucket_draws_in_proportion_to_weight_and_squared_distance(gpu):
     memory, buckets = data.memory, data.problem.batch
     for name, word in (("drawn", len(points) - 1), ("labels", 0), ("winners", 0)):
         memory.fill(name, word)
-    among = (memory["drawn"], 0, buckets, memory["labels"], memory["before"])
+    among = (memory["drawn"], 0, buckets, memory["labels"], memory["before"], None)
     data.bind_sum(data.problem.row_kernel("seeding", "draw_batch"), *among, 7, memory["winners"], buckets)()
     assert data.sums() == 105_000
     drawn = memory.read("winners", np.uint32, buckets, 2)[:, 0]
@@ -102,7 +110,7 @@ def test_merging_follows_wards_costs_in_float64(
     data.memory.fill("masses")
     data.memory.write(data.candidates, means, np.float32)
     data.memory.write("masses", weights, np.float32)
-    merging.merge(data)
+    merging.merge(data, count)
     means, weights = means.astype(float), weights.astype(float)
     for left in merging.counts_of_passes(count, wanted)[1:]:
         costs, roots = (
@@ -131,10 +139,25 @@ def test_merging_ends_with_as_many_as_are_wanted_whatever_the_ties(gpu, spacing)
     data.memory.fill("masses")
     data.memory.write(data.candidates, means, np.float32)
     data.memory.write("masses", np.ones(2500), np.float32)
-    merging.merge(data)
+    merging.merge(data, 2500)
     weights = data.memory.read("masses", np.float32, 2500)[data.memory.read("drawn", np.int32, 700)]
     assert weights.sum() == 2500
     assert weights @ data.centres().astype(float) == pytest.approx(means.sum(dtype=float))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("filled", [1, 7, 20, 21, 45])
+def test_candidates_without_points_are_left_out_and_too_few_are_repeated(gpu, normal, filled):
+    means, weights = normal(80, 3), np.random.default_rng(0).permutation(80) < filled
+    data = Dataset(means, 20, gpu, seeded=True)
+    data.memory.write(data.candidates, np.where(weights[:, None], means, np.nan), np.float32)
+    data.memory.write("masses", weights, np.float32)
+    merging.merge(data, 80)
+    if filled <= 20:
+        np.testing.assert_array_equal(data.centres(), np.resize(means[weights], (20, 3)))
+    else:
+        merged = data.memory.read("masses", np.float32, 80)[data.memory.read("drawn", np.int32, 20)]
+        np.testing.assert_allclose(merged @ data.centres(), weights @ means, atol=1e-4)
 
 
 @pytest.mark.gpu
