@@ -71,7 +71,7 @@ def economized(problem: Problem, plan: Plan, needs: Needs, given: int, resident:
     if size < TINY_DATA:
         return problem, plan
     if plan.screens:
-        forms = [(problem, replace(plan, parts=parts)) for parts in _PARTS]
+        forms = [(problem, plan), *((problem, replace(plan, leads=False, parts=parts)) for parts in _PARTS)]
     else:
         short = needs.iterated and problem.candidates < 2**15
         forms = [(problem, plan), (replace(problem, short_labels=short), plan)]

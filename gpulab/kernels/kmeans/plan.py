@@ -131,6 +131,8 @@ class Plan:
     accumulate_span: int = 8192
     parts: int = 1
     """With several, the screen has room for one part of the points, whose copy is made anew for each labelling."""
+    leads: bool = True
+    """Whether there is room for them, which takes a single part."""
 
     @property
     def screens(self) -> bool:
@@ -139,7 +141,7 @@ class Plan:
     @property
     def skips(self) -> bool:
         """Whether a fit keeps each point's lead, and screens only the points whose lead has run out."""
-        return self.screens and self.parts == 1
+        return self.screens and self.leads
 
     def part(self, problem: Problem) -> int:
         """The points of each part but the last."""

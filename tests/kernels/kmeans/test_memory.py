@@ -18,6 +18,7 @@ pytestmark = pytest.mark.gpu
         (3, "f2", 300, "euclidean"),
         (10, "f2", 10, "euclidean"),
         (17, "f2", 300, "cosine"),
+        (32, "f2", 10, "euclidean"),
     ],
 )
 def test_short_rows_get_the_same_fit_within_two_and_a_half_times_the_data(
