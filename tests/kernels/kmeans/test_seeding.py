@@ -60,7 +60,7 @@ def test_every_point_ends_with_its_nearest_candidate(gpu, normal, assert_nearest
         low, high = ((bits << 10).view(np.float32) for bits in (start, start + steps))
         least = cdist(points, candidates, "sqeuclidean").min(axis=1)
         assert ((low <= least * (1 + 2e-6)) & (least * (1 - 2e-6) <= high)).all()
-        assert apart or np.mean(steps > 1) > 0.5, "most rows were read"
+        assert apart or np.mean(steps[least > 0] > 1) > 0.5, "most rows were read"
 
 
 @pytest.mark.gpu
