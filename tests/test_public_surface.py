@@ -30,6 +30,7 @@ HELPERS = {
     "gpulab.kernels.word2vec.train": ["make_trainer"],
     "gpulab.peers.alexnet": ["layer_inputs", "runs_on", "versions", "Trainer"],
     "gpulab.peers.cublas": ["algorithms", "version"],
+    "gpulab.peers.faiss_cpu": ["contenders"],
     "gpulab.peers.flash": ["contenders", "warm_up"],
     "gpulab.peers.gemm_reference": ["random_matrices", "as_tensor", "as_graph", "error_of", "worst_row_error"],
     "gpulab.peers.gensim_word2vec": ["corpus_file", "scores"],
