@@ -52,19 +52,12 @@ struct Argmin {
     // Where two rows tie, `centre` may be at the wrong crossing, and its norm bounds nothing.
     __device__ float trusted_best() const { return !ONE_GROUP && second == best ? UNBOUNDED : best; }
 
-    // Writes the point's label, or NEAR_TIE and its shortlists. Returns whether it is settled. Call with the whole
-    // warp.
-    __device__ bool write(const Screen& screen, float limit, int centre, int place, bool wanted, int* label) const {
-        const int lane = threadIdx.x % 4;
+    // The centres that may score at most `limit`.
+    __device__ Shortlist shortlist(float limit, int& candidates) const {
         const unsigned close = within(limit);
         const int groups = ONE_GROUP ? 1 : 1 + (second <= limit) + (third <= limit);
-        int candidates = groups * __popc(close);
-        candidates += __shfl_xor_sync(~0u, candidates, 1);
-        candidates += __shfl_xor_sync(~0u, candidates, 2);
-        if (wanted && close) *label = candidates == 1 ? centre : NEAR_TIE;
-        if (wanted && candidates > 1)
-            screen.shortlists[4ll * place + lane] = Shortlist::of(close, best_group, second_group, groups).bits;
-        return candidates == 1;
+        candidates = groups * __popc(close);
+        return Shortlist::of(close, best_group, second_group, groups);
     }
 
     // This lane's least score above `limit`, if at most one is not. That one wraps round to a large number.
@@ -77,8 +70,8 @@ struct Argmin {
     }
 };
 
-// Labels a lane's two points, that at `place` and the eighth after it. Even lanes work out the first one's limit and
-// lead, and odd lanes the second's, and `norm` is that point's. Call with the whole warp.
+// Gives a lane's two points, that at `place` and the eighth after it, their labels or else NEAR_TIE and shortlists.
+// Even lanes look after the first and odd lanes after the second, and `norm` is that point's. Call with the whole warp.
 __device__ inline void decide(const Argmin (&two)[2], const Screen& screen, ErrorBound error, Selected selected,
                               int place, float norm, int* labels, const Selection& selection) {
     const bool odd = threadIdx.x % 2;
@@ -93,24 +86,31 @@ __device__ inline void decide(const Argmin (&two)[2], const Screen& screen, Erro
     trade(odd ? bests[0] : bests[1], odd ? centres[0] : centres[1], 1);
     trade(best, centre, 2);
     const ErrorBound::Limit own = error.limit(best, __ldg(screen.centre_norms + centre), norm);
-    float next[2];
+    const float limits[2] = {__shfl_sync(~0u, own.score, 0, 4), __shfl_sync(~0u, own.score, 1, 4)};
+    int found[2];
+    const Shortlist lists[2] = {two[0].shortlist(limits[0], found[0]), two[1].shortlist(limits[1], found[1])};
+    int both = found[0] | found[1] << 16;
+    both += shuffled(both, 1);
+    both += shuffled(both, 2);
+    const bool settled[2] = {(both & 0xffff) == 1, both >> 16 == 1};
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-        const float limit = __shfl_sync(~0u, own.score, i, 4);
-        int* label = labels + __shfl_sync(~0u, point, i, 4);
-        const bool settled =
-            two[i].write(screen, limit, centres[i], place + 8 * i, place + 8 * i < selected.count, label);
-        next[i] = settled ? two[i].least_beyond(limit) : 0;
-    }
-    const bool writes = threadIdx.x % 4 < 2 && place + 8 * odd < selected.count;
-    if (selection.leads) {
-        float second = fminf(odd ? next[1] : next[0], shuffled(odd ? next[0] : next[1], 1));
-        second = fminf(second, shuffled(second, 2));
-        if (writes) selection.leads[point] = fmaxf(error.least_distance(second, norm) - own.reach, 0);
-    } else if (selection.ranges && writes) {
+    for (int i = 0; i < 2; ++i)
+        if (!settled[i] && place + 8 * i < selected.count)
+            screen.shortlists[4ll * (place + 8 * i) + threadIdx.x % 4] = lists[i].bits;
+    const bool writes = threadIdx.x % 4 < 2 && place + 8 * odd < selected.count, sure = odd ? settled[1] : settled[0];
+    if (writes) labels[point] = sure ? centre : NEAR_TIE;
+    if (!selected.bounded) return;
+
+    const float next[2] = {two[0].least_beyond(limits[0]), two[1].least_beyond(limits[1])};
+    float second = fminf(odd ? next[1] : next[0], shuffled(odd ? next[0] : next[1], 1));
+    second = fminf(second, shuffled(second, 2));
+    if (selected.listed || selection.leads) {
+        const float lead = fmaxf(error.least_distance(second, norm) - own.reach, 0);
+        if (writes) selection.leads[point] = sure ? lead : 0.f;
+    } else {
         const float unit = __fdividef(1, screen.scale());
         const float low = fmaxf(error.least_distance(best, norm), 0) * unit, high = 1.0001f * own.reach * unit;
-        selection.ranges[point] = (odd ? next[1] : next[0]) ? Range::of(low * low, high * high) : Range();
+        if (writes) selection.ranges[point] = sure ? Range::of(low * low, high * high) : Range();
     }
 }
 

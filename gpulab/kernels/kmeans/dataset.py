@@ -30,7 +30,17 @@ from gpulab.kernels.kmeans.memory import (
     regions,
     summary_slices,
 )
-from gpulab.kernels.kmeans.plan import ELEMENTS, FLOAT32, Plan, Problem, choose_plan, kernel_of, paths_of, with_clusters
+from gpulab.kernels.kmeans.plan import (
+    ELEMENTS,
+    FLOAT32,
+    HEAVY_POINT,
+    Plan,
+    Problem,
+    choose_plan,
+    kernel_of,
+    paths_of,
+    with_clusters,
+)
 from gpulab.kernels.kmeans.statistics import FeatureStatistics
 from gpulab.kernels.kmeans.structs import Conclusion, Points, Screen, Selection, Sphere
 from gpulab.kernels.kmeans.upload import upload
@@ -184,10 +194,10 @@ class Dataset:
         memory, count = self.memory, self.problem.count
         if "leads" not in memory.sizes:
             return Selection(points=count)
-        room = 2 * count // 3
-        return Selection(
-            memory["leads"], memory["scratch"] + 16 * room if listed else None, memory["drift"], None, count, room
-        )
+        heavy = self.problem.clusters * self.problem.features >= HEAVY_POINT
+        room = 2 * count // 3 if heavy else count // 2
+        places = (memory["leads"], memory["scratch"] + 16 * room if listed else None, memory["drift"], None)
+        return Selection(*places, count, room, heavy)
 
     def with_clusters(self, clusters: int) -> "Dataset":
         """A view of the same memory, for a number of centres that it has room for and that suits the same plan."""

@@ -127,7 +127,7 @@ def regions(problem: Problem, plan: Plan, needs: Needs) -> Mapping[str, int]:
         sizes |= {"half_points": 2 * part * problem.pitch, "point_norms": 4 * part}
         sizes |= {"half_centres": 2 * padded * problem.pitch, "centre_norms": 4 * padded}
     if iterated and plan.skips:
-        sizes |= {"leads": 2 * n, "drift": 8}
+        sizes |= {"leads": 2 * n, "drift": 12}
     if seeded:
         home = home_of_candidates(problem, plan)
         sizes[home] = max(sizes.get(home, 0), 4 * most * d)

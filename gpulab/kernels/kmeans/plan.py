@@ -22,6 +22,8 @@ HELD_PITCH = 128
 """The longest rows for which three warpgroups have registers to spare."""
 STAYING_PITCH = 448
 """The longest rows that stay in shared memory, for three warpgroups."""
+HEAVY_POINT = 2**16
+"""From this many clusters x features on, a point's products far outweigh keeping its lead and gathering its row."""
 RECHECK_SPAN, RECHECK_BLOCKS = 8192, 4
 """The most points to a block, and the blocks to an SM."""
 MOST_STAGES = 32

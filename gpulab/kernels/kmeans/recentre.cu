@@ -52,16 +52,30 @@ __device__ inline float move_centre(float* row, float* weights, const Sums& sums
     return block_sum(shift);
 }
 
-// Takes the greatest squared shift. Where a sample of the leads shows that too few would last, the list counts as full.
-// Call with the whole block.
-__device__ inline void note_drift(const Selection& selection, float scale, float shift, int features) {
-    const float loss = 2.002 * scale * sqrt(shift + features * 0x1p-149);  // A square may have underflowed.
-    const auto spent = [&](int i) { return selection.leads[selection.points * (2ll * i + 1) / (4 * THREADS)] <= loss; };
-    const bool one = spent(threadIdx.x), another = spent(THREADS + threadIdx.x);
-    const float share = (__syncthreads_count(one) + __syncthreads_count(another)) / (2.f * THREADS);
-    if (threadIdx.x == 0)
-        *selection.drift = {loss, share * selection.points > 0.9f * selection.room ? selection.room + 1 : 0};
-}
+// Decides from a sample of the leads what the next labelling does. Call its functions with the whole block.
+struct Forecast {
+    static constexpr int EARLY = 3, PERIOD = 16;  // Leads are written in these iterations, whatever stale ones say.
+    float leads[2] = {};
+    bool fresh = false;
+
+    // `done` iterations came before this one.
+    __device__ Forecast(const Selection& selection, int done) {
+        if (!selection.leads) return;
+#pragma unroll
+        for (int i = 0; i < 2; ++i)
+            leads[i] = selection.leads[selection.points * (4ll * threadIdx.x + 2 * i + 1) / (4 * THREADS)];
+        fresh = !done || selection.drift->keeps;
+    }
+
+    // Takes the greatest squared shift.
+    __device__ void conclude(const Selection& selection, int done, float scale, float shift, int features) const {
+        const float loss = 2.002 * scale * sqrt(shift + features * 0x1p-149);  // A square may have underflowed.
+        const int spent = __syncthreads_count(leads[0] <= loss) + __syncthreads_count(leads[1] <= loss);
+        const bool promising = spent / (2.f * THREADS) * selection.points <= 0.9f * selection.room;
+        const bool keeps = promising || selection.always || done < EARLY || done % PERIOD == PERIOD - 1;
+        if (threadIdx.x == 0) *selection.drift = {loss, promising && fresh ? 0 : selection.room + 1, keeps};
+    }
+};
 
 // `screen.centres` is null where there is no screen.
 __global__ void __launch_bounds__(THREADS)
@@ -69,13 +83,14 @@ __global__ void __launch_bounds__(THREADS)
              float* shifts, double tolerance, Progress* progress) {
     await_previous_kernel();
     if (progress->stop) return;
-    const int centre = blockIdx.x;
+    const int centre = blockIdx.x, done = progress->iterations;
     const float shift = move_centre(centres + size_t(centre) * features, weights, sums, centre, features, sphere);
     if (threadIdx.x == 0) shifts[centre] = shift;
     __syncthreads();
     if (threadIdx.x / 32 == 1 && screen.centres) screen.copy_centre(centres, centre, features);
     if (!__syncthreads_or(threadIdx.x == 0 && arrives_last(&progress->arrived))) return;
 
+    const Forecast forecast(selection, done);
     double total = 0, explained = 0;
     float longest = 0;
     bool empty = false;
@@ -88,10 +103,9 @@ __global__ void __launch_bounds__(THREADS)
     total = block_sum(total), empty = __syncthreads_or(empty);
     explained = block_sum(explained);
     if (threadIdx.x == 0 && screen.centres) screen.rounding[2] = explained > 0;
-    if (selection.leads)
-        note_drift(selection, screen.scale(), reduce_block(longest, [](float a, float b) { return fmaxf(a, b); }),
-                   features);
+    longest = reduce_block(longest, [](float a, float b) { return fmaxf(a, b); });
+    if (selection.leads) forecast.conclude(selection, done, screen.scale(), longest, features);
     // If no label changed, the sums are the same integers as before and the total is exactly zero.
     const Stop stop = empty ? EMPTY_CLUSTER : total > tolerance ? RUNNING : total ? CONVERGED : SETTLED;
-    if (threadIdx.x == 0) ++progress->iterations, progress->stop = stop;
+    if (threadIdx.x == 0) progress->iterations = done + 1, progress->stop = stop;
 }

@@ -94,7 +94,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     __shared__ Batch batch;
     await_previous_kernel();
     if (progress->stop) return;
-    const Selected selected(selection);
+    const Selected selected = Selected::of(selection);
     const int span = 32 * ceil_div(selected.count, 32 * gridDim.x), first = blockIdx.x * span;
     const int count = min(span, selected.count - first), place = threadIdx.x / 4;
     if (threadIdx.x == 0) found = batch.queued = 0;

@@ -7,7 +7,7 @@ constexpr int THREADS = 256, EACH = 8;
 
 __global__ void __launch_bounds__(THREADS)
     select_points(Selection selection, const float* norms, const Progress* progress) {
-    __shared__ int of_warp[THREADS / 32], base;
+    __shared__ int of_warp[THREADS / 32], base, chosen[THREADS * EACH];
     await_previous_kernel();
     const Drift drift = *selection.drift;
     if (__syncthreads_or(progress->stop || drift.listed > selection.room)) return;
@@ -26,19 +26,18 @@ __global__ void __launch_bounds__(THREADS)
         memcpy(&word, leads, sizeof word);
         stored = word;
     }
-    float own[EACH];
-#pragma unroll
-    for (int i = 0; i < EACH; ++i) own[i] = spent >> i & 1 ? norms[first + i] : 0;
 
     const int end = sum_to_lane(__popc(spent));
     if (lane == 31) of_warp[warp] = end;
     __syncthreads();
     const int all = warp_sum(lane < THREADS / 32 ? of_warp[lane] : 0);
     if (threadIdx.x == 0) base = all ? atomicAdd(&selection.drift->listed, all) : 0;
-    __syncthreads();
-    if (base + all > selection.room) return;
-    int place = base + warp_sum(lane < warp ? of_warp[lane] : 0) + end - __popc(spent);
+    int place = warp_sum(lane < warp ? of_warp[lane] : 0) + end - __popc(spent);
 #pragma unroll
     for (int i = 0; i < EACH; ++i)
-        if (spent >> i & 1) selection.list[place++] = {first + i, own[i]};
+        if (spent >> i & 1) chosen[place++] = first + i;
+    __syncthreads();
+    if (base + all > selection.room) return;
+#pragma unroll 4
+    for (int i = threadIdx.x; i < all; i += THREADS) selection.list[base + i] = {chosen[i], __ldg(norms + chosen[i])};
 }

@@ -7,13 +7,10 @@
 
 constexpr int THREADS = 128, STEP = 32;
 
-__global__ void __launch_bounds__(THREADS)
-    screen_points(Screen screen, Selection selection, int* labels, const Progress* progress) {
-    await_previous_kernel();
-    if (progress->stop) return;
+__device__ __forceinline__ void screen_warp(const Screen& screen, const Selection& selection, Selected selected,
+                                            int* labels) {
     const int lane = threadIdx.x % 32, chunks = screen.pitch / 8, tiles = ONE_TILE ? 1 : screen.padded / TILE;
     const int first = (blockIdx.x * (THREADS / 32) + threadIdx.x / 32) * 16 * FRAGMENTS + lane / 4;
-    const Selected selected(selection);
     if (first - lane / 4 >= selected.count) return;
     const ErrorBound error(screen);
     const uint4* rows[FRAGMENTS][2];
@@ -60,4 +57,11 @@ __global__ void __launch_bounds__(THREADS)
     for (int i = 0; i < FRAGMENTS; ++i)
         decide(argmins[i], screen, error, selected, first + 16 * i, lane % 2 ? norms[i][1] : norms[i][0], labels,
                selection);
+}
+
+__global__ void __launch_bounds__(THREADS)
+    screen_points(Screen screen, Selection selection, int* labels, const Progress* progress) {
+    await_previous_kernel();
+    if (progress->stop) return;
+    Selected::of(selection).specialize([&](Selected selected) { screen_warp(screen, selection, selected, labels); });
 }

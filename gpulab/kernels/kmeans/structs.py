@@ -26,7 +26,7 @@ class Screen(Structure):
 
 
 class Selection(Structure):
-    _fields_ = (*_all(c_void_p, "leads list drift ranges"), *_all(c_int, "points room"))
+    _fields_ = (*_all(c_void_p, "leads list drift ranges"), *_all(c_int, "points room always"))
 
 
 class Sphere(Structure):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from gpulab.kernels.kmeans.assignment import assignment
+from gpulab.kernels.kmeans.assignment import assign, assignment
 from gpulab.kernels.kmeans.dataset import Dataset, problem_of
 from gpulab.kernels.kmeans.plan import paths_of, plan_on
 from gpulab.kernels.kmeans.structs import NEAR_TIE
@@ -27,16 +27,20 @@ def place(request, gpu):
 
 
 def labels_of(data, tight=0):
-    """`tight` picks the error bound's form for tight groups. The leads are checked on the way."""
+    """`tight` picks the error bound's form for tight groups. A second labelling writes leads, which are checked."""
     if data.plan.screens:
         data.memory.write("rounding", [*data.memory.read("rounding", np.float32, 2), tight], np.float32)
     data.memory.fill("labels", 0x7F7F7F7F)
+    assign(data)
+    labels = data.labels()
+    data.memory.fill("labels", 0x7F7F7F7F)
     for launch in assignment(data, data.selection(listed=False)):
         launch(data.stream)
+    np.testing.assert_array_equal(data.labels(), labels)
     if data.plan.skips and data.problem.clusters > 1:
         distances = np.sort(cdist(data._matrix.astype(float), data.centres().astype(float)), axis=1)
         assert (leads_of(data) <= distances[:, 1] - distances[:, 0]).all()
-    return data.labels()
+    return labels
 
 
 def leads_of(data):
@@ -74,10 +78,10 @@ def test_a_block_that_takes_many_tiles_of_points(place, gpu, normal, assert_near
     if not data.plan.skips:
         return
     # Then those of the points whose lead runs out, unless the list has no room for them.
-    for share in (0, 0.001, 0.6, 0.8):
+    for share in (0, 0.001, 0.45, 0.8):
         spent = np.random.default_rng(0).random(len(points)) < share
         data.memory.write("leads", np.float32(np.where(spent, 1, 3)).view(np.uint32) >> 16, np.uint16)
-        data.memory.write("drift", [1, 0], np.float32)
+        data.memory.write("drift", [np.float32(1).view(np.int32), 0, 1], np.int32)
         data.memory.fill("labels", 12345)
         for launch in assignment(data, data.selection(listed=True)):
             launch(data.stream)

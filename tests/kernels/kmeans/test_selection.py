@@ -14,7 +14,7 @@ pytestmark = pytest.mark.gpu
 
 @pytest.fixture(params=[1, 2], ids=paths_of("sm_90a")[1:])
 def fit_both_ways(request, gpu, monkeypatch):
-    """Holds a fit against one that screens every point. Gives the share that its last labelling listed."""
+    """Holds a fit against one that screens every point. Gives the share that its last labelling screened."""
     path = paths_of(gpu.architecture)[: request.param + 1][-1]
 
     def fit(points, start, most, tol=None, cosine=False):
@@ -27,7 +27,8 @@ def fit_both_ways(request, gpu, monkeypatch):
             results.append((lloyd.run(most), *lloyd.result()))
         for plain, skipped in zip(*results, strict=True):
             assert_array_equal(skipped, plain)
-        return data.memory.read("drift", np.int32, 2)[1] / len(points) if plan.skips else 0
+        listed = data.memory.read("drift", np.int32, 2)[1] if plan.skips else 0
+        return listed / len(points) if listed <= data.selection(listed=True).room else 1
 
     return fit
 
@@ -40,13 +41,19 @@ def grouped(normal, count, features, groups):
 @pytest.mark.parametrize(("features", "clusters"), [(32, 10), (17, 31), (128, 100), (298, 300), (712, 700)])
 def test_on_groups(fit_both_ways, normal, features, clusters, most):
     points = grouped(normal, 20_001, features, 2 * clusters)
-    assert fit_both_ways(points, points[:clusters], most) < (0.6 if most > 3 else 1.1)
+    screened = fit_both_ways(points, points[:clusters], most)
+    assert most == 3 or screened < 0.6
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1, 1e4), (1e-13, 0), (1e12, 0)])
 def test_while_centres_creep_through_points_that_form_no_groups(fit_both_ways, normal, scale, offset):
     points = normal(50_000, 32) * np.float32(scale * 0.7 ** np.arange(32)) + np.float32(offset)
     assert fit_both_ways(points, points[:10], 80) < 0.5
+
+
+def test_where_no_lead_lasts_every_point_is_screened(fit_both_ways, normal, gpu):
+    points = normal(5000, 128)
+    assert fit_both_ways(points, points[:100], 6) == (len(paths_of(gpu.architecture)) > 1)
 
 
 def test_with_the_cosine(fit_both_ways, normal):
