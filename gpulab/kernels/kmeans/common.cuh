@@ -6,6 +6,20 @@
 
 __device__ inline float infinity() { return __int_as_float(0x7f800000); }  // NVRTC has no math.h
 
+// Labels are short where a row is so short that they would outweigh it.
+using Label = std::conditional_t<SHORT_LABELS, short, int>;
+
+// For the cosine, the unit sphere on which the centres must lie. The kernels see a unit vector u as (u - offset) x
+// scale. For the Euclidean distance `scale` is 0.
+struct Sphere {
+    const double* offset;  // null where it is 0
+    double scale;
+
+    __device__ double shift(int feature) const { return offset ? offset[feature] : 0; }
+    __device__ double outward(double seen, int feature) const { return seen / scale + shift(feature); }
+    __device__ float inward(double unit, int feature) const { return (unit - shift(feature)) * scale; }
+};
+
 // Each cluster's sum of points, in 64-bit fixed point. Integers add up the same in any order, and a point that leaves
 // takes out exactly what it put in. So a fit repeats bit for bit, and only the points that moved need be read.
 //
@@ -20,7 +34,7 @@ struct Sums {
     int digits;
 };
 
-enum Stop { RUNNING, CONVERGED, EMPTY_CLUSTER, SETTLED };  // the last: no centre moved at all
+enum Stop { RUNNING, CONVERGED, EMPTY_CLUSTER, SETTLED, REFUSED };  // SETTLED: no centre moved at all
 
 constexpr float EMPTY = -1;  // in place of a centre's shift
 
@@ -29,6 +43,16 @@ struct Progress {
     int stop, iterations;
     unsigned arrived;
 };
+
+// The sum of the values of this lane and those before it. Call with the whole warp.
+__device__ inline int sum_to_lane(int value) {
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) {
+        const int earlier = __shfl_up_sync(~0u, value, distance);
+        if (threadIdx.x % 32 >= distance) value += earlier;
+    }
+    return value;
+}
 
 // In a fixed order. Every thread gets the result.
 template <class T, class Combine>

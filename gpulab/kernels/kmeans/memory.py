@@ -3,11 +3,11 @@
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
+from ctypes import sizeof
 from dataclasses import replace
 from functools import cache, lru_cache
 from itertools import accumulate
-from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -18,16 +18,24 @@ from gpulab.cuda.memory import memory_pool
 from gpulab.cuda.prototypes import CU
 from gpulab.cuda.streams import Stream
 from gpulab.errors import CudaError, OutOfMemoryError
-from gpulab.kernels.kmeans.plan import MOST_ROUNDS, Plan, Problem
-from gpulab.kernels.kmeans.structs import MOST_PASSES
-from gpulab.kernels.rounding import ceil_div, round_up
+from gpulab.kernels.kmeans.plan import MOST_ROUNDS, Plan, Problem, with_clusters
+from gpulab.kernels.kmeans.structs import MOST_PASSES, Conclusion
+from gpulab.kernels.rounding import ceil_div
 
-MOST_SPANS = 1600
-"""Of the sum that gives the inertia."""
-SUMMARY_VALUES = 6
+SUMMARY_VALUES = 7
 _PART_BYTES, _SUMMARY_THREADS = 32, 2**16
+_BLOCK_VALUES, _MOST_BLOCKS = 2048, 1600
+MOST_MEMORY, TINY_DATA = 2.5, 2**22
+"""A fit takes at most this many times the size of the data, which it includes, unless that is under this many bytes."""
+_PARTS = (1, 2, 3, 4, 6, 8, 16)
+_RANGED_BYTES = 128
 _POOLED_SHARE = 32
 """The memory pool keeps up to one part in this many of the GPU's memory."""
+
+
+def pass_blocks(problem: Problem) -> int:
+    """The most that share a pass over the data."""
+    return min(ceil_div(problem.count * problem.features, _BLOCK_VALUES), _MOST_BLOCKS)
 
 
 def summary_slices(problem: Problem) -> int:
@@ -39,33 +47,71 @@ def home_of_candidates(problem: Problem, plan: Plan) -> str:
     return "half_points" if plan.screens and 64 * problem.candidates > problem.count else "candidates"
 
 
-@lru_cache
-def regions(problem: Problem, plan: Plan, *, copied: bool, weighted: bool, seeded: bool) -> Mapping[str, int]:
-    """The bytes of each array. `copied` says that the data is not on the GPU yet, or not as the kernels read it.
+def has_ranges(problem: Problem, plan: Plan) -> bool:
+    """Whether the seeding keeps bounds on each point's distances. Short rows have no room, and are soon read again."""
+    return plan.screens and problem.features * problem.dtype.itemsize >= _RANGED_BYTES
 
-    `seeded` adds room for the default seeding.
+
+class Needs(NamedTuple):
+    copied: bool = False
+    """The data is not on the GPU yet, or not as the kernels read it."""
+    weighted: bool = False
+    seeded: bool = False
+    iterated: bool = True
+
+
+@lru_cache
+def economized(problem: Problem, plan: Plan, needs: Needs, given: int, resident: bool) -> tuple[Problem, Plan]:
+    """The fastest form of a plan that keeps within MOST_MEMORY, or else one that comes about as close as any.
+
+    The data has `given` bytes a value, and is `resident` if it is on the GPU already.
     """
+    values = problem.count * problem.features
+    size = values * max(given, problem.dtype.itemsize)
+    if size < TINY_DATA:
+        return problem, plan
+    if plan.screens:
+        forms = [(problem, plan), *((problem, replace(plan, leads=False, parts=parts)) for parts in _PARTS)]
+    else:
+        short = needs.iterated and problem.candidates < 2**15
+        forms = [(problem, plan), (replace(problem, short_labels=short), plan)]
+    totals = [resident * given * values + starts_of(regions(*form, needs))[-1] for form in forms]
+    most = MOST_MEMORY * size if min(totals) <= MOST_MEMORY * size else 1.1 * min(totals)
+    return next(form for form, total in zip(forms, totals, strict=True) if total <= most)
+
+
+def starts_of(sizes: Mapping[str, int]) -> list[int]:
+    """Each region's offset, and then the size of the whole."""
+    return list(accumulate([size + 255 & -256 for size in sizes.values()], initial=0))
+
+
+@lru_cache
+def regions(problem: Problem, plan: Plan, needs: Needs) -> Mapping[str, int]:
+    """The bytes of each array."""
+    (copied, weighted, seeded, iterated), part, label = needs, plan.part(problem), 2 if problem.short_labels else 4
     n, d, k = problem.count, problem.features, problem.clusters
     most, averaged = (problem.candidates, problem.averaged) if seeded else (k, k)
     sizes = {
         "data": copied * n * d * problem.dtype.itemsize,
         "weights": weighted * 4 * n,
         "stretches": problem.cosine * 4 * n,
-        "labels": 4 * n,
-        "before": 4 * n,
-        # In turn: partial statistics, shortlists, and each point's nearest candidate.
-        "scratch": max(_PART_BYTES * summary_slices(problem) * d, 16 * n * plan.screens, 4 * n * seeded),
+        "labels": label * n,
+        "before": iterated * label * n,
+        # In turn: partial statistics, and shortlists with the list of points to screen.
+        "scratch": max(_PART_BYTES * summary_slices(problem) * d, 16 * part * plan.screens),
         "winners": 8 * max(most, problem.slots),
         "offset": 8 * d,
         "origin": 4 * d,
         "summary": 8 * SUMMARY_VALUES * d,
         "centres": 4 * max(k, problem.batch) * d,
-        "totals": max(problem.digit_bytes, replace(problem, clusters=averaged).digit_bytes),
+        "totals": iterated * max(problem.digit_bytes, with_clusters(problem, averaged).digit_bytes),
         "scales": 4 * (d + 1),
         "masses": 4 * most,
         "shifts": 4 * averaged,
         "progress": 12,
-        "inertias": 8 * MOST_SPANS * (MOST_ROUNDS if seeded else 1),
+        "rounding": 20,
+        "conclusion": sizeof(Conclusion),
+        "inertias": 8 * pass_blocks(problem) * (MOST_ROUNDS if seeded else 1),
     }
     if seeded:
         sizes["totals"] = max(sizes["totals"], 2 * most * problem.pitch * plan.screens)  # also the candidates' copies
@@ -73,12 +119,15 @@ def regions(problem: Problem, plan: Plan, *, copied: bool, weighted: bool, seede
             "sketches": 16 * most,
             "drawn": 4 * most,
             "roots": 4 * most,
-            "counts": 4 * (MOST_PASSES + 1),
+            "counts": 4 * (MOST_PASSES + 2),
+            "ranges": 8 * n * has_ranges(problem, plan),
         }
     if plan.screens:
         padded = plan.padded(problem)
-        sizes |= {"half_points": 2 * n * problem.pitch, "point_norms": 4 * n, "rounding": 12}
+        sizes |= {"half_points": 2 * part * problem.pitch, "point_norms": 4 * part}
         sizes |= {"half_centres": 2 * padded * problem.pitch, "centre_norms": 4 * padded}
+    if iterated and plan.skips:
+        sizes |= {"leads": 2 * n, "drift": 12}
     if seeded:
         home = home_of_candidates(problem, plan)
         sizes[home] = max(sizes.get(home, 0), 4 * most * d)
@@ -89,7 +138,7 @@ class Arena:
     """Named regions of one block in the current context. All copies are ordered on `stream`."""
 
     def __init__(self, sizes: Mapping[str, int], stream: Stream) -> None:
-        *starts, self.nbytes = accumulate((round_up(size, 256) for size in sizes.values()), initial=0)
+        *starts, self.nbytes = starts_of(sizes)
         try:
             self._address = self._allocate(stream)
         except OutOfMemoryError:
@@ -106,23 +155,26 @@ class Arena:
     def fill(self, name: str, word: int = 0) -> None:
         driver.call("cuMemsetD32Async", self[name], word, ceil_div(self.sizes[name], 4), self._stream.handle)
 
-    def copy(self, target: str, source: str) -> None:
-        assert self.sizes[source] <= self.sizes[target]
-        driver.call("cuMemcpyDtoDAsync", self[target], self[source], self.sizes[source], self._stream.handle)
-
     def write(self, name: str, values: Any, dtype: DTypeLike) -> None:
         """The driver has staged ordinary memory by the time that this returns. Pinned memory must stay as it is."""
         dense = np.ascontiguousarray(values, dtype)
         assert dense.nbytes <= self.sizes[name]
         driver.call("cuMemcpyHtoDAsync", self[name], dense.ctypes.data, dense.nbytes, self._stream.handle)
 
-    def read(self, name: str, dtype: DTypeLike, *shape: int, at_once: bool = False) -> NDArray[Any]:
-        """`at_once` goes past the work that is queued."""
-        assert prod(shape) * np.dtype(dtype).itemsize <= self.sizes[name]
-        values, stream = np.empty(shape, dtype), _side_stream(context.current_id()) if at_once else self._stream
-        driver.call("cuMemcpyDtoHAsync", values.ctypes.data, self[name], values.nbytes, stream.handle)
-        stream.synchronize()
+    def read(self, name: str, dtype: DTypeLike, *shape: int, aside: bool = False) -> NDArray[Any]:
+        values = np.empty(shape, dtype)
+        self.read_into(name, values.ctypes.data, values.nbytes, aside)
         return values
+
+    def read_into(self, name: str, address: int, nbytes: int, aside: bool = False) -> None:
+        """A read `aside` goes past the work that was queued after the last `mark`."""
+        assert nbytes <= self.sizes[name]
+        stream = _side_stream(context.current_id()) if aside else self._stream
+        driver.call("cuMemcpyDtoHAsync", address, self[name], nbytes, stream.handle)
+        stream.synchronize()
+
+    def mark(self) -> None:
+        _side_stream(context.current_id()).wait_for(self._stream)
 
     def _allocate(self, stream: Stream) -> int:
         """From the pool if it would keep the block, as the driver takes longer than many iterations of a small fit."""

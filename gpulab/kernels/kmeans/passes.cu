@@ -2,12 +2,14 @@
 #include "passes.cuh"
 #include "screen.cuh"
 
-__global__ void __launch_bounds__(THREADS) copy_points(Points points, Screen screen) {
+__global__ void __launch_bounds__(THREADS) copy_points(Points points, Screen screen, const Progress* progress) {
+    if (progress->stop) return;
+    const float scale = screen.scale();
     float worst = 0;
     for_each_point(points, [&](int point, LaneGroup group, bool) {
         __half* copy = screen.points + size_t(point) * screen.pitch;
         const Rounding row =
-            screen.round_row(points.row(point), points.features, points.stretch(point), 1.f, copy, group);
+            screen.round_row(points.row(point), points.features, points.stretch(point), scale, copy, group);
         if (group.lane == 0) screen.point_norms[point] = row.exact;
         worst = fmaxf(worst, row.relative);
     });
@@ -17,7 +19,7 @@ __global__ void __launch_bounds__(THREADS) copy_points(Points points, Screen scr
 
 // Each block's weighted sum of its points' squared distances to their centres. Unless `farthest` is null, it gets the
 // farthest point with any weight from each of `slots` shares of the points.
-__global__ void __launch_bounds__(THREADS) own_distances(Points points, const float* centres, const int* labels,
+__global__ void __launch_bounds__(THREADS) own_distances(Points points, const float* centres, const Label* labels,
                                                          unsigned long long* farthest, int slots, double* inertias) {
     double inertia = 0;
     for_each_point(points, [&](int point, LaneGroup group, bool wanted) {

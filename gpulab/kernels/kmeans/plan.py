@@ -1,7 +1,7 @@
 """Which kernels a problem gets, and in what shape. Nothing here needs a GPU."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -22,23 +22,27 @@ HELD_PITCH = 128
 """The longest rows for which three warpgroups have registers to spare."""
 STAYING_PITCH = 448
 """The longest rows that stay in shared memory, for three warpgroups."""
+HEAVY_POINT = 2**16
+"""From this many clusters x features on, a point's products far outweigh keeping its lead and gathering its row."""
 RECHECK_SPAN, RECHECK_BLOCKS = 8192, 4
 """The most points to a block, and the blocks to an SM."""
 MOST_STAGES = 32
 OVERSAMPLING, MOST_ROUNDS = 4, 16
 """The seeding draws at least this many candidates for each centre, in at most this many batches."""
+WHOLE_BATCH, ALLOWED_ROUNDS = 1024, 6
+"""Up to this many centres a batch is as large as k, and distant groups may take at least this many rounds."""
 FLOAT32 = np.dtype(np.float32)
 ELEMENTS: tuple[np.dtype[Any], ...] = (FLOAT32, np.dtype(np.float16), BFLOAT16)
 """The types that the kernels read as they are."""
+_ELEMENT_OF = {dtype: index for index, dtype in enumerate(ELEMENTS)}
 _STEP, _BARRIER_BYTES = 64, 1024
 
 
 @cache
 def kernel_of(file: str, name: str, **defines: int) -> RawKernel:
     """By default a kernel that does not read the data, and so is the same for every type of it."""
-    return RawKernel(
-        Path(__file__).with_name(f"{file}.cu"), name, tuple(({"ELEMENT": 0, "VECTOR": 1} | defines).items())
-    )
+    usual = {"ELEMENT": 0, "VECTOR": 1, "SHORT_LABELS": 0}
+    return RawKernel(Path(__file__).with_name(f"{file}.cu"), name, tuple((usual | defines).items()))
 
 
 @dataclass(frozen=True)
@@ -48,8 +52,11 @@ class Problem:
     clusters: int
     dtype: np.dtype[Any] = FLOAT32
     cosine: bool = False
+    """Whether the kernels scale each row to a length of 1 as they read it."""
     alignment: int = 4
     """Each row's address is a multiple of this many values."""
+    short_labels: bool = False
+    """Whether they have 16 bits, which only the path without a screen allows."""
 
     @property
     def pitch(self) -> int:
@@ -59,14 +66,14 @@ class Problem:
     @property
     def batch(self) -> int:
         """The candidates of one round of the seeding. They fill the same tiles as the centres, so no kernel is new."""
-        return min(max(ceil_div(self.clusters, 2), min(self.clusters, 256), 16), self.count)
+        return min(max(ceil_div(self.clusters, 2), min(self.clusters, WHOLE_BATCH), 16), self.count)
 
     @property
     def candidates(self) -> int:
         """The most that the seeding draws. Distant groups need more rounds, which memory may not allow."""
         least = ceil_div(OVERSAMPLING * self.clusters, self.batch)
         room = max(self.count * self.dtype.itemsize // 32, 4096) // self.batch
-        return self.batch * max(min(max(2048 // self.batch, 2 * OVERSAMPLING), MOST_ROUNDS, room), least)
+        return self.batch * max(min(max(2048 // self.batch, ALLOWED_ROUNDS), MOST_ROUNDS, room), least)
 
     @property
     def averaged(self) -> int:
@@ -90,7 +97,7 @@ class Problem:
 
     def kernel(self, file: str, name: str, **defines: int) -> RawKernel:
         """A kernel that reads the data a value at a time."""
-        return kernel_of(file, name, ELEMENT=ELEMENTS.index(self.dtype), **defines)
+        return kernel_of(file, name, ELEMENT=_ELEMENT_OF[self.dtype], SHORT_LABELS=int(self.short_labels), **defines)
 
     def row_kernel(self, file: str, name: str, **defines: int) -> RawKernel:
         """A kernel that reads the data in loads as wide as its alignment allows."""
@@ -98,6 +105,11 @@ class Problem:
 
     def gather_kernel(self, source: np.dtype[Any], name: str = "gather") -> RawKernel:
         return self.kernel("gather", name, KIND=ord(source.kind), BYTES=source.itemsize)
+
+
+@lru_cache
+def with_clusters(problem: Problem, clusters: int) -> Problem:
+    return replace(problem, clusters=clusters)
 
 
 @dataclass(frozen=True)
@@ -119,10 +131,23 @@ class Plan:
     """The most features that those kernels stage at a time."""
     accumulate_threads: int = 512
     accumulate_span: int = 8192
+    parts: int = 1
+    """With several, the screen has room for one part of the points, whose copy is made anew for each labelling."""
+    leads: bool = True
+    """Whether there is room for them, which takes a single part."""
 
     @property
     def screens(self) -> bool:
         return self.path != "direct"
+
+    @property
+    def skips(self) -> bool:
+        """Whether a fit keeps each point's lead, and screens only the points whose lead has run out."""
+        return self.screens and self.leads
+
+    def part(self, problem: Problem) -> int:
+        """The points of each part but the last."""
+        return ceil_div(problem.count, self.parts)
 
     def padded(self, problem: Problem) -> int:
         return round_up(problem.clusters, self.tile)
@@ -144,7 +169,7 @@ class Plan:
 
     def direct_kernel(self, problem: Problem, name: str) -> RawKernel:
         depth = min(max(power_of_two(problem.features), 4), self.depth)
-        return problem.kernel("sm50_direct", name, EACH=self.each, DEPTH=depth)
+        return problem.kernel("sm50_direct", name, EACH=self.each, DEPTH=depth, COSINE=problem.cosine)
 
     def accumulate_kernel(self, problem: Problem, plain: bool) -> RawKernel:
         """`plain` says that there are no weights, and that the sums have one digit."""
@@ -158,6 +183,7 @@ class Plan:
             own = [
                 self.screen_kernel(problem),
                 self.recheck_kernel(problem),
+                kernel_of("select", "select_points"),
                 self.partner_kernel(problem, "bound_costs"),
             ]
         else:
@@ -170,6 +196,7 @@ class Plan:
             self.accumulate_kernel(problem, plain=True),
             problem.row_kernel("summary", "sample_features"),
             problem.row_kernel("passes", "copy_points"),
+            kernel_of("conclude", "conclude"),
             kernel_of("recentre", "recentre"),
         ]
 

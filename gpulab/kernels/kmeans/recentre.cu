@@ -3,26 +3,19 @@
 #include "counters.cuh"
 #include "dependent_launch.cuh"
 #include "screen.cuh"
+#include "selection.cuh"
 
 constexpr int THREADS = 128;
 
-// Call with one warp.
-__device__ inline void copy_centre(const Screen& screen, const float* centres, int centre, int features) {
-    __half* copy = screen.centres + size_t(screen.row_of(centre)) * screen.pitch;
-    const float* row = centres + size_t(centre) * features;
-    const Rounding rounding = screen.round_row(row, features, 1.f, -1.f, copy, LaneGroup::warp());
-    if (threadIdx.x % 32 == 0)
-        screen.centre_norms[centre] = rounding.rounded, screen.note_rounding(1, rounding.relative);
-}
-
-// For centres that the host or the seeding set, with one warp to a block. The padding's rows are zero already.
+// For centres that the host or the seeding set, with one warp to a block.
 __global__ void copy_centres(Screen screen, const float* centres, int clusters, int features) {
-    if (blockIdx.x < clusters) copy_centre(screen, centres, blockIdx.x, features);
-    else screen.centre_norms[blockIdx.x] = NO_CENTRE;
+    if (blockIdx.x < clusters) screen.copy_centre(centres, blockIdx.x, features);
+    else screen.pad(blockIdx.x);
 }
 
-// Returns the squared distance moved, or EMPTY. With `unit`, the mean is scaled to a length of 1.
-__device__ inline float move_centre(float* row, float* weights, const Sums& sums, int centre, int features, bool unit) {
+// Returns the squared distance moved, or EMPTY.
+__device__ inline float move_centre(float* row, float* weights, const Sums& sums, int centre, int features,
+                                    Sphere sphere) {
     const size_t copy_size = size_t(sums.clusters) * (features + 1);
     const long long* totals = sums.totals + size_t(centre) * (features + 1);
     const auto total = [&](int place) {
@@ -40,49 +33,79 @@ __device__ inline float move_centre(float* row, float* weights, const Sums& sums
     const double weight = total(features);
     if (threadIdx.x == 0) weights[centre] = weight;
     if (weight == 0) return EMPTY;
-    double divisor = weight;
-    if (unit) {
-        double squares = 0;
+    double length = 0;
+    if (sphere.scale) {
         for (int feature = threadIdx.x; feature < features; feature += THREADS) {
-            const double sum = total(feature);
-            squares += sum * sum;
+            const double value = sphere.outward(total(feature) / weight, feature);
+            length += value * value;
         }
-        divisor = sqrt(block_sum(squares));
-        if (divisor == 0) return 0;  // Where the points cancel, every direction is as good.
+        length = sqrt(block_sum(length));
+        if (length == 0) return 0;  // Where the points cancel, every direction is as good.
     }
     float shift = 0;
     for (int feature = threadIdx.x; feature < features; feature += THREADS) {
-        const float mean = total(feature) / divisor, step = mean - row[feature];
+        const double exact = total(feature) / weight;
+        const float mean = length ? sphere.inward(sphere.outward(exact, feature) / length, feature) : float(exact);
+        const float step = mean - row[feature];
         row[feature] = mean, shift = fmaxf(fmaf(step, step, shift), step ? 0x1p-149f : 0.f);
     }
     return block_sum(shift);
 }
 
+// Decides from a sample of the leads what the next labelling does. Call its functions with the whole block.
+struct Forecast {
+    static constexpr int EARLY = 3, PERIOD = 16;  // Leads are written in these iterations, whatever stale ones say.
+    float leads[2] = {};
+    bool fresh = false;
+
+    // `done` iterations came before this one.
+    __device__ Forecast(const Selection& selection, int done) {
+        if (!selection.leads) return;
+#pragma unroll
+        for (int i = 0; i < 2; ++i)
+            leads[i] = selection.leads[selection.points * (4ll * threadIdx.x + 2 * i + 1) / (4 * THREADS)];
+        fresh = !done || selection.drift->keeps;
+    }
+
+    // Takes the greatest squared shift.
+    __device__ void conclude(const Selection& selection, int done, float scale, float shift, int features) const {
+        const float loss = 2.002 * scale * sqrt(shift + features * 0x1p-149);  // A square may have underflowed.
+        const int spent = __syncthreads_count(leads[0] <= loss) + __syncthreads_count(leads[1] <= loss);
+        const bool promising = spent / (2.f * THREADS) * selection.points <= 0.9f * selection.room;
+        const bool keeps = promising || selection.always || done < EARLY || done % PERIOD == PERIOD - 1;
+        if (threadIdx.x == 0) *selection.drift = {loss, promising && fresh ? 0 : selection.room + 1, keeps};
+    }
+};
+
 // `screen.centres` is null where there is no screen.
 __global__ void __launch_bounds__(THREADS)
-    recentre(Sums sums, float* centres, int features, bool unit, Screen screen, float* weights, float* shifts,
-             double tolerance, Progress* progress) {
+    recentre(Sums sums, float* centres, int features, Sphere sphere, Screen screen, Selection selection, float* weights,
+             float* shifts, double tolerance, Progress* progress) {
     await_previous_kernel();
     if (progress->stop) return;
-    const int centre = blockIdx.x;
-    const float shift = move_centre(centres + size_t(centre) * features, weights, sums, centre, features, unit);
+    const int centre = blockIdx.x, done = progress->iterations;
+    const float shift = move_centre(centres + size_t(centre) * features, weights, sums, centre, features, sphere);
     if (threadIdx.x == 0) shifts[centre] = shift;
     __syncthreads();
-    if (threadIdx.x / 32 == 1 && screen.centres) copy_centre(screen, centres, centre, features);
+    if (threadIdx.x / 32 == 1 && screen.centres) screen.copy_centre(centres, centre, features);
     if (!__syncthreads_or(threadIdx.x == 0 && arrives_last(&progress->arrived))) return;
 
+    const Forecast forecast(selection, done);
     double total = 0, explained = 0;
+    float longest = 0;
     bool empty = false;
     for (int i = threadIdx.x; i < sums.clusters; i += THREADS) {
         const float other = __ldcg(shifts + i);
-        total += other, empty |= other == EMPTY;
+        total += other, longest = fmaxf(longest, other), empty |= other == EMPTY;
         if (screen.centres)
-            explained += double(__ldcg(weights + i)) * (__ldcg(screen.centre_norms + i) - screen.usual_norm / 2);
+            explained += double(__ldcg(weights + i)) * (__ldcg(screen.centre_norms + i) - screen.usual_norm() / 2);
     }
     total = block_sum(total), empty = __syncthreads_or(empty);
     explained = block_sum(explained);
     if (threadIdx.x == 0 && screen.centres) screen.rounding[2] = explained > 0;
+    longest = reduce_block(longest, [](float a, float b) { return fmaxf(a, b); });
+    if (selection.leads) forecast.conclude(selection, done, screen.scale(), longest, features);
     // If no label changed, the sums are the same integers as before and the total is exactly zero.
     const Stop stop = empty ? EMPTY_CLUSTER : total > tolerance ? RUNNING : total ? CONVERGED : SETTLED;
-    if (threadIdx.x == 0) ++progress->iterations, progress->stop = stop;
+    if (threadIdx.x == 0) progress->iterations = done + 1, progress->stop = stop;
 }

@@ -17,12 +17,14 @@ struct Screen {
     __half *points, *centres;           // rows of `pitch` values; the centres are negated, and ordered by `row_of`
     float *point_norms, *centre_norms;  // squared: of the points, and of the centres' copies
     // The largest |rounded - exact| / |exact| of a point, then of a centre. Then 1 if the centres' norms are over half
-    // of the points' usual one, as where the points form tight groups.
+    // of the points' usual one, as where the points form tight groups. Then the scale, and that usual norm.
     float* rounding;
     unsigned* shortlists;  // four to a point, written for near ties only
     const float* origin;
-    float scale, usual_norm;
     int pitch, columns, padded;
+
+    __device__ float scale() const { return rounding[3]; }
+    __device__ float usual_norm() const { return rounding[4]; }
 
     // Of each 8 products, a lane gets two. This order hands it `columns` consecutive centres from each group.
     __device__ int row_of(int centre) const {
@@ -30,15 +32,15 @@ struct Screen {
         return centre - inside + column / 2 * 8 + lane * 2 + column % 2;
     }
 
-    // Writes the copy of a stretched row, times `sign`. Call with the whole warp.
+    // Writes the copy of a stretched row, times `factor`, which is the scale or its negative. Call with the whole warp.
     template <class T>
-    __device__ Rounding round_row(const T* row, int features, float stretch, float sign, __half* copy,
+    __device__ Rounding round_row(const T* row, int features, float stretch, float factor, __half* copy,
                                   LaneGroup group) const {
         float squares = 0, copied = 0, residuals = 0;
         group.for_each_quad(row, origin, features, pitch, [&](int feature, auto x, auto middle) {
             float exact[4];
 #pragma unroll
-            for (int i = 0; i < 4; ++i) exact[i] = fmaf(x[i], stretch, -middle[i]) * (sign * scale);
+            for (int i = 0; i < 4; ++i) exact[i] = fmaf(x[i], stretch, -middle[i]) * factor;
             const __half2 low = __floats2half2_rn(exact[0], exact[1]), high = __floats2half2_rn(exact[2], exact[3]);
             const float rounded[4] = {__low2float(low), __high2float(low), __low2float(high), __high2float(high)};
             *reinterpret_cast<uint2*>(copy + feature) = {reinterpret_cast<const unsigned&>(low),
@@ -55,11 +57,26 @@ struct Screen {
         return {squares, group.sum(copied), residuals > 0 ? sqrtf(residuals / squares) : 0.f};
     }
 
+    // Call with one warp, as for `pad`.
+    __device__ void copy_centre(const float* all, int centre, int features) const {
+        __half* copy = centres + size_t(row_of(centre)) * pitch;
+        const Rounding row =
+            round_row(all + size_t(centre) * features, features, 1.f, -scale(), copy, LaneGroup::warp());
+        if (threadIdx.x % 32 == 0) centre_norms[centre] = row.rounded, note_rounding(1, row.relative);
+    }
+
+    __device__ void pad(int centre) const {
+        uint4* copy = reinterpret_cast<uint4*>(centres + size_t(row_of(centre)) * pitch);
+        for (int chunk = threadIdx.x % 32; chunk < pitch / 8; chunk += 32) copy[chunk] = {};
+        centre_norms[centre] = NO_CENTRE;
+    }
+
     // A score's arithmetic is off by at most  summing_error x size + subnormal_error,  where `size` bounds the running
     // sum and |x| |c|. A tensor core truncates 16 products and that sum to 24 bits or more, which costs under 2^-19 of
     // it. The last four parts cover the float32 arithmetic around it, and the products of two roundings.
     __device__ float summing_error() const { return (ceil_div(pitch, 32) + 4) * 0x1p-18f; }
-    __device__ float subnormal_error() const { return 0x1p-18f + pitch * 0x1p-27f; }
+    // Half of the constant part covers LENGTH_ERROR at the cosine's scale.
+    __device__ float subnormal_error() const { return 0x1p-17f + pitch * 0x1p-27f; }
 
     // Floats that are not negative compare as their bits do.
     __device__ void note_rounding(int which, float value) const {
@@ -82,13 +99,18 @@ struct ErrorBound {
     __device__ float share() const { return 0.5f - (lowering + summing / 2); }
     __device__ static float lift(float x_norm) { return fmaf(0.625f, x_norm, 0x1p-10f); }
 
+    __device__ static float root(float value) {
+        asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
+        return value;
+    }
+
+    struct Limit {
+        float score, reach;
+    };
+
     // The most that a centre c can score, if it is as near to x as some centre b. The arguments are b's score
     // and the two squared norms. Both centres then lie within `reach` of x, so dc.(c - x) is at most |dc| reach.
-    __device__ float limit(float score, float b_norm, float x_norm) const {
-        const auto root = [](float value) {
-            asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
-            return value;
-        };
+    __device__ Limit limit(float score, float b_norm, float x_norm) const {
         const float both = of_point + of_centre, half_over = __fdividef(0.5f, lowering), b = root(b_norm),
                     x = root(x_norm);
         const float base = score + (lowering + summing) * b_norm + 2 * (summing * lift(x_norm) + subnormal);
@@ -100,7 +122,15 @@ struct ErrorBound {
         // But for dx.x, which all scores share, it is also at most |dx| reach. That suits tight groups far out.
         const float c = fmaxf(x - reach, slope * half_over);
         const float by_reach = slope * (b + c) + 2 * dx * reach - lowering * c * c;
-        return base + summing / 2 * squared + fminf(by_length, by_reach);
+        return {base + summing / 2 * squared + fminf(by_length, by_reach), reach};
+    }
+
+    // The least distance from x to a centre of this score or more. As |c| is at most |x| + |x - c|, a score is off by
+    // under 1.5 x the relative errors x (|x|^2 + |x - c|^2). What is taken off beyond that covers the recheck's own
+    // rounding, so that a point with a lead gets the same label whether it is screened or not.
+    __device__ float least_distance(float score, float x_norm) const {
+        const float kept = 1 - 4 * (of_point + of_centre + summing);
+        return root(kept * fmaxf(fmaf(kept, x_norm, 2 * (score - lift(x_norm)) - 4 * subnormal), 0)) - 0x1p-8f;
     }
 };
 

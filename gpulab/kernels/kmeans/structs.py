@@ -1,6 +1,6 @@
 """The kernels' argument structs, field for field."""
 
-from ctypes import Structure, c_float, c_int, c_longlong, c_void_p
+from ctypes import Structure, c_double, c_int, c_longlong, c_void_p
 from typing import Any
 
 from gpulab.cuda.tensor_map import TensorMap
@@ -21,9 +21,20 @@ class Points(Structure):
 class Screen(Structure):
     _fields_ = (
         *_all(c_void_p, "points centres point_norms centre_norms rounding shortlists origin"),
-        *_all(c_float, "scale usual_norm"),
         *_all(c_int, "pitch columns padded"),
     )
+
+
+class Selection(Structure):
+    _fields_ = (*_all(c_void_p, "leads list drift ranges"), *_all(c_int, "points room always"))
+
+
+class Sphere(Structure):
+    _fields_ = (("offset", c_void_p), ("scale", c_double))
+
+
+class Conclusion(Structure):
+    _fields_ = (*_all(c_double, "variance rounding_error"), ("digits", c_int))
 
 
 class Sums(Structure):
@@ -31,7 +42,11 @@ class Sums(Structure):
 
 
 class Clusters(Structure):
-    _fields_ = (*_all(c_void_p, "means weights rows counts partners"), ("features", c_int), ("unit", c_float))
+    _fields_ = (*_all(c_void_p, "means weights rows counts partners"), ("features", c_int))
+
+
+class Schedule(Structure):
+    _fields_ = (("counts", c_int * (MOST_PASSES + 1)),)
 
 
 class Maps(Structure):

@@ -72,6 +72,15 @@ def test_a_seed_repeats_bit_for_bit_and_another_differs(normal, init):
     assert first.inertia_ == again.inertia_ != other.inertia_
 
 
+def test_a_fit_of_changed_values_at_the_same_address_owes_nothing_to_the_one_before(gpu, normal, assert_nearest):
+    points = normal(2000, 32)
+    resident = gpulab.to_device(points)
+    for changed in (points, points[::-1].copy(), 1e6 * points + 3e7):
+        resident.set(changed)
+        fitted = KMeans(40, max_iter=3, random_state=0).fit(resident)
+        assert_nearest(changed, fitted.cluster_centers_, fitted.labels_)
+
+
 def test_more_starts_keep_the_best(normal):
     points = normal(500, 3)
     fits = [[KMeans(9, n_init=starts, random_state=seed).fit(points) for starts in (1, 3, 6)] for seed in range(5)]
@@ -160,6 +169,16 @@ def test_values_that_cannot_be_clustered_are_refused(normal, value, words, row):
     points[row, 2] = value
     with pytest.raises(InputError, match=words):
         KMeans(3).fit(points)
+
+
+@pytest.mark.parametrize("features", [3, 32, 128])
+@pytest.mark.parametrize("use", ["k-means++", "random", "given", "predict", "transform", "score"])
+def test_nan_is_refused_however_the_data_is_used(normal, features, use):
+    points = normal(1000, features)
+    estimator = KMeans(40, init=use if use in ("k-means++", "random") else points[:40].copy(), max_iter=2).fit(points)
+    points[::2, 2] = np.nan
+    with pytest.raises(InputError, match=r"Column 2 .* NaN"):
+        getattr(estimator, use, estimator.fit)(points)
 
 
 def test_an_upload_in_many_pieces_converts_type_and_strides(normal, monkeypatch):

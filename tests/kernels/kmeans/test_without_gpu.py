@@ -16,10 +16,9 @@ from gpulab import KMeans
 from gpulab.cuda.arrays import DeviceArray
 from gpulab.cuda.launch import RawKernel
 from gpulab.errors import InputError
-from gpulab.kernels.kmeans.arguments import MOST_CLUSTERS, MOST_FEATURES, MOST_POINTS, weights_of
-from gpulab.kernels.kmeans.memory import regions
+from gpulab.kernels.kmeans.arguments import MOST_CLUSTERS, MOST_FEATURES, MOST_POINTS, generator_of, weights_of
+from gpulab.kernels.kmeans.memory import TINY_DATA, Needs, economized, regions, starts_of
 from gpulab.kernels.kmeans.plan import ELEMENTS, MOST_STAGES, Problem, choose_plan, plan_on, span_for
-from gpulab.kernels.kmeans.statistics import FeatureStatistics
 from tools import tune_kmeans
 
 X = np.arange(20.0).reshape(10, 2)
@@ -42,10 +41,13 @@ def on_gpu(shape, dtype="f4", pointer=4096):
         ({"tol": -1}, X, "tol is -1"),
         ({"tol": np.nan}, X, "tol is nan"),
         ({"random_state": "seed"}, X, "random_state is 'seed'"),
+        ({"random_state": -1}, X, "random_state is -1"),
         ({"init": "kmeans++"}, X, "Use 'k-means"),
         ({"init": X[:3]}, X, r"init has shape \(3, 2\)"),
         ({"init": np.full((8, 2), np.nan)}, X, "init must be an array of finite numbers"),
         ({"init": np.full((8, 2), 1e30)}, X, "Scale it"),
+        ({"init": np.full((8, 2), np.nan, "f4")}, X, "init must be an array of finite numbers"),
+        ({"init": np.full((8, 2), 1e30, "f4")}, X, "Scale it"),
         ({"metric": "dot"}, X, "Use 'euclidean' or 'cosine'"),
         ({"metric": "cosine", "init": X[:8] * (X[:8, :1] != 4)}, X, "Row 2 of init is all zeros"),
         ({"device": "cpu"}, X, "GPU only"),
@@ -94,30 +96,21 @@ def test_clones_and_pickles_keep_the_parameters():
     assert pickle.loads(pickle.dumps(clone(estimator))).get_params() == estimator.get_params()
 
 
+def test_parameters_live_on_the_instance_alone():
+    assert not KMeans().get_params().keys() & vars(KMeans).keys()
+
+
+def test_a_seed_draws_as_its_random_state_does():
+    given = (5, np.uint8(5), np.random.RandomState(5), 6)
+    first, *same, other = (generator_of(each).random() for each in given)
+    assert same == [first, first] != [other, other]
+
+
 @pytest.mark.parametrize("scale", [1e-300, 1, 1e308])
 def test_weights_of_any_size_fit_float32(scale):
     weights, unit = weights_of(scale * np.array([0, 0.3, 1]), 3)
     assert 1 <= weights.max() <= 2
     np.testing.assert_allclose(weights.astype(float) * unit, scale * np.array([0, 0.3, 1]), rtol=1e-7)
-
-
-def test_scales_fill_float16_and_64_bits_without_overflow():
-    one = np.ones(2)
-    statistics = FeatureStatistics(10, np.zeros(2), one, np.array([3e20, 0]), one, one, np.array([5.0, 700]))
-    assert 2**14 <= 700 * statistics.screen_scale() < 2**15
-    assert 2**14 <= 1e6 * statistics.screen_scale(np.full((1, 2), -1e6)) < 2**15
-    assert 2**60 <= 3e20 * statistics.fixed_point(None).scales[0] < 2**61
-    assert np.isfinite(statistics.fixed_point(None).scales).all()
-    with pytest.raises(InputError, match="Scale the data up"):
-        replace(statistics, radius=1e-20 * one).require_usable()
-
-
-def test_sums_get_further_digits_only_for_outliers_or_light_weights():
-    one, small = np.ones(2), np.array([0.125, np.inf])
-    statistics = FeatureStatistics(MOST_POINTS, 0 * one, small, np.array([MOST_POINTS, 0]), one, one, one)
-    assert statistics.fixed_point(None).digits == statistics.fixed_point(np.float32([0, 1, 2])).digits == 1
-    assert replace(statistics, mass=np.array([1, 1e15])).fixed_point(None).digits == 2
-    assert statistics.fixed_point(np.float32([1e-15, 1])).digits == 3
 
 
 @seeded
@@ -137,22 +130,57 @@ def test_a_span_fits_its_block(count, blocks):
     assert 256 <= span_for(count, blocks, 256, 8192) <= 8192
 
 
-@seeded
-@given(st.integers(2, 2000), st.integers(1, 1000), st.sampled_from(ELEMENTS))
-def test_memory_is_at_most_two_and_a_half_times_the_data(features, clusters, dtype):
-    problem = Problem(10**7, features + 40 * (dtype.itemsize == 2), clusters, dtype)
-    sizes = regions(problem, choose_plan(problem, "sm_90a"), copied=True, weighted=False, seeded=True)
-    assert sum(sizes.values()) <= 2.505 * sizes["data"]
+def times_the_data(problem, architecture="sm_90a", weighted=False, copied=True, resident=False):
+    needs, size = Needs(copied, weighted, seeded=True), problem.dtype.itemsize
+    form = economized(problem, choose_plan(problem, architecture), needs, size, resident)
+    return resident + starts_of(regions(*form, needs))[-1] / (problem.count * problem.features * size)
+
+
+@pytest.mark.parametrize("architecture", ["sm_50", "sm_90a"])
+@pytest.mark.parametrize("dtype", ELEMENTS)
+@pytest.mark.parametrize(("weighted", "cosine"), [(False, False), (True, False), (False, True), (True, True)])
+def test_memory_is_at_most_two_and_a_half_times_the_data_from_the_shortest_rows_on(
+    architecture, dtype, weighted, cosine
+):
+    for features in range((4 + 4 * weighted + 4 * cosine) // dtype.itemsize, 70):
+        for size in (TINY_DATA, 2**30):
+            for clusters in (1, 30, 256, 1000):
+                problem = Problem(-(-size // (features * dtype.itemsize)), features, clusters, dtype, cosine)
+                assert times_the_data(problem, architecture, weighted) <= 2.5, problem
+
+
+@settings(seeded, max_examples=500)
+@given(
+    st.integers(1, 20) | st.integers(1, MOST_FEATURES),
+    st.integers(1, 100_000),
+    st.integers(0, 10**5),
+    st.sampled_from(ELEMENTS),
+    st.booleans(),
+    st.booleans(),
+)
+def test_and_so_it_is_on_the_documented_terms(features, clusters, spare, dtype, cosine, weighted):
+    features = max(features, 4 * (1 + cosine + weighted + (clusters > 4000)) // dtype.itemsize)
+    least = max(1000, 64 * clusters, -(-max(TINY_DATA, 2048 * clusters) // (features * dtype.itemsize)))
+    assert times_the_data(Problem(least + spare, features, clusters, dtype, cosine), weighted=weighted) <= 2.5
 
 
 @seeded
 @given(
     st.integers(128, 2000), st.integers(2000, 100_000), st.integers(32, 400), st.sampled_from(ELEMENTS), st.booleans()
 )
-def test_and_so_it_is_with_many_centres(features, clusters, each, dtype, cosine):
-    problem = Problem(clusters * each, features, clusters, dtype, cosine)
-    sizes = regions(problem, choose_plan(problem, "sm_90a"), copied=True, weighted=True, seeded=True)
-    assert sum(sizes.values()) <= 2.5 * sizes["data"]
+def test_and_with_32_to_many_centres(features, clusters, each, dtype, cosine):
+    assert times_the_data(Problem(clusters * each, features, clusters, dtype, cosine), weighted=True) <= 2.5
+
+
+@pytest.mark.parametrize("dtype", ELEMENTS)
+def test_and_for_a_strided_device_array_beside_its_dense_copy(dtype):
+    assert times_the_data(Problem(10**6, 128, 100, dtype), resident=True) <= 2.5
+
+
+def test_a_problem_that_fits_keeps_the_fastest_plan():
+    for problem in (Problem(4_000_000, 32, 10, ELEMENTS[1]), Problem(10**7, 3, 16), Problem(100, 10, 50, ELEMENTS[1])):
+        plan = choose_plan(problem, "sm_90a")
+        assert economized(problem, plan, Needs(seeded=True), problem.dtype.itemsize, True) == (problem, plan)
 
 
 @pytest.mark.parametrize(
@@ -172,6 +200,11 @@ def test_every_kernel_builds(architecture, build_for):
     kernels = choose_plan(problem, architecture).kernels(problem)
     if architecture in ("sm_50", "sm_90a"):
         kernels.append(choose_plan(problem, architecture).accumulate_kernel(problem, plain=False))
+        short = replace(problem, features=2, short_labels=True)
+        kernels += [
+            plan_on("direct", short).direct_kernel(short, "label_points"),
+            short.row_kernel("seeding", "draw_batch"),
+        ]
     if architecture == "sm_90a":
         for other in (replace(problem, features=128), replace(problem, features=768)):
             kernels.append(choose_plan(other, architecture).screen_kernel(other))
