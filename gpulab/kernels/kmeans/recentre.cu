@@ -88,6 +88,7 @@ __global__ void __launch_bounds__(THREADS)
     if (threadIdx.x == 0) shifts[centre] = shift;
     __syncthreads();
     if (threadIdx.x / 32 == 1 && screen.centres) screen.copy_centre(centres, centre, features);
+    __syncthreads();  // The last block reads the copy's norm.
     if (!__syncthreads_or(threadIdx.x == 0 && arrives_last(&progress->arrived))) return;
 
     const Forecast forecast(selection, done);
