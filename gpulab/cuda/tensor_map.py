@@ -27,11 +27,10 @@ def tile_map(
     A copy fetches LINE_BYTES of `box_lines` runs into swizzled shared memory, with zeros for all that lies outside.
     With `planes`, the map has a third dimension: that many such matrices, which start PLANE_BYTES apart.
     """
-    room = ctypes.create_string_buffer(ctypes.sizeof(TensorMap) + _ALIGNMENT)
-    offset = -ctypes.addressof(room) % _ALIGNMENT
+    made = aligned(TensorMap)
     driver.call(
         "cuTensorMapEncodeTiled",
-        ctypes.addressof(room) + offset,
+        ctypes.addressof(made),
         CU[f"TENSOR_MAP_DATA_TYPE_UINT{8 * itemsize}"],
         3 if planes else 2,
         pointer,
@@ -44,11 +43,11 @@ def tile_map(
         CU["TENSOR_MAP_L2_PROMOTION_L2_128B"],
         CU["TENSOR_MAP_FLOAT_OOB_FILL_NONE"],
     )
-    return TensorMap.from_buffer_copy(room, offset)
+    return made
 
 
 def aligned(kind: type[S]) -> S:
-    """A new struct of maps, which lies where `mover` can reach them."""
+    """A new map or struct of maps, which lies where the driver can write them."""
     room = ctypes.create_string_buffer(ctypes.sizeof(kind) + _ALIGNMENT)
     return kind.from_buffer(room, -ctypes.addressof(room) % _ALIGNMENT)
 
