@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from gpulab.cuda.launch import Launch
-from gpulab.cuda.scratch import with_scratch
+from gpulab.cuda.scratch import StreamMemory, with_scratch
 from gpulab.cuda.streams import Stream
 from gpulab.cuda.tensor_map import TensorMap, aligned, mover, tile_map
 from gpulab.kernels.gemm.chip import Chip
@@ -17,6 +17,7 @@ from gpulab.kernels.rounding import ceil_div
 
 _HELPER_THREADS = 128
 _A, _B, _OUT, _SCRATCH = range(4)
+_NOWHERE = (-1, -1, -1, -1)
 
 Addresses = tuple[int, int, int]
 Source = tuple[int, int]
@@ -45,27 +46,35 @@ class Call:
         self._launches = [
             each.live() for each in (self._bind(product, plan, chip) if plan else self._scale_only(product))
         ]
-        self._now = [-1] * 4
+        self._now = _NOWHERE
+        self._kept: StreamMemory | None = None  # the default stream's, which saves asking for it again
 
     def __call__(self, stream: Stream) -> None:
         self.at(self._own, stream)
 
     def at(self, addresses: Addresses, stream: Stream) -> None:
         """Run on a, b and out at other addresses. Those of a and b must be the same modulo LINE_BYTES."""
-        if self._scratch_bytes:
-            with_scratch(self._index, self._scratch_bytes, stream, partial(self._launch, addresses))
-        else:
+        kept = self._kept
+        if not self._scratch_bytes:
             self._launch(addresses, 0, stream)
+        elif kept and not stream.handle:
+            with kept.lock:
+                self._launch(addresses, kept.reserve(self._scratch_bytes, stream), stream)
+        else:
+            kept = with_scratch(self._index, self._scratch_bytes, stream, partial(self._launch, addresses))
+            if not stream.handle:
+                self._kept = kept
 
     def _launch(self, addresses: Addresses, scratch: int, stream: Stream) -> None:
-        wanted, now = [*addresses, scratch], self._now
+        wanted = (*addresses, scratch)
         with self._lock:
-            for which in range(4) if wanted != now else ():
-                if (address := wanted[which]) != now[which]:
-                    now[which] = -1  # in case this is interrupted
-                    for setter, offset in self._setters[which]:
-                        setter(address + offset)
-                    now[which] = address
+            if wanted != (now := self._now):
+                self._now = _NOWHERE  # in case this is interrupted
+                for address, old, setters in zip(wanted, now, self._setters):  # noqa: B905
+                    if address != old:
+                        for setter, offset in setters:
+                            setter(address + offset)
+                self._now = wanted
             for launch in self._launches:
                 launch(stream)
 
