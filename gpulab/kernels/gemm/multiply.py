@@ -128,7 +128,7 @@ class _Planned:
         if self._out.size:
             product, plan = Product(*as_batches(*layouts), alpha, beta), None
             if (problem := product.problem).depth:
-                path = chip.choose_path(path, problem.float32)
+                path = chip.choose_path(path, problem)
                 plan = tuned_plan(product, chip, path, gpu) if tune else best_plan(problem, chip, path)
             self.launch = Call(product, plan, chip, gpu.index).at
 

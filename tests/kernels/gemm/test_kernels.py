@@ -105,3 +105,17 @@ def test_batches(arena, op, layout):
         for plans in plans_by_kernel(arena, a, b).values():
             arena.add(a, b, choose(plans), *choose(SCALINGS), transposed=choose((False, True)), **layout)
     arena.check()
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_many_small_matrices(arena, op):
+    if "mma" not in arena.chip.paths:
+        pytest.skip("not run: needs Ampere")
+    batch = (4 * arena.chip.sm_count + 1,)
+    for sizes in ((32, 32, 32), (5, 41, 19), (40, 56, 24), (8, 8, 200)):
+        a, b = arena.operands(*sizes, op, batches=(batch, batch))
+        problem = arena.problem(a, b)
+        assert arena.chip.has_many_small(problem)
+        for plan, scaling in zip(candidates(problem, arena.chip, "mma"), itertools.cycle(SCALINGS)):
+            arena.add(a, b, plan, *scaling)
+    arena.check()
