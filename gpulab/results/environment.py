@@ -13,7 +13,7 @@ from gpulab.errors import NoGpuError
 
 # Libraries that can change a timing, by the name that they are imported under.
 _LIBRARIES = (
-    *("gpulab", "numpy", "scipy", "sklearn", "gensim", "numba", "flashlib", "flash_kmeans"),
+    *("gpulab", "numpy", "scipy", "sklearn", "gensim", "numba", "flashlib", "flash_kmeans", "faiss"),
     *("cuda.bindings", "cupy", "torch", "triton", "jax", "tensorflow"),
 )
 
