@@ -130,6 +130,8 @@ class _Tee(io.StringIO):
 
     def write(self, text: str) -> int:
         self._shown.write(text)
+        if text.startswith("\r") and "\n" not in text:  # A bar, which a `print` may follow on the same line.
+            return len(text)
         return super().write(text)
 
     def flush(self) -> None:

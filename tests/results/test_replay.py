@@ -102,6 +102,22 @@ def test_a_record_is_replayed_with_its_machine_and_parameters(stored, run, capsy
     assert caption in found["race"].plot().get_label()
 
 
+def test_a_record_keeps_what_was_printed_but_no_progress_bar(monkeypatch):
+    def experiment():
+        from tqdm import tqdm
+
+        for step in tqdm(range(3), file=sys.stdout, leave=False, mininterval=0):
+            if step == 1:
+                print("Skipped: a rival.")
+        print("Done.")
+
+    monkeypatch.setattr("gpulab.results.replay.resolve", lambda _: replace(cpu(), index=0, name="Card"))
+    monkeypatch.setattr("gpulab.results.replay.context.activate", lambda _: nullcontext())
+    gpu = gpulab.Replay()
+    gpu.run(experiment)
+    assert gpulab.record(gpu, verdict="Fast.").experiments[0].printed == "Skipped: a rival.\nDone.\n"
+
+
 def test_a_timing_is_stored_once(stored, tmp_path):
     content = json.loads((tmp_path / "record.json").read_text())
     assert (len(content["timings"]), len(content["experiments"])) == (2, 2)
