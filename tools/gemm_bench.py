@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable
+from itertools import islice
 
 import numpy as np
 
@@ -29,7 +30,6 @@ class Bench:
 
     def __init__(self, device: Device) -> None:
         self._device, self._evict = device, evictor(device)
-        self._events = [[driver.pycuda().Event() for _ in "se"] for _ in range(_REPLAYS)]
         one = arrays.empty(1, np.float32)
         self._overhead = min(
             self._replay(lambda stream: driver.call("cuMemsetD8Async", one.ptr, 0, 1, stream.handle)) for _ in range(9)
@@ -65,11 +65,5 @@ class Bench:
         return (time - self._overhead) / len(self._sets)
 
     def _replay(self, work: Callable[[Stream], object]) -> float:
-        graph = Graph(work)
-        for start, end in self._events:
-            self._evict()  # which also keeps the GPU busy while the graph is queued
-            start.record()
-            graph.launch()
-            end.record()
-        end.synchronize()
-        return statistics.median(1e3 * float(end.time_since(start)) for start, end in self._events)
+        # Evicting also keeps the GPU busy while the graph is queued.
+        return 1e6 * statistics.median(islice(Graph(work).replay_seconds(self._evict), _REPLAYS))

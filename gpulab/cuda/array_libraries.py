@@ -5,7 +5,7 @@ No library is imported before one of its arrays has been seen.
 
 import sys
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from importlib import import_module
 from math import prod
 from typing import Any
@@ -122,7 +122,8 @@ class _CuPy(Library):
 class _PyTorch(Library):
     def __init__(self) -> None:
         torch = self._torch = import_module("torch")
-        self._strided, self._type = torch.strided, cache(lambda dtype: getattr(torch, type_name(dtype)))
+        self._strided = torch.strided
+        self._form = lru_cache(1024)(lambda shape, dtype: (getattr(torch, type_name(dtype)), _steps(shape)))
         # The public way builds a Stream object, which takes longer than a launch.
         public = lambda index: torch.cuda.current_stream(index).cuda_stream  # noqa: E731
         self._current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", public)
@@ -149,17 +150,14 @@ class _PyTorch(Library):
         return dlpack.layout_in(self._torch.utils.dlpack.to_dlpack(array)) if array.is_cuda else None
 
     def empty(self, like: Any, shape: Shape, dtype: np.dtype[Any]) -> Allocated:
-        kind = self._type(dtype)  # PyTorch parses the first form in two thirds of the time.
-        result = (
-            like.new_empty_strided(shape, _steps(shape)) if kind is like.dtype else like.new_empty(shape, dtype=kind)
-        )
+        kind, steps = self._form(shape, dtype)  # PyTorch parses the first call in two thirds of the time.
+        result = like.new_empty_strided(shape, steps) if kind is like.dtype else like.new_empty(shape, dtype=kind)
         return result, result.data_ptr(), self._current_stream(like.get_device())
 
     def from_host(self, like: Any, values: NDArray[Any]) -> Any:
         return self._torch.from_numpy(values)
 
 
-@lru_cache(maxsize=1024)
 def _steps(shape: Shape) -> Shape:
     return arrays.dense_strides(shape, np.dtype(np.uint8))
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from gpulab.cuda import driver
+from gpulab.cuda.events import Event
 from gpulab.cuda.prototypes import CU
 from gpulab.cuda.streams import DEFAULT, Stream, new_stream
 
@@ -42,6 +43,18 @@ class Graph:
 
     def launch(self, stream: Stream = DEFAULT) -> None:
         driver.call("cuGraphLaunch", self._executable, stream.handle)
+
+    def replay_seconds(self, before: Callable[[], object] = lambda: None) -> Iterator[float]:
+        """Without end, one replay's time between events. It is for ranking many graphs, where `measure` is too slow."""
+        start, end = Event(), Event()
+        self.launch()  # which uploads it
+        while True:
+            before()
+            start.record()
+            self.launch()
+            end.record()
+            end.synchronize()
+            yield end.seconds_since(start)
 
 
 def begin_capture(stream: Stream) -> None:

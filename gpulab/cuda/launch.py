@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -155,12 +155,11 @@ class Launch:
         self._configs: dict[int, Any] = {}
         self._shape = (grid, block, shared, cluster, dependent)
 
-    def live(self) -> "Launch":
-        """Have each launch read the struct arguments where they lie. Changing one is far cheaper than binding anew."""
-        self._plain = None
+    def live(self) -> Callable[[Stream], None]:
+        """The launch, reading the struct arguments where they lie. Changing one is far cheaper than binding anew."""
         for index, struct in self._structs.items():
             self._pointers[index] = ctypes.addressof(struct)
-        return self
+        return self._by_driver
 
     def __call__(self, stream: Stream = DEFAULT) -> None:
         if self._plain is not None and (stream.pycuda is not None or not stream.handle):
@@ -171,7 +170,10 @@ class Launch:
             except driver.pycuda().Error:
                 with driver.translated():
                     raise
-            return
+        else:
+            self._by_driver(stream)
+
+    def _by_driver(self, stream: Stream) -> None:
         config = self._configs.get(stream.handle)
         if config is None:
             config = ctypes.byref(_config(*self._shape, stream.handle))

@@ -18,25 +18,27 @@ _MOST_STREAMS = 8
 _Answer = ctypes.c_uint64 * 1
 
 
-def with_scratch(index: int, size: int, stream: Stream, work: Callable[[int, Stream], None]) -> None:
-    """Call `work(address, stream)` with `size` bytes on GPU `index`, for its launches on `stream` alone."""
+def with_scratch(index: int, size: int, stream: Stream, work: Callable[[int, Stream], None]) -> "StreamMemory | None":
+    """Call `work(address, stream)` with `size` bytes on GPU `index`, for its launches on `stream` alone.
+
+    If those are the stream's own, it returns their keeper.
+    """
     # The default stream cannot be captured, which spares the commonest call a question.
     handle, answer = ctypes.c_void_p(stream.handle), _Answer()
     if stream.handle and (driver.unchecked("cuStreamIsCapturing")(handle, answer) or answer[0]):
         _, number, graph = driver.call("cuStreamGetCaptureInfo", stream.handle, None, None)
         work(_graph_memory((int(number), stream.handle), graph, size), stream)
-        return
-    if _held:
-        _release_finished()
+        return None
     if status := driver.unchecked("cuStreamGetId")(handle, answer):
         raise driver.failure(status, "cuStreamGetId")
     kept = _kept.get(key := (index, answer[0]))
     if kept is None and len(_kept) < _MOST_STREAMS:
-        kept = _kept.setdefault(key, _StreamMemory(index))
+        kept = _kept.setdefault(key, StreamMemory(index))
     if kept and size <= kept.most:
         with kept.lock:
-            work(kept.address if size <= kept.size else kept.grow(size, stream), stream)
-        return
+            work(kept.reserve(size, stream), stream)
+        return kept
+    _release_finished()
     pool = memory_pool(index)
     if pool is None:
         address = driver.call("cuMemAlloc", size)
@@ -50,9 +52,10 @@ def with_scratch(index: int, size: int, stream: Stream, work: Callable[[int, Str
             driver.release("cuMemFree", address)
         else:
             driver.release("cuMemFreeAsync", address, stream.handle)
+    return None
 
 
-class _StreamMemory:
+class StreamMemory:
     """What one stream keeps between calls, since borrowing from the pool takes as long as a launch."""
 
     def __init__(self, index: int) -> None:
@@ -60,7 +63,12 @@ class _StreamMemory:
         self.most = gpus()[index].memory // (32 * _MOST_STREAMS) if self._pool else 0
         self.address = self.size = 0
 
-    def grow(self, size: int, stream: Stream) -> int:
+    def reserve(self, size: int, stream: Stream) -> int:
+        """The address of `size` bytes. Hold `lock` from before this until the launches have been made."""
+        if _held:
+            _release_finished()
+        if size <= self.size:
+            return self.address
         old, self.address, self.size = self.address, 0, 0
         if old:
             driver.call("cuMemFreeAsync", old, stream.handle)
@@ -68,7 +76,7 @@ class _StreamMemory:
         return self.address
 
 
-_kept: dict[tuple[int, int], _StreamMemory] = {}
+_kept: dict[tuple[int, int], StreamMemory] = {}
 """By GPU and by the stream's number, which unlike its handle is never reused."""
 
 

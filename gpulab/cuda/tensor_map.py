@@ -20,18 +20,17 @@ class TensorMap(ctypes.Structure):
 
 
 def tile_map(
-    pointer: int, itemsize: int, lines: int, length: int, pitch: int, box_lines: int, planes: int = 0
+    pointer: int, itemsize: int, lines: int, length: int, pitch: int, box_lines: int, planes: int = 0, promo: int = 2
 ) -> TensorMap:
     """A map of `lines` runs of `length` elements, `pitch` bytes apart.
 
     A copy fetches LINE_BYTES of `box_lines` runs into swizzled shared memory, with zeros for all that lies outside.
     With `planes`, the map has a third dimension: that many such matrices, which start PLANE_BYTES apart.
     """
-    room = ctypes.create_string_buffer(ctypes.sizeof(TensorMap) + _ALIGNMENT)
-    offset = -ctypes.addressof(room) % _ALIGNMENT
+    made = aligned(TensorMap)
     driver.call(
         "cuTensorMapEncodeTiled",
-        ctypes.addressof(room) + offset,
+        ctypes.addressof(made),
         CU[f"TENSOR_MAP_DATA_TYPE_UINT{8 * itemsize}"],
         3 if planes else 2,
         pointer,
@@ -41,14 +40,14 @@ def tile_map(
         (ctypes.c_uint32 * 3)(1, 1, 1),
         CU["TENSOR_MAP_INTERLEAVE_NONE"],
         CU["TENSOR_MAP_SWIZZLE_128B"],
-        CU["TENSOR_MAP_L2_PROMOTION_L2_128B"],
+        promo,
         CU["TENSOR_MAP_FLOAT_OOB_FILL_NONE"],
     )
-    return TensorMap.from_buffer_copy(room, offset)
+    return made
 
 
 def aligned(kind: type[S]) -> S:
-    """A new struct of maps, which lies where `mover` can reach them."""
+    """A new map or struct of maps, which lies where the driver can write them."""
     room = ctypes.create_string_buffer(ctypes.sizeof(kind) + _ALIGNMENT)
     return kind.from_buffer(room, -ctypes.addressof(room) % _ALIGNMENT)
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from gpulab.cuda import arrays, context, exchange, libraries
 from gpulab.cuda.arrays import DeviceArray
-from gpulab.cuda.events import Event
 from gpulab.cuda.graphs import Graph
 from gpulab.cuda.ordering import run_ordered
 from gpulab.cuda.streams import Stream
@@ -58,15 +57,10 @@ def algorithms(sets: Sequence[tuple[Any, Any, Any]]) -> list[Callable[[Any, Any,
         raise InputError("cuBLAS takes one or more sets of (a, b, out), all of the same shapes, strides and type.")
 
     def seconds(algorithm: Algorithm) -> float:
-        graph, start, end = Graph(lambda stream: [algorithm(*each, stream) for each in layouts]), Event(), Event()
+        replays = Graph(lambda stream: [algorithm(*each, stream) for each in layouts]).replay_seconds()
         times: list[float] = []
-        graph.launch()  # which uploads it
         while len(times) < _MOST_REPLAYS and sum(times) < _SECONDS_EACH:
-            start.record()
-            graph.launch()
-            end.record()
-            end.synchronize()
-            times.append(end.seconds_since(start))
+            times.append(next(replays))
         return min(times)
 
     context.synchronize()

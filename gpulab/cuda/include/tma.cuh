@@ -56,6 +56,16 @@ __device__ inline void tma_multicast(unsigned destination, const TensorMap& map,
                  : "memory");
 }
 
+__device__ inline void tma_multicast_once(unsigned destination, const TensorMap& map, int position, int line,
+                                     unsigned barrier, unsigned short mask, int plane = 0) {
+    unsigned long long policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    asm volatile(TMA_COPY ".multicast::cluster.L2::cache_hint" TMA_OPERANDS ", %6, %7;"
+                 :
+                 : "r"(destination), "l"(&map), "r"(position), "r"(line), "r"(plane), "r"(barrier), "h"(mask), "l"(policy)
+                 : "memory");
+}
+
 // Brings a tile as far as the L2 cache. That is coherent, so the tile may still be being written.
 __device__ inline void tma_prefetch(const TensorMap& map, int position, int line, int plane = 0) {
     asm volatile(TMA_PREFETCH ::"l"(&map), "r"(position), "r"(line), "r"(plane) : "memory");
@@ -67,6 +77,26 @@ __device__ inline void tma_load_bytes(unsigned destination, const void* source, 
                  :
                  : "r"(destination), "l"(source), "r"(bytes), "r"(barrier)
                  : "memory");
+}
+
+// The same the other way. The source may be changed, or the block end, once `tma_await_stores` has returned.
+__device__ inline void tma_store_bytes(void* destination, unsigned source, int bytes) {
+    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;"
+                 :
+                 : "l"(destination), "r"(source), "r"(bytes)
+                 : "memory");
+}
+__device__ inline void tma_store_bytes_once(void* destination, unsigned source, int bytes) {
+    unsigned long long policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    asm volatile("cp.async.bulk.global.shared::cta.bulk_group.L2::cache_hint [%0], [%1], %2, %3;"
+                 :
+                 : "l"(destination), "r"(source), "r"(bytes), "l"(policy)
+                 : "memory");
+}
+
+__device__ inline void tma_await_stores() {
+    asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
 // Makes this thread's ordinary shared-memory stores visible to wgmma and TMA.

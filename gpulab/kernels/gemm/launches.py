@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from gpulab.cuda.launch import Launch
-from gpulab.cuda.scratch import with_scratch
+from gpulab.cuda.scratch import StreamMemory, with_scratch
 from gpulab.cuda.streams import Stream
 from gpulab.cuda.tensor_map import TensorMap, aligned, mover, tile_map
 from gpulab.kernels.gemm.chip import Chip
+from gpulab.kernels.gemm.knobs import K
 from gpulab.kernels.gemm.packing import bind_packing, packed, packed_bytes, packings
 from gpulab.kernels.gemm.plan import SOURCES, Plan
 from gpulab.kernels.gemm.problem import Multicast, Operand, Output, Problem, Product
@@ -17,6 +18,7 @@ from gpulab.kernels.rounding import ceil_div
 
 _HELPER_THREADS = 128
 _A, _B, _OUT, _SCRATCH = range(4)
+_NOWHERE = (-1, -1, -1, -1)
 
 Addresses = tuple[int, int, int]
 Source = tuple[int, int]
@@ -28,7 +30,7 @@ class Maps(ctypes.Structure):
 
 
 class Ahead(ctypes.Structure):
-    _fields_ = (("x", ctypes.c_int), ("y", ctypes.c_int), ("lead", ctypes.c_int))
+    _fields_ = (("x", ctypes.c_int), ("y", ctypes.c_int), ("lead", ctypes.c_int), ("xd", ctypes.c_int), ("yd", ctypes.c_int), ("pad", ctypes.c_int))
 
 
 class Call:
@@ -45,27 +47,35 @@ class Call:
         self._launches = [
             each.live() for each in (self._bind(product, plan, chip) if plan else self._scale_only(product))
         ]
-        self._now = [-1] * 4
+        self._now = _NOWHERE
+        self._kept: StreamMemory | None = None  # the default stream's, which saves asking for it again
 
     def __call__(self, stream: Stream) -> None:
         self.at(self._own, stream)
 
     def at(self, addresses: Addresses, stream: Stream) -> None:
         """Run on a, b and out at other addresses. Those of a and b must be the same modulo LINE_BYTES."""
-        if self._scratch_bytes:
-            with_scratch(self._index, self._scratch_bytes, stream, partial(self._launch, addresses))
-        else:
+        kept = self._kept
+        if not self._scratch_bytes:
             self._launch(addresses, 0, stream)
+        elif kept and not stream.handle:
+            with kept.lock:
+                self._launch(addresses, kept.reserve(self._scratch_bytes, stream), stream)
+        else:
+            kept = with_scratch(self._index, self._scratch_bytes, stream, partial(self._launch, addresses))
+            if not stream.handle:
+                self._kept = kept
 
     def _launch(self, addresses: Addresses, scratch: int, stream: Stream) -> None:
-        wanted, now = [*addresses, scratch], self._now
+        wanted = (*addresses, scratch)
         with self._lock:
-            for which in range(4) if wanted != now else ():
-                if (address := wanted[which]) != now[which]:
-                    now[which] = -1  # in case this is interrupted
-                    for setter, offset in self._setters[which]:
-                        setter(address + offset)
-                    now[which] = address
+            if wanted != (now := self._now):
+                self._now = _NOWHERE  # in case this is interrupted
+                for address, old, setters in zip(wanted, now, self._setters):  # noqa: B905
+                    if address != old:
+                        for setter, offset in setters:
+                            setter(address + offset)
+                self._now = wanted
             for launch in self._launches:
                 launch(stream)
 
@@ -106,9 +116,17 @@ class Call:
         grid = (plan.clusters(problem) * together, plan.slices)
         if plan.on_hopper:
             maps = self._maps(operands, sources, jobs.each[1].low_offset * problem.itemsize, plan, problem)
-            rest: tuple[object, ...] = (plan.cluster, multicast, Ahead(*plan.steps_ahead(problem)))
+            ahead = Ahead(*plan.steps_ahead(problem), K.get("dist", 0), K.get("dist", 0), plan.clusters(problem))
+            out.knobs, out.trace = K.get("bulk", 0) + K.get("once", 0) + 4 * plan.overlaid, K.get("trace", 0)
+            down, tall = ceil_div(plan.tiles(problem)[0], plan.multicast_x), K.get("band", 0) // plan.multicast_x
+            out.band = ceil_div(down, max(round(down / tall), 1)) if tall else 16 // plan.multicast_x
+            if plan.schedule == "persistent" and "pre" not in K:
+                ahead.x = ahead.y = 0
+            if K.get("pad") and plan.slices == 1:
+                grid = (max(grid[0], chip.clusters[together - 1] * together), 1)
+            rest: tuple[object, ...] = (plan.cluster, multicast, ahead)
             if plan.schedule == "persistent":
-                grid, rest = (min(grid[0], chip.clusters[together - 1] * together), 1), (multicast,)
+                grid, rest = (min(grid[0], chip.clusters[together - 1] * together), 1), (multicast, ahead)
             arguments = (maps, *operands, out, plan.stages, *rest)
             yield kernel.bind(grid, threads, *arguments, shared=shared, cluster=together, dependent=True)
         else:
@@ -127,7 +145,7 @@ class Call:
                 lines, length, pitch, _ = operand.lines()
                 box = (problem.step if operand.mn_major else tile) // sharers
                 planes = operand.stack.planes(problem.itemsize) if problem.matrices > 1 else 0
-                made = tile_map(operand.data, problem.itemsize, lines, length, pitch * problem.itemsize, box, planes)
+                made = tile_map(operand.data, problem.itemsize, lines, length, pitch * problem.itemsize, box, planes, K.get("promo", 2))
                 setattr(maps, name, made)
                 self._setters[base].append((mover(getattr(maps, name)), start + offset))
         return maps

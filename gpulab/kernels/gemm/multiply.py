@@ -10,7 +10,7 @@ from gpulab.cuda.arrays import DeviceArray, gpu_index
 from gpulab.cuda.devices import Device
 from gpulab.cuda.exchange import Operand, device_for
 from gpulab.cuda.ordering import Homes, fork, run_ordered
-from gpulab.cuda.streams import Stream
+from gpulab.cuda.streams import Stream, default_stream
 from gpulab.cuda.tensor_map import LINE_BYTES
 from gpulab.kernels.gemm.arguments import TAKES, check_layouts, check_path, overlap
 from gpulab.kernels.gemm.batches import as_batches, product_shape
@@ -21,10 +21,14 @@ from gpulab.kernels.gemm.problem import Product
 from gpulab.kernels.gemm.tuning import tuned_plan
 from gpulab.timing.phases import phase
 
-# By everything that went into them but the addresses.
-_planned: dict[tuple[Any, ...], "_Planned"] = {}
-_MOST_REMEMBERED = 4096
+_Call = tuple[Any, ...]
+"""The identities of a, b and out, then the other arguments, and the context."""
+
+_planned: dict[_Call, "_Planned"] = {}  # whatever the addresses
+_checked: dict[_Call, "_Planned"] = {}  # at these addresses
+_MOST_REMEMBERED = 8192
 _NO_OUT = (0,)
+_ON_THE_DEFAULT_STREAM = (0, 0, 0)
 
 
 def multiply(
@@ -33,17 +37,14 @@ def multiply(
     """`matmul`, without gradients."""
     (key_a, home_a), (key_b, home_b) = library_of(a).identify(a), library_of(b).identify(b)
     key_out, home_out = (_NO_OUT, home_a) if out is None else library_of(out).identify(out)
-    key = None
-    if key_a and key_b and key_out:
-        at = key_a[0], key_b[0], key_out[0]
-        alignments = at[0] % LINE_BYTES, at[1] % LINE_BYTES, at[2] % 4
-        key = (key_a[1:], key_b[1:], key_out[1:], alignments, alpha, beta, device, path, bool(tune))
-        try:
-            planned = _planned.get((key, context.current_id())) if _planned else None
-        except TypeError:  # something unhashable, which the checks below will name
-            planned = None
-        if planned is not None and (at in planned.checked or planned.suits(at)):
-            return planned.run(at, a, out, stream, (home_a, home_b, home_out))
+    call = key_a, key_b, key_out, alpha, beta, device, path, bool(tune), context.current_id() if _planned else None
+    try:
+        planned = _checked.get(call)
+    except TypeError:  # something unhashable, which the checks below will name
+        planned = key_out = None
+    on_gpu = key_a and key_b and key_out
+    if planned or (on_gpu and (planned := _recognized(call))):
+        return planned.run((key_a[0], key_b[0], key_out[0]), a, out, stream, (home_a, home_b, home_out))
 
     given = [exchange.operand(_bare(x), name, TAKES, bfloat16=True) for x, name in ((a, "a"), (b, "b"))]
     target = None if out is None else exchange.target(_bare(out), TAKES, bfloat16=True)
@@ -57,10 +58,8 @@ def multiply(
             spare, into = _destination(given, target, beta)
         planned = _Planned((left, right, into), float(alpha), float(beta), gpu, path, tune)
         at = left.pointer, right.pointer, into.pointer
-        if key:
-            if len(_planned) >= _MOST_REMEMBERED:
-                _planned.clear()
-            _planned[key, context.current_id()] = planned
+        if on_gpu:
+            _remember(_planned, _anywhere((*call[:-1], context.current_id())), planned)
         if spare is None:
             result = planned.run(at, b if key_a is None else a, out, stream, homes)
             if any(copies):
@@ -71,6 +70,26 @@ def multiply(
         with phase("download"):
             chosen.synchronize()
             return exchange.host_result(a, arrays.to_host(into), out)
+
+
+def _anywhere(call: _Call) -> _Call:
+    """With only so much of each address as a plan depends on."""
+    a, b, out = call[:3]
+    return a[0] % LINE_BYTES, b[0] % LINE_BYTES, out[0] % 4, a[1:], b[1:], out[1:], *call[3:]
+
+
+def _recognized(call: _Call) -> "_Planned | None":
+    planned = _planned.get(_anywhere(call))
+    if planned is None or not planned.suits((call[0][0], call[1][0], call[2][0])):
+        return None
+    _remember(_checked, call, planned)
+    return planned
+
+
+def _remember(known: dict[_Call, "_Planned"], call: _Call, planned: "_Planned") -> None:
+    if len(known) >= _MOST_REMEMBERED:
+        known.clear()
+    known[call] = planned
 
 
 def _bare(array: Any) -> Any:
@@ -103,7 +122,6 @@ class _Planned:
         assert gpu.index is not None
         self._layouts, self._index, self._out = layouts, gpu.index, layouts[2]
         self._reaches = [(each.span[0] - each.pointer, each.span[1] - each.pointer) for each in layouts]
-        self.checked = {tuple(each.pointer for each in layouts)}
         chip = chip_of(gpu, gpu.architecture)
         path = chip.choose_path(path, self._out.dtype.itemsize == 4)
         self.launch = _nothing
@@ -123,9 +141,6 @@ class _Planned:
             near = address + start < at[2] + high and at[2] + low < address + end
             if near and overlap(replace(self._out, pointer=at[2]), replace(layout, pointer=address)):
                 return False
-        if len(self.checked) >= _MOST_REMEMBERED:
-            self.checked.clear()
-        self.checked.add(at)
         return True
 
     def run(self, at: Addresses, like: Any, out: Any, stream: Any, homes: Homes) -> Any:
@@ -133,8 +148,11 @@ class _Planned:
         with phase("multiply"):
             if out is None:
                 out, address, home = exchange.empty_like(like, self._out.shape, self._out.dtype)
-                at, homes = (at[0], at[1], address), (*homes, home)
-            run_ordered(partial(self.launch, at), stream, homes)
+                at, homes = (at[0], at[1], address), (homes[0], homes[1], home)
+            if stream is None and homes == _ON_THE_DEFAULT_STREAM:
+                self.launch(at, default_stream())
+            else:
+                run_ordered(partial(self.launch, at), stream, homes)
         return out
 
 

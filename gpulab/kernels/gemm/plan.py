@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from gpulab.cuda.launch import RawKernel
 from gpulab.cuda.tensor_map import LINE_BYTES
+from gpulab.kernels.gemm.knobs import K
 from gpulab.kernels.gemm.problem import Problem
 from gpulab.kernels.rounding import ceil_div, round_up
 
@@ -53,6 +54,7 @@ class Plan(NamedTuple):
     stages: int = 2
     multicast_x: int = 1
     multicast_y: int = 1
+    overlaid: bool = False
 
     def __str__(self) -> str:
         feeds = dict(zip("BA" if self.swap else "AB", (self.x_feed, self.y_feed), strict=True))
@@ -115,8 +117,8 @@ class Plan(NamedTuple):
             side.matrices * side.rows * LINE_BYTES * (feed == "direct")
             for side, feed in zip(problem.sides(self.swap), (self.x_feed, self.y_feed), strict=True)
         )
-        steps = round(_PREFETCHED_BYTES / max((x + y) * self.cluster * self.slices, 1))
-        return steps * bool(x), steps * bool(y), _LEAD_BYTES // sum(self.tile_bytes(problem))
+        steps = round(K.get("pre", 4) * 1e6 / max((x + y) * self.cluster * self.slices, 1))
+        return steps * bool(x), steps * bool(y), K.get("lead", 80) * 1024 // sum(self.tile_bytes(problem))
 
     def tile_bytes(self, problem: Problem) -> tuple[int, int]:
         """X's and Y's share of a stage."""
@@ -138,18 +140,21 @@ class Plan(NamedTuple):
             return BARRIER_BYTES + ring + self.staging_bytes(problem)
         if self.cluster == 1:
             return BARRIER_BYTES + max(ring, self.staging_bytes(problem))
-        return BARRIER_BYTES + ring + round_up(self.tile_x // 16 * self.tile_y // 8, self.cluster) * _PIECE_BYTES
+        inbox = round_up(self.tile_x // 16 * self.tile_y // 8, self.cluster) * _PIECE_BYTES
+        return BARRIER_BYTES + (max(ring, inbox) if self.overlaid else ring + inbox)
 
     def threads(self, problem: Problem) -> int:
         if self.schedule != "split_k":
             return {"fma": 256, "mma": 128, "persistent": 384}[self.schedule]
         if self.by_threads:  # as many loader warps as the registers allow
             return 640 if self._registers_held(problem) <= 64 else 512
-        borrows = problem.float32 and self.tile_x == 128 and self.tile_y > 64
+        borrows = problem.float32 and self.tile_x == 128 and self.tile_y > 16
         return 2 * self.tile_x + (128 if borrows or self.has_splitters(problem) else 32)
 
     def registers_fit_twice(self, problem: Problem) -> bool:
         """Whether two split-K blocks can share an SM's registers."""
+        if problem.float32 and self.tile_x == 128 and not self.by_threads:
+            return self.tile_y <= 64
         warps_per_scheduler = ceil_div(self.threads(problem), 64)  # a scheduler has 512 registers for each lane
         return not self.by_threads and (self._registers_held(problem) + 32) * warps_per_scheduler <= 512
 
@@ -177,6 +182,8 @@ class Plan(NamedTuple):
             defines["X_BY_THREADS"], defines["Y_BY_THREADS"] = self.x_feed == "threads", self.y_feed == "threads"
             defines["Y_SPLIT_HERE"], defines["THREADS"] = self.has_splitters(problem), self.threads(problem)
             defines["BLOCKS_PER_SM"] = 1 + self.shares_sm(problem)
+        if K.get("pipe"):
+            defines["PIPELINED"] = K["pipe"]
         return SOURCES[self.schedule].specialized(**defines)
 
     def packer(self, problem: Problem) -> RawKernel:

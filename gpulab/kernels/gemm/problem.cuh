@@ -77,6 +77,15 @@ struct Output {
     Operand whole_x, whole_y;  // as the caller gave them, not packed or split: for overflow.cuh
     Stack stack;
     int matrices, slices;
+    int knobs, band;
+    unsigned long long* trace;
+    __device__ void mark(int i) const {
+        if (!trace) return;
+        unsigned long long t; unsigned sm;
+        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(t));
+        asm volatile("mov.u32 %0, %%smid;" : "=r"(sm));
+        trace[(blockIdx.y * gridDim.x + blockIdx.x) * 8 + i] = t << 8 | sm;
+    }
 
     __device__ Output matrix(unsigned number) const {
         Output one = *this;
@@ -118,6 +127,14 @@ struct Output {
 
     template <class T>
     __device__ void put(T* first, long long down, long long across, int x, int y, float4 values) const {
+        struct alignas(2 * sizeof(T)) Pair {
+            T first, second;
+        };
+        if (across == 1 && (size_t(first) | down * sizeof(T)) % sizeof(Pair) == 0 && holds(x + 8, y + 1)) {
+            *reinterpret_cast<Pair*>(first) = {T(values.x), T(values.y)};
+            *reinterpret_cast<Pair*>(first + 8 * down) = {T(values.z), T(values.w)};
+            return;
+        }
         if (holds(x, y)) first[0] = T(values.x);
         if (holds(x, y + 1)) first[across] = T(values.y);
         if (holds(x + 8, y)) first[8 * down] = T(values.z);

@@ -115,8 +115,17 @@ class _Transformable(_Product):
         _remember(ctx, inputs[0], inputs[1], inputs[2:], forward=True)
 
 
+class _Unwatched(_Product):
+    """The same where `_watched` has been asked already."""
+
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor, alpha: float, path: str, tune: bool) -> Any:
+        _remember(ctx, a, b, (alpha, path, tune), forward=forward_ad._current_level >= 0)
+        return multiply(a, b, None, alpha, 0.0, None, "auto", path, tune)
+
+
 # Function.apply first looks for functorch's transforms, as `_watched` has done.
-_apply = super(torch.autograd.Function, _Product).apply
+_apply = super(torch.autograd.Function, _Unwatched).apply
 
 
 def _remember(ctx: Any, a: Tensor, b: Tensor, options: tuple[Any, ...], *, forward: bool) -> None:

@@ -7,7 +7,7 @@
 template <bool ALONG_Y>
 struct Staging {
     static constexpr int LINES = ALONG_Y ? TILE_X : TILE_Y, LENGTH = ALONG_Y ? TILE_Y : TILE_X;
-    static constexpr int PITCH = LENGTH * sizeof(Element) + (FLOAT32 && ALONG_Y ? 32 : 16);
+    static constexpr int PITCH = FLOAT32 && ALONG_Y ? LENGTH * sizeof(Element) + 32 : LENGTH * sizeof(Element) | 16;
 
     __device__ static unsigned at(unsigned base, int x, int y) {
         return base + (ALONG_Y ? x : y) * PITCH + (ALONG_Y ? y : x) * sizeof(Element);
@@ -70,7 +70,16 @@ struct Staging {
         const int lines = ALONG_Y ? xs : ys, length = ALONG_Y ? ys : xs;
         Element* corner = out.at(x0, y0);
         const size_t misalignment = step == 1 ? size_t(corner) | pitch * sizeof(Element) : 1;
-        if (misalignment % 16 == 0) copy_out<uint4>(base, corner, pitch, step, lines, length, worker, workers);
+        if (out.knobs & 3 && (misalignment | length * sizeof(Element)) % 16 == 0) {
+            const int first = __shfl_sync(~0u, worker / 32, 0);
+            if (elected()) {
+#pragma unroll 1
+            for (int line = first; line < lines; line += workers / 32)
+                if (out.knobs & 1) tma_store_bytes(corner + line * pitch, base + line * PITCH, length * sizeof(Element));
+                else tma_store_bytes_once(corner + line * pitch, base + line * PITCH, length * sizeof(Element));
+            tma_await_stores(); }
+            __syncwarp();
+        } else if (misalignment % 16 == 0) copy_out<uint4>(base, corner, pitch, step, lines, length, worker, workers);
         else if (misalignment % 8 == 0) copy_out<uint2>(base, corner, pitch, step, lines, length, worker, workers);
         else if (!FLOAT32 && misalignment % 4 == 0)
             copy_out<unsigned>(base, corner, pitch, step, lines, length, worker, workers);
@@ -102,6 +111,7 @@ __device__ inline void stage_tile(unsigned base, WgmmaTile& sums, const Output& 
     }
     if (out.along_y) Staging<true>::fill(base, sums, warp);
     else Staging<false>::fill(base, sums, warp);
+    if (out.knobs & 3) fence_for_async_reads();
 }
 
 // Call with `workers` threads, numbered from 0.

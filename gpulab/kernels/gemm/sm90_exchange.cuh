@@ -17,8 +17,8 @@ class Exchange {
     int rank, cluster, first_slot, first_owner;
 
   public:
-    __device__ Exchange(const Ring& ring, int warp, int rank, int cluster)
-        : inbox(ring.end() + threadIdx.x % 32 * sizeof(float4)), barrier(ring.spare_barrier()), rank(rank),
+    __device__ Exchange(const Ring& ring, int warp, int rank, int cluster, bool overlaid)
+        : inbox((overlaid ? ring.tiles : ring.end()) + threadIdx.x % 32 * sizeof(float4)), barrier(ring.spare_barrier()), rank(rank),
           cluster(cluster), first_slot(warp * COLUMNS / cluster), first_owner(warp * COLUMNS % cluster) {}
 
     __device__ void send(const WgmmaTile& sums, Multicast multicast) const {

@@ -28,7 +28,7 @@ struct Maps {
 
 // How many of a block's first steps of each operand to prefetch, and how many before its last to admit the next kernel.
 struct Ahead {
-    int x, y, lead;
+    int x, y, lead, x_distance, y_distance, pad;
 };
 
 // Where a tile's operands start. A batch's map has a plane at every 16 bytes, so it serves any number of batch axes.
@@ -96,20 +96,27 @@ __device__ inline void request_tile(unsigned tile, const TensorMap& map, int row
     for (int panel = 0; panel < (MN_MAJOR ? ROWS : 1); panel += STEP) {
         const unsigned destination = tile + (panel + skipped) * LINE_BYTES;
         const int position = MN_MAJOR ? row0 + panel : k0, line = (MN_MAJOR ? k0 : row0) + skipped;
-        if (sharers.count > 1) tma_multicast(destination, map, position, line, full, sharers.mask, plane);
+        if (sharers.count > 1 && once) tma_multicast_once(destination, map, position, line, full, sharers.mask, plane);
+        else if (sharers.count > 1) tma_multicast(destination, map, position, line, full, sharers.mask, plane);
         else if (once) tma_load_once(destination, map, position, line, full, plane);
         else tma_load(destination, map, position, line, full, plane);
     }
 }
 
-// Prefetches this block's part of one operand's first steps. The `turns` clusters that need them take a step each.
+// The steps of one operand that a block has yet to prefetch. The `turns` clusters that need them take a step each.
+struct Turns {
+    int next, turns;
+};
+
+// Prefetches this block's part of those that come before `end`. Call with all of one warp.
 template <int ROWS, bool MN_MAJOR>
 __device__ inline void prefetch_steps(const TensorMap& map, int row0, int plane, Sharers sharers, Share steps,
-                                      int ahead, int turn, int turns) {
+                                      Turns& mine, int end) {
     const int skipped = sharers.index * (MN_MAJOR ? STEP : ROWS) >> sharers.count / 2;
 #pragma unroll 1
-    for (int step = turn; step < min(ahead, steps.count); step += turns) {
-        const int k0 = (steps.first + step) * STEP;
+    for (; mine.next < min(end, steps.count); mine.next += mine.turns) {
+        const int k0 = (steps.first + mine.next) * STEP;
+        if (!elected()) continue;
 #pragma unroll
         for (int panel = 0; panel < (MN_MAJOR ? ROWS : 1); panel += STEP)
             tma_prefetch(map, MN_MAJOR ? row0 + panel : k0, (MN_MAJOR ? k0 : row0) + skipped, plane);
@@ -122,10 +129,10 @@ struct Requests {
     static constexpr bool WITH_LOW = WITH_Y && FLOAT32 && !SPLITTER_THREADS && !IN_HALVES;
     const Maps& maps;
     Sharers of_x, of_y;
-    bool x_once;
+    bool x_once, y_once;
 
-    __device__ Requests(const Maps& maps, Multicast multicast, bool x_once)
-        : maps(maps), of_x(multicast.of_x()), of_y(multicast.of_y()), x_once(x_once) {}
+    __device__ Requests(const Maps& maps, Multicast multicast, bool x_once, bool y_once = false)
+        : maps(maps), of_x(multicast.of_x()), of_y(multicast.of_y()), x_once(x_once), y_once(y_once) {}
 
     __device__ void prefetch_maps() const {
         if constexpr (WITH_X) tma_prefetch_map(maps.x);
@@ -133,21 +140,19 @@ struct Requests {
         if constexpr (WITH_LOW) tma_prefetch_map(maps.y_low);
     }
 
-    // Keeps memory busy while the kernel before this one finishes. The cluster's tile is `tile` of `tiles`, along X and
-    // Y. Call with all of one warp.
-    __device__ void prefetch(Corner at, Share steps, Ahead ahead, int2 tile, int2 tiles) const {
-        if (!elected()) return;
-        if constexpr (WITH_X)
-            prefetch_steps<TILE_X, X_MN_MAJOR>(maps.x, at.x0, at.x_plane, of_x, steps, ahead.x, tile.y, tiles.y);
-        if constexpr (WITH_Y)
-            prefetch_steps<TILE_Y, Y_MN_MAJOR>(maps.y, at.y0, at.y_plane, of_y, steps, ahead.y, tile.x, tiles.x);
+    // Brings the steps before these as far as L2. Call with all of one warp.
+    __device__ void prefetch(Corner at, Share steps, Turns (&mine)[2], int x_end, int y_end) const {
+        if constexpr (WITH_X) prefetch_steps<TILE_X, X_MN_MAJOR>(maps.x, at.x0, at.x_plane, of_x, steps, mine[0], x_end);
+        if constexpr (WITH_Y) prefetch_steps<TILE_Y, Y_MN_MAJOR>(maps.y, at.y0, at.y_plane, of_y, steps, mine[1], y_end);
     }
 
     // Fills stages with these steps of one tile, and admits the next kernel at one of them. Call with all of one warp.
-    __device__ void fill(Ring& ring, Corner at, Share steps, int admit_at = -1) const {
+    __device__ void fill(Ring& ring, Corner at, Share steps, Turns (&mine)[2], Ahead ahead, int admit_at = -1) const {
 #pragma unroll 1
         for (int step = 0; step < steps.count; ++step, ring.advance()) {
             const int k0 = (steps.first + step) * STEP;
+            if (ahead.x_distance | ahead.y_distance && step >= ring.stages)
+                prefetch(at, steps, mine, ahead.x_distance ? step + ahead.x_distance : 0, ahead.y_distance ? step + ahead.y_distance : 0);
             ring.await_empty();
             if (step == 0) await_previous_kernel<false>();  // as late as can be, so that all the set-up is done by then
             if (step == admit_at) admit_next_kernel();
@@ -161,7 +166,7 @@ struct Requests {
             if constexpr (WITH_X)
                 request_tile<TILE_X, X_MN_MAJOR>(ring.x(), maps.x, at.x0, k0, at.x_plane, ring.full(), of_x, x_once);
             if constexpr (WITH_Y)
-                request_tile<TILE_Y, Y_MN_MAJOR>(ring.y(), maps.y, at.y0, k0, at.y_plane, ring.full(), of_y);
+                request_tile<TILE_Y, Y_MN_MAJOR>(ring.y(), maps.y, at.y0, k0, at.y_plane, ring.full(), of_y, y_once);
             if constexpr (WITH_LOW)
                 request_tile<TILE_Y, false>(ring.y() + Y_PLANE_BYTES, maps.y_low, at.y0, k0, at.y_plane, ring.full(),
                                             of_y);

@@ -7,6 +7,15 @@
 struct Tf32Fragments {
     unsigned high[SUBSTEPS][4], low[SUBSTEPS][4];
 
+    __device__ Tf32Fragments(const unsigned (&x)[SUBSTEPS][4]) {
+#pragma unroll
+        for (int i = 0; i < SUBSTEPS; ++i) {
+            split(x[i], high[i], low[i]);
+#pragma unroll
+            for (int j = 0; j < 4; ++j) asm volatile("" : "+r"(high[i][j]), "+r"(low[i][j]));
+        }
+    }
+
     __device__ Tf32Fragments(const Ring& ring, int warp) {
 #pragma unroll
         for (int i = 0; i < SUBSTEPS; ++i) {
