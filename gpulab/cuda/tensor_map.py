@@ -20,7 +20,7 @@ class TensorMap(ctypes.Structure):
 
 
 def tile_map(
-    pointer: int, itemsize: int, lines: int, length: int, pitch: int, box_lines: int, planes: int = 0, promo: int = 2
+    pointer: int, itemsize: int, lines: int, length: int, pitch: int, box_lines: int, planes: int = 0
 ) -> TensorMap:
     """A map of `lines` runs of `length` elements, `pitch` bytes apart.
 
@@ -40,7 +40,7 @@ def tile_map(
         (ctypes.c_uint32 * 3)(1, 1, 1),
         CU["TENSOR_MAP_INTERLEAVE_NONE"],
         CU["TENSOR_MAP_SWIZZLE_128B"],
-        promo,
+        CU["TENSOR_MAP_L2_PROMOTION_L2_128B"],
         CU["TENSOR_MAP_FLOAT_OOB_FILL_NONE"],
     )
     return made

@@ -6,7 +6,7 @@ from itertools import product
 from gpulab.kernels.gemm.chip import Chip
 from gpulab.kernels.gemm.plan import HALF_AN_SM, MAX_CLUSTER, MAX_STAGES, Feed, Plan
 from gpulab.kernels.gemm.problem import Problem, Side
-from gpulab.kernels.rounding import ceil_div
+from gpulab.kernels.rounding import ceil_div, round_up
 
 MOST_BYTES_IN_HALVES = 2**32
 """Float16 parts are a copy of both operands. Speed is not worth more than a twentieth of the smallest Hopper."""
@@ -30,10 +30,13 @@ def candidates(problem: Problem, chip: Chip, path: str) -> Iterator[Plan]:
 
 def _before_hopper(problem: Problem, chip: Chip, path: str, swap: bool) -> Iterator[Plan]:
     x, y = problem.sides(swap)
-    for tile_x, tile_y in _FMA_TILES if path == "portable" else _MMA_TILES[problem.itemsize]:
+    tiles, stages = _FMA_TILES if path == "portable" else _MMA_TILES[problem.itemsize], 3
+    if path == "mma" and chip.has_many_small(problem):
+        tiles, stages = ((round_up(x.rows, 32), round_up(y.rows, 32)),), 2 if problem.steps <= 2 else 3
+    for tile_x, tile_y in tiles:
         plan = Plan("fma", swap, tile_x, tile_y)
         if path == "mma":
-            plan = Plan("mma", swap, tile_x, tile_y, _aligned_feed(x), _aligned_feed(y), stages=3)
+            plan = Plan("mma", swap, tile_x, tile_y, _aligned_feed(x), _aligned_feed(y), stages=stages)
         fills = (blocks * chip.sm_count // plan.clusters(problem) for blocks in (0, 1, 2, 4))
         for slices in sorted({max(1, min(fill, problem.steps)) for fill in fills}):
             yield plan._replace(slices=slices)

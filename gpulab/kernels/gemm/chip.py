@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gpulab.cuda.devices import TENSOR_PATHS, Device, attribute, generation_of, tensor_paths
 from gpulab.errors import InputError
 from gpulab.kernels.gemm.plan import MAX_CLUSTER, SOURCES
+from gpulab.kernels.gemm.problem import Problem
 
 PATHS = ("portable", *TENSOR_PATHS)
 
@@ -23,16 +24,26 @@ class Chip(NamedTuple):
     def paths(self) -> tuple[str, ...]:
         return ("portable", *tensor_paths(self.architecture))
 
-    def choose_path(self, path: str, float32: bool) -> str:
+    def has_many_small(self, problem: Problem) -> bool:
+        """Whether a batch gives most SMs a matrix, and one small tile covers each."""
+        return 2 * problem.matrices >= self.sm_count and max(problem.a.rows, problem.b.rows) <= 64
+
+    def choose_path(self, path: str, problem: Problem) -> str:
         if path == "auto":
             # Gaming cards run TF32 no faster than plain float32, so three products of it would be a loss.
             slow_tf32 = generation_of(self.architecture) not in (80, 90, 100, 103)
-            return "portable" if float32 and slow_tf32 else self.paths[-1]
-        if path not in self.paths:
+            if problem.float32 and slow_tf32:
+                return "portable"
+            # wgmma's tiles would be mostly empty, and few of its blocks fit on an SM.
+            return "mma" if "mma" in self.paths and self.has_many_small(problem) else self.paths[-1]
+        self.check_path(path)
+        return path
+
+    def check_path(self, path: str) -> None:
+        if path != "auto" and path not in self.paths:
             raise InputError(
                 f"path={path!r} is not available on {self.architecture}. Use 'auto' or one of {self.paths}."
             )
-        return path
 
 
 @cache

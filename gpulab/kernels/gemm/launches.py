@@ -30,7 +30,7 @@ class Maps(ctypes.Structure):
 
 
 class Ahead(ctypes.Structure):
-    _fields_ = (("x", ctypes.c_int), ("y", ctypes.c_int), ("lead", ctypes.c_int), ("xd", ctypes.c_int), ("yd", ctypes.c_int), ("pad", ctypes.c_int))
+    _fields_ = (("x", ctypes.c_int), ("y", ctypes.c_int), ("lead", ctypes.c_int), ("knobs", ctypes.c_int), ("trace", ctypes.c_uint64))
 
 
 class Call:
@@ -116,15 +116,8 @@ class Call:
         grid = (plan.clusters(problem) * together, plan.slices)
         if plan.on_hopper:
             maps = self._maps(operands, sources, jobs.each[1].low_offset * problem.itemsize, plan, problem)
-            ahead = Ahead(*plan.steps_ahead(problem), K.get("dist", 0), K.get("dist", 0), plan.clusters(problem))
-            out.knobs, out.trace = K.get("bulk", 0) + K.get("once", 0) + 4 * plan.overlaid, K.get("trace", 0)
-            down, tall = ceil_div(plan.tiles(problem)[0], plan.multicast_x), K.get("band", 0) // plan.multicast_x
-            out.band = ceil_div(down, max(round(down / tall), 1)) if tall else 16 // plan.multicast_x
-            if plan.schedule == "persistent" and "pre" not in K:
-                ahead.x = ahead.y = 0
-            if K.get("pad") and plan.slices == 1:
-                grid = (max(grid[0], chip.clusters[together - 1] * together), 1)
-            rest: tuple[object, ...] = (plan.cluster, multicast, ahead)
+            ahead = Ahead(*plan.steps_ahead(problem), K.get("knobs", 0), K.get("trace", 0))
+            rest: tuple[object, ...] = (plan.cluster, multicast, ahead, int(plan.overlaid))
             if plan.schedule == "persistent":
                 grid, rest = (min(grid[0], chip.clusters[together - 1] * together), 1), (multicast, ahead)
             arguments = (maps, *operands, out, plan.stages, *rest)
@@ -145,7 +138,7 @@ class Call:
                 lines, length, pitch, _ = operand.lines()
                 box = (problem.step if operand.mn_major else tile) // sharers
                 planes = operand.stack.planes(problem.itemsize) if problem.matrices > 1 else 0
-                made = tile_map(operand.data, problem.itemsize, lines, length, pitch * problem.itemsize, box, planes, K.get("promo", 2))
+                made = tile_map(operand.data, problem.itemsize, lines, length, pitch * problem.itemsize, box, planes)
                 setattr(maps, name, made)
                 self._setters[base].append((mover(getattr(maps, name)), start + offset))
         return maps

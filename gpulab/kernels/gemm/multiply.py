@@ -123,11 +123,12 @@ class _Planned:
         self._layouts, self._index, self._out = layouts, gpu.index, layouts[2]
         self._reaches = [(each.span[0] - each.pointer, each.span[1] - each.pointer) for each in layouts]
         chip = chip_of(gpu, gpu.architecture)
-        path = chip.choose_path(path, self._out.dtype.itemsize == 4)
+        chip.check_path(path)
         self.launch = _nothing
         if self._out.size:
             product, plan = Product(*as_batches(*layouts), alpha, beta), None
             if (problem := product.problem).depth:
+                path = chip.choose_path(path, problem)
                 plan = tuned_plan(product, chip, path, gpu) if tune else best_plan(problem, chip, path)
             self.launch = Call(product, plan, chip, gpu.index).at
 

@@ -29,7 +29,7 @@ def precompile(cases: Iterable[Mapping[str, Any]], device: str | Device = "auto"
 
     def kernels() -> Iterator[RawKernel]:
         for row, problem in zip(rows, problems, strict=True):
-            plans.append(best_plan(problem, chip, chip.choose_path(row.get("path", "auto"), problem.float32)))
+            plans.append(best_plan(problem, chip, chip.choose_path(row.get("path", "auto"), problem)))
             yield from plans[-1].kernels(problem)
 
     build_together(kernels(), chip.architecture)

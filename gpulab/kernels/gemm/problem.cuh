@@ -77,15 +77,6 @@ struct Output {
     Operand whole_x, whole_y;  // as the caller gave them, not packed or split: for overflow.cuh
     Stack stack;
     int matrices, slices;
-    int knobs, band;
-    unsigned long long* trace;
-    __device__ void mark(int i) const {
-        if (!trace) return;
-        unsigned long long t; unsigned sm;
-        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(t));
-        asm volatile("mov.u32 %0, %%smid;" : "=r"(sm));
-        trace[(blockIdx.y * gridDim.x + blockIdx.x) * 8 + i] = t << 8 | sm;
-    }
 
     __device__ Output matrix(unsigned number) const {
         Output one = *this;

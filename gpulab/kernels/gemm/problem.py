@@ -163,9 +163,6 @@ class Output(ctypes.Structure):
         ("stack", Stack),
         ("matrices", ctypes.c_int),
         ("slices", ctypes.c_int),
-        ("knobs", ctypes.c_int),
-        ("band", ctypes.c_int),
-        ("trace", ctypes.c_uint64),
     )
 
     @classmethod

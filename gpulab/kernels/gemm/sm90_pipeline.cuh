@@ -28,7 +28,19 @@ struct Maps {
 
 // How many of a block's first steps of each operand to prefetch, and how many before its last to admit the next kernel.
 struct Ahead {
-    int x, y, lead, x_distance, y_distance, pad;
+    int x, y, lead, knobs;
+    unsigned long long* trace;
+    __device__ void mark(int i) const {
+#if TRACE
+        if (threadIdx.x == 0) {
+        unsigned long long t; unsigned sm;
+        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(t));
+        asm volatile("mov.u32 %0, %%smid;" : "=r"(sm));
+        trace[(blockIdx.y * gridDim.x + blockIdx.x) * 8 + i] = t << 8 | sm;
+        }
+        __syncwarp();
+#endif
+    }
 };
 
 // Where a tile's operands start. A batch's map has a plane at every 16 bytes, so it serves any number of batch axes.
@@ -49,12 +61,15 @@ struct Corner {
 // Dynamic shared memory: the barriers, then the stages from the next multiple of 1024, then the kernel's own.
 struct Ring {
     unsigned barriers, tiles;
-    int stages, stage = 0, parity = 0;
+    int stages, parity = 0;
+    // The stage's barriers, and its distance from the first in a descriptor's 16-byte units. A lone warp's loop is as slow
+    // as its longest chain of instructions, so these are carried along, and not worked out from the stage's number.
+    unsigned current, units = 0;
 
     __device__ explicit Ring(int stages) : stages(stages) {
         extern __shared__ __align__(1024) unsigned char memory[];
         static_assert(24 * MAX_STAGES + 16 + IN_HALVES * 32 * (227 * 1024 / STAGE_BYTES) <= 1024);
-        barriers = shared_address(memory), tiles = barriers + 1024;
+        current = barriers = shared_address(memory), tiles = barriers + 1024;
     }
 
     // Call with all of one warp.
@@ -66,19 +81,20 @@ struct Ring {
         if constexpr (SPLITTER_THREADS) mbarrier_init(first + 16, SPLITTER_THREADS);
     }
 
-    __device__ unsigned full() const { return barriers + 24 * stage; }
+    __device__ unsigned full() const { return current; }
     __device__ unsigned empty() const { return full() + 8; }
     __device__ unsigned ready() const { return full() + (SPLITTER_THREADS ? 16 : 0); }
     __device__ unsigned spare_barrier() const { return barriers + 24 * MAX_STAGES; }
-    __device__ unsigned scales() const { return spare_barrier() + 16 + 32 * stage; }
-    __device__ unsigned x() const { return tiles + stage * STAGE_BYTES; }
+    __device__ unsigned scales() const { return spare_barrier() + 16 + 32 * (units / (STAGE_BYTES / 16)); }
+    __device__ unsigned x() const { return tiles + 16 * units; }
     __device__ unsigned y() const { return x() + X_BYTES; }
     __device__ unsigned end() const { return tiles + stages * STAGE_BYTES; }
     __device__ void await_ready() const { mbarrier_wait(ready(), parity); }
     __device__ void await_empty() const { mbarrier_wait(empty(), parity ^ 1); }
 
     __device__ void advance() {
-        if (++stage == stages) stage = 0, parity ^= 1;
+        const bool wraps = current == barriers + 24 * (stages - 1);
+        current = wraps ? barriers : current + 24, units = wraps ? 0 : units + STAGE_BYTES / 16, parity ^= wraps;
     }
 
     // A block must outlive its cluster's last signal to it.
@@ -87,89 +103,102 @@ struct Ring {
     }
 };
 
-// Asks for this block's part of one operand's tile.
+// This block's part of one operand's tiles.
 template <int ROWS, bool MN_MAJOR>
-__device__ inline void request_tile(unsigned tile, const TensorMap& map, int row0, int k0, int plane, unsigned full,
-                                    Sharers sharers, bool once = false) {
-    const int skipped = sharers.index * (MN_MAJOR ? STEP : ROWS) >> sharers.count / 2;
-#pragma unroll
-    for (int panel = 0; panel < (MN_MAJOR ? ROWS : 1); panel += STEP) {
-        const unsigned destination = tile + (panel + skipped) * LINE_BYTES;
-        const int position = MN_MAJOR ? row0 + panel : k0, line = (MN_MAJOR ? k0 : row0) + skipped;
-        if (sharers.count > 1 && once) tma_multicast_once(destination, map, position, line, full, sharers.mask, plane);
-        else if (sharers.count > 1) tma_multicast(destination, map, position, line, full, sharers.mask, plane);
-        else if (once) tma_load_once(destination, map, position, line, full, plane);
-        else tma_load(destination, map, position, line, full, plane);
-    }
-}
+struct Part {
+    Sharers sharers;
+    int skipped;  // lines
+    unsigned long long policy;
 
-// The steps of one operand that a block has yet to prefetch. The `turns` clusters that need them take a step each.
-struct Turns {
-    int next, turns;
+    __device__ Part(Sharers sharers, bool once)
+        : sharers(sharers), skipped(sharers.index * (MN_MAJOR ? STEP : ROWS) >> sharers.count / 2),
+          policy(l2_policy(once)) {}
+
+    template <bool SHARED>
+    __device__ void request(unsigned tile, const TensorMap& map, int row0, int k0, int plane, unsigned full) const {
+#pragma unroll
+        for (int panel = 0; panel < (MN_MAJOR ? ROWS : 1); panel += STEP) {
+            const unsigned destination = tile + (panel + skipped) * LINE_BYTES;
+            const int position = MN_MAJOR ? row0 + panel : k0, line = (MN_MAJOR ? k0 : row0) + skipped;
+            if constexpr (SHARED) tma_multicast(policy, destination, map, position, line, full, sharers.mask, plane);
+            else tma_load_with(policy, destination, map, position, line, full, plane);
+        }
+    }
+
+    // Brings the first steps as far as L2. The `turns` clusters that need them take a step each.
+    __device__ void prefetch(const TensorMap& map, int row0, int plane, Share steps, int ahead, int turn,
+                             int turns) const {
+#pragma unroll 1
+        for (int step = turn; step < min(ahead, steps.count); step += turns) {
+            const int k0 = (steps.first + step) * STEP;
+#pragma unroll
+            for (int panel = 0; panel < (MN_MAJOR ? ROWS : 1); panel += STEP)
+                tma_prefetch(map, MN_MAJOR ? row0 + panel : k0, (MN_MAJOR ? k0 : row0) + skipped, plane);
+        }
+    }
 };
 
-// Prefetches this block's part of those that come before `end`. Call with all of one warp.
-template <int ROWS, bool MN_MAJOR>
-__device__ inline void prefetch_steps(const TensorMap& map, int row0, int plane, Sharers sharers, Share steps,
-                                      Turns& mine, int end) {
-    const int skipped = sharers.index * (MN_MAJOR ? STEP : ROWS) >> sharers.count / 2;
-#pragma unroll 1
-    for (; mine.next < min(end, steps.count); mine.next += mine.turns) {
-        const int k0 = (steps.first + mine.next) * STEP;
-        if (!elected()) continue;
-#pragma unroll
-        for (int panel = 0; panel < (MN_MAJOR ? ROWS : 1); panel += STEP)
-            tma_prefetch(map, MN_MAJOR ? row0 + panel : k0, (MN_MAJOR ? k0 : row0) + skipped, plane);
-    }
-}
-
-// Serves those operands that come through TMA. `x_once` says that no other tile wants this X.
+// Serves those operands that come through TMA. Call its functions with one `elected` lane.
 template <bool WITH_X, bool WITH_Y>
 struct Requests {
     static constexpr bool WITH_LOW = WITH_Y && FLOAT32 && !SPLITTER_THREADS && !IN_HALVES;
     const Maps& maps;
-    Sharers of_x, of_y;
-    bool x_once, y_once;
+    Part<TILE_X, X_MN_MAJOR> x;
+    Part<TILE_Y, Y_MN_MAJOR> y;
 
-    __device__ Requests(const Maps& maps, Multicast multicast, bool x_once, bool y_once = false)
-        : maps(maps), of_x(multicast.of_x()), of_y(multicast.of_y()), x_once(x_once), y_once(y_once) {}
+    // An operand that only one or two tiles want, at about the same time, need not stay in L2.
+    __device__ Requests(const Maps& maps, Multicast multicast, const Output& out)
+        : maps(maps), x(multicast.of_x(), out.ys <= TILE_Y || (out.ys <= 2 * TILE_Y && out.xs >= out.ys)),
+          y(multicast.of_y(), out.xs <= 2 * TILE_X && out.ys > max(out.xs, 2 * TILE_Y)) {}
 
-    __device__ void prefetch_maps() const {
+    __device__ static void prefetch_maps(const Maps& maps) {
         if constexpr (WITH_X) tma_prefetch_map(maps.x);
         if constexpr (WITH_Y) tma_prefetch_map(maps.y);
         if constexpr (WITH_LOW) tma_prefetch_map(maps.y_low);
     }
 
-    // Brings the steps before these as far as L2. Call with all of one warp.
-    __device__ void prefetch(Corner at, Share steps, Turns (&mine)[2], int x_end, int y_end) const {
-        if constexpr (WITH_X) prefetch_steps<TILE_X, X_MN_MAJOR>(maps.x, at.x0, at.x_plane, of_x, steps, mine[0], x_end);
-        if constexpr (WITH_Y) prefetch_steps<TILE_Y, Y_MN_MAJOR>(maps.y, at.y0, at.y_plane, of_y, steps, mine[1], y_end);
+    // Keeps memory busy while the kernel before this one finishes. The cluster's tile is `tile` of `tiles`, along X and
+    // Y.
+    __device__ void prefetch(Corner at, Share steps, Ahead ahead, int2 tile, int2 tiles) const {
+        if constexpr (WITH_X) x.prefetch(maps.x, at.x0, at.x_plane, steps, ahead.x, tile.y, tiles.y);
+        if constexpr (WITH_Y) y.prefetch(maps.y, at.y0, at.y_plane, steps, ahead.y, tile.x, tiles.x);
     }
 
-    // Fills stages with these steps of one tile, and admits the next kernel at one of them. Call with all of one warp.
-    __device__ void fill(Ring& ring, Corner at, Share steps, Turns (&mine)[2], Ahead ahead, int admit_at = -1) const {
+    // Waits for the kernel before, fills stages with these steps of one tile, and admits the next kernel at one of them.
+    // Small tiles are multiplied faster than a loop with branches can ask for them, so each kind of cluster has its own.
+    __device__ void fill(Ring& ring, Corner at, Share steps, int admit_at = -1, int turn = 0) const {
+        if (x.sharers.count > 1 && y.sharers.count > 1) fill<true, true>(ring, at, steps, admit_at, turn);
+        else if (x.sharers.count > 1) fill<true, false>(ring, at, steps, admit_at, turn);
+        else if (y.sharers.count > 1) fill<false, true>(ring, at, steps, admit_at, turn);
+        else fill<false, false>(ring, at, steps, admit_at, turn);
+    }
+
+    template <bool X_SHARED, bool Y_SHARED>
+    __device__ void fill(Ring& ring, Corner at, Share steps, int admit_at, int turn) const {
+#if PRODUCERS == 2
+        if (turn) ring.advance();
+#define STRIDE 2
+#else
+#define STRIDE 1
+#endif
+        await_previous_kernel<false>();
 #pragma unroll 1
-        for (int step = 0; step < steps.count; ++step, ring.advance()) {
+        for (int step = turn; step < steps.count; step += STRIDE) {
             const int k0 = (steps.first + step) * STEP;
-            if (ahead.x_distance | ahead.y_distance && step >= ring.stages)
-                prefetch(at, steps, mine, ahead.x_distance ? step + ahead.x_distance : 0, ahead.y_distance ? step + ahead.y_distance : 0);
-            ring.await_empty();
-            if (step == 0) await_previous_kernel<false>();  // as late as can be, so that all the set-up is done by then
-            if (step == admit_at) admit_next_kernel();
-            if (!elected()) continue;
             const bool scaled = IN_HALVES && step % PATCH_STEPS == 0;
+            ring.await_empty();
             mbarrier_expect(ring.full(), WITH_X * X_BYTES + (WITH_Y + WITH_LOW) * Y_PLANE_BYTES + 32 * scaled);
             if (scaled) {
                 tma_load_bytes(ring.scales(), at.x_scales + step / PATCH_STEPS, 16, ring.full());
                 tma_load_bytes(ring.scales() + 16, at.y_scales + step / PATCH_STEPS, 16, ring.full());
             }
-            if constexpr (WITH_X)
-                request_tile<TILE_X, X_MN_MAJOR>(ring.x(), maps.x, at.x0, k0, at.x_plane, ring.full(), of_x, x_once);
-            if constexpr (WITH_Y)
-                request_tile<TILE_Y, Y_MN_MAJOR>(ring.y(), maps.y, at.y0, k0, at.y_plane, ring.full(), of_y, y_once);
+            if constexpr (WITH_X) x.template request<X_SHARED>(ring.x(), maps.x, at.x0, k0, at.x_plane, ring.full());
+            if constexpr (WITH_Y) y.template request<Y_SHARED>(ring.y(), maps.y, at.y0, k0, at.y_plane, ring.full());
             if constexpr (WITH_LOW)
-                request_tile<TILE_Y, false>(ring.y() + Y_PLANE_BYTES, maps.y_low, at.y0, k0, at.y_plane, ring.full(),
-                                            of_y);
+                y.template request<Y_SHARED>(ring.y() + Y_PLANE_BYTES, maps.y_low, at.y0, k0, at.y_plane, ring.full());
+            if (step == admit_at) admit_next_kernel();
+            ring.advance();
+            if (STRIDE == 2 && step + 1 < steps.count) ring.advance();
         }
     }
 };

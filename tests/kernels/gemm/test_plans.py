@@ -75,10 +75,19 @@ def test_huge_float32_operands_are_not_copied_for_speed(chips, shape):
 
 
 def test_paths_follow_the_architecture(chips):
-    chosen = {name: [chip.choose_path("auto", float32) for float32 in (False, True)] for name, chip in chips.items()}
+    problems = [product(32, 32, 32, itemsize) for itemsize in (2, 4)]
+    chosen = {name: [chip.choose_path("auto", each) for each in problems] for name, chip in chips.items()}
     assert chosen == {"Maxwell": ["portable"] * 2, "Ampere": ["mma", "portable"], "Hopper": ["wgmma"] * 2}
     with pytest.raises(InputError, match="not available on sm_86"):
-        chips["Ampere"].choose_path("wgmma", False)
+        chips["Ampere"].choose_path("wgmma", problems[0])
+
+
+def test_many_small_matrices_get_small_tiles(chips):
+    problem = product(24, 32, 32)._replace(matrices=4096)
+    assert [chip.choose_path("auto", problem) for chip in chips.values()] == ["portable", "mma", "mma"]
+    assert chips["Hopper"].choose_path("wgmma", problem) == "wgmma"
+    plan = best_plan(problem, chips["Hopper"], "mma")
+    assert (plan.tile_x, plan.tile_y, plan.launches) == (32, 32, 1)
 
 
 @pytest.mark.parametrize("architecture", ["sm_50", "sm_61", "sm_70", "sm_75", "sm_80", "sm_89", "sm_100", "sm_120"])
