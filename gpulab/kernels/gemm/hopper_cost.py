@@ -182,7 +182,9 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
     return Demands(**counts)._replace(
         early=min(max((1 + shares) * at_once / clusters - 1, 0), 1),
         doubled=shares and 2 * clusters > at_once and clusters * together < chip.sm_count and together < 3,
-        lines_shared=(x_bytes + y_bytes) / LINE_BYTES + plan.tile_x + plan.tile_y * (warpgroups * reads + 2 * plan.has_splitters(problem)),
+        lines_shared=(x_bytes + y_bytes) / LINE_BYTES
+        + plan.tile_x
+        + plan.tile_y * (warpgroups * reads + 2 * plan.has_splitters(problem)),
         panels=(plan.tile_x // problem.step if x_mn else 1) + (ceil_div(plan.tile_y, problem.step) if y_mn else 1),
         staged=not (exchanges or plan.swap or problem.float32),
         overlaid=plan.overlaid,
@@ -217,7 +219,12 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
 def predict(d: Demands, r: Rates) -> Any:
     """Microseconds. It is plain arithmetic, so that the fit can pass a NumPy array for each demand."""
     alone = 1 - d.shares_sm
-    start = r.launch + (1 - d.early) * r.launch_unshared + (d.early < 1) * r.launch_crowded + d.clustered * r.launch_clustered
+    start = (
+        r.launch
+        + (1 - d.early) * r.launch_unshared
+        + (d.early < 1) * r.launch_crowded
+        + d.clustered * r.launch_clustered
+    )
     start += d.persistent * r.launch_persistent + d.loaders * r.launch_loaders
 
     # Blocks that share an SM spread more evenly than whole waves.
@@ -227,7 +234,11 @@ def predict(d: Demands, r: Rates) -> Any:
     ending = r.tile + d.tile_kilobytes * r.tile_kilobyte * (1 + d.staged * r.tile_staged)
     ending += d.overlaid * r.exchange_overlaid + (d.cluster - 1) * r.exchange_block
     ending += (d.cluster > 1) * r.exchange + d.exchanged_kilobytes * r.exchange_kilobyte + d.pieces * r.exchange_piece
-    exposed = d.persistent * np.where(d.tf32 + d.halves, r.tile_persistent, r.tile_handed) + d.shares_sm * r.tile_shared + (alone - d.persistent)
+    exposed = (
+        d.persistent * np.where(d.tf32 + d.halves, r.tile_persistent, r.tile_handed)
+        + d.shares_sm * r.tile_shared
+        + (alone - d.persistent)
+    )
     between_tiles = exposed * ending + (alone - d.persistent) * r.round_trip
     sm = waves * d.steps * step + (waves - 1) * between_tiles
 
@@ -262,7 +273,17 @@ def _step(d: Demands, r: Rates) -> Any:
     loading = d.lines_by_words * r.line_by_words + d.lines_by_registers * r.line_by_registers
     loading += d.lines_transposed * r.line_transposed + d.loaders * r.loader_step
     latency = r.round_trip / d.stages * (d.steps > d.stages) * (1 + d.lockstep * r.trip_multicast)
-    step = _slowest(r.step_sharpness, tensor, chain, d.lines_received * r.line_received, requests, asking, d.lines_shared * r.line_shared, loading, latency)
+    step = _slowest(
+        r.step_sharpness,
+        tensor,
+        chain,
+        d.lines_received * r.line_received,
+        requests,
+        asking,
+        d.lines_shared * r.line_shared,
+        loading,
+        latency,
+    )
     cramped = d.shares_sm * (d.warpgroups - 1)
     return step + d.lockstep * r.step_multicast + d.padded * r.step_padded + cramped * r.step_cramped
 

@@ -10,7 +10,6 @@ from gpulab.cuda.scratch import StreamMemory, with_scratch
 from gpulab.cuda.streams import Stream
 from gpulab.cuda.tensor_map import TensorMap, aligned, mover, tile_map
 from gpulab.kernels.gemm.chip import Chip
-from gpulab.kernels.gemm.knobs import K
 from gpulab.kernels.gemm.packing import bind_packing, packed, packed_bytes, packings
 from gpulab.kernels.gemm.plan import SOURCES, Plan
 from gpulab.kernels.gemm.problem import Multicast, Operand, Output, Problem, Product
@@ -30,7 +29,7 @@ class Maps(ctypes.Structure):
 
 
 class Ahead(ctypes.Structure):
-    _fields_ = (("x", ctypes.c_int), ("y", ctypes.c_int), ("lead", ctypes.c_int), ("knobs", ctypes.c_int), ("trace", ctypes.c_uint64))
+    _fields_ = (("x", ctypes.c_int), ("y", ctypes.c_int), ("lead", ctypes.c_int))
 
 
 class Call:
@@ -116,10 +115,10 @@ class Call:
         grid = (plan.clusters(problem) * together, plan.slices)
         if plan.on_hopper:
             maps = self._maps(operands, sources, jobs.each[1].low_offset * problem.itemsize, plan, problem)
-            ahead = Ahead(*plan.steps_ahead(problem), K.get("knobs", 0), K.get("trace", 0))
+            ahead = Ahead(*plan.steps_ahead(problem))
             rest: tuple[object, ...] = (plan.cluster, multicast, ahead, int(plan.overlaid))
             if plan.schedule == "persistent":
-                grid, rest = (min(grid[0], chip.clusters[together - 1] * together), 1), (multicast, ahead)
+                grid, rest = (min(grid[0], chip.clusters[together - 1] * together), 1), (multicast,)
             arguments = (maps, *operands, out, plan.stages, *rest)
             yield kernel.bind(grid, threads, *arguments, shared=shared, cluster=together, dependent=True)
         else:

@@ -5,7 +5,6 @@ from typing import Literal, NamedTuple
 
 from gpulab.cuda.launch import RawKernel
 from gpulab.cuda.tensor_map import LINE_BYTES
-from gpulab.kernels.gemm.knobs import K
 from gpulab.kernels.gemm.problem import Problem
 from gpulab.kernels.rounding import ceil_div, round_up
 
@@ -41,6 +40,7 @@ class Plan(NamedTuple):
     """With `swap`, B plays X and A plays Y. K is cut into `slices` along the grid, and again within a `cluster`.
 
     Blocks on `multicast_x` by `multicast_y` tiles fetch shared operands once. Both kinds make up one CUDA cluster.
+    With `overlaid`, a cluster exchanges its sums where the operands were, which costs a barrier and saves room.
     """
 
     schedule: Schedule
@@ -117,8 +117,8 @@ class Plan(NamedTuple):
             side.matrices * side.rows * LINE_BYTES * (feed == "direct")
             for side, feed in zip(problem.sides(self.swap), (self.x_feed, self.y_feed), strict=True)
         )
-        steps = round(K.get("pre", 4) * 1e6 / max((x + y) * self.cluster * self.slices, 1))
-        return steps * bool(x), steps * bool(y), K.get("lead", 80) * 1024 // sum(self.tile_bytes(problem))
+        steps = round(_PREFETCHED_BYTES / max((x + y) * self.cluster * self.slices, 1))
+        return steps * bool(x), steps * bool(y), _LEAD_BYTES // sum(self.tile_bytes(problem))
 
     def tile_bytes(self, problem: Problem) -> tuple[int, int]:
         """X's and Y's share of a stage."""
@@ -129,7 +129,7 @@ class Plan(NamedTuple):
 
     def staging_bytes(self, problem: Problem) -> int:
         """A finished tile, or the part that is staged at a time, with its padding, whichever way the output lies."""
-        parts = 2 if self.schedule == "persistent" and self.tile_y > 128 and not K.get("EAGER") else 1
+        parts = 2 if self.schedule == "persistent" and self.tile_y > 128 else 1
         columns = ceil_div(self.tile_y // 8, parts) * 8
         return self.tile_x * columns * problem.itemsize + max(self.tile_x * 8 * problem.itemsize, columns * 16)
 
@@ -149,7 +149,7 @@ class Plan(NamedTuple):
             return {"fma": 256, "mma": 128, "persistent": 384}[self.schedule]
         if self.by_threads:  # as many loader warps as the registers allow
             return 640 if self._registers_held(problem) <= 64 else 512
-        return 2 * self.tile_x + (128 if self._borrows(problem) or self.has_splitters(problem) else 32 * K.get("PRODUCERS", 1))
+        return 2 * self.tile_x + (128 if self._borrows(problem) or self.has_splitters(problem) else 32)
 
     def registers_fit_twice(self, problem: Problem) -> bool:
         """Whether two split-K blocks can share an SM's registers."""
@@ -192,7 +192,6 @@ class Plan(NamedTuple):
             defines["Y_SPLIT_HERE"], defines["THREADS"] = self.has_splitters(problem), self.threads(problem)
             defines["BLOCKS_PER_SM"] = 1 + self.shares_sm(problem)
             defines["MATH_REGISTERS"] = self._math_registers(problem, 1 + self.shares_sm(problem))
-        defines |= {name: value for name, value in K.items() if name.isupper()}
         return SOURCES[self.schedule].specialized(**defines)
 
     def packer(self, problem: Problem) -> RawKernel:

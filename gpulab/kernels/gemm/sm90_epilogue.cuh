@@ -81,7 +81,7 @@ struct Staging {
     }
 
     __device__ static void drain(unsigned base, const Output& out, int x0, int y0, int first, int worker, int workers,
- bool by_tma) {
+                                 bool by_tma) {
         const long long pitch = ALONG_Y ? out.x_stride : out.y_stride, step = ALONG_Y ? out.y_stride : out.x_stride;
         const int xs = min(out.xs - x0, TILE_X), ys = min(min(out.ys - y0, TILE_Y) - first, COLUMNS);
         if (xs <= 0 || ys <= 0) return;
@@ -141,12 +141,12 @@ __device__ inline void drain_columns(unsigned base, const Output& out, int x0, i
 }
 
 // A block's last tile, which is staged where the operands were, if at all. Call with all math warps.
-__device__ inline void write_last_tile(WgmmaTile& sums, const Ring& ring, const Output& out, int x0, int y0, int warp, int knobs) {
+__device__ inline void write_last_tile(WgmmaTile& sums, const Ring& ring, const Output& out, int x0, int y0, int warp) {
     constexpr int MATH_ONLY = 1;  // a named barrier
     const FragmentWriter write(out, x0 + 16 * warp);
     constexpr bool NARROW = TILE_Y <= 64;  // too few stores to be worth staging
     // Warps that stage must all do so, and the last has the hardest rows.
-    if (NARROW ? write.suits() : !(knobs & 1) && FragmentWriter(out, x0 + TILE_X - 16).fills_sectors()) {
+    if (NARROW ? write.suits() : FragmentWriter(out, x0 + TILE_X - 16).fills_sectors()) {
         write(sums, y0);
     } else if constexpr (NARROW) {
 #pragma unroll

@@ -5,13 +5,10 @@
 #include "overflow.cuh"
 #include "sm90_multiply.cuh"
 
-#ifndef SELF
-#define SELF 0
-#endif
 constexpr int COLUMNS = TILE_Y / 8, PIECES = MATH_WARPS * COLUMNS, PIECE_BYTES = 32 * sizeof(float4);
 
 __device__ inline int bytes_to_receive(int rank, int cluster) {
-    return ceil_div(PIECES - rank, cluster) * (cluster - !SELF) * PIECE_BYTES;
+    return ceil_div(PIECES - rank, cluster) * (cluster - 1) * PIECE_BYTES;
 }
 
 // A warp adds up those of its own pieces that its block owns, so the block's own share never leaves the SM.
@@ -25,8 +22,9 @@ class Exchange {
   public:
     // An `overlaid` inbox lies where the operands were, so the whole cluster must have finished with those.
     __device__ Exchange(const Ring& ring, int warp, int rank, int cluster, bool overlaid)
-        : inbox((overlaid ? ring.tiles : ring.end()) + threadIdx.x % 32 * sizeof(float4)), barrier(ring.spare_barrier()), rank(rank),
-          cluster(cluster), reciprocal(ceil_div(1 << 16, cluster)), first_slot(over_cluster(warp * COLUMNS)), first_owner(warp * COLUMNS - first_slot * cluster) {}
+        : inbox((overlaid ? ring.tiles : ring.end()) + threadIdx.x % 32 * sizeof(float4)),
+          barrier(ring.spare_barrier()), rank(rank), cluster(cluster), reciprocal(ceil_div(1 << 16, cluster)),
+          first_slot(over_cluster(warp * COLUMNS)), first_owner(warp * COLUMNS - first_slot * cluster) {}
 
     __device__ void send(const WgmmaTile& sums, Multicast multicast) const {
         const unsigned same_tile = blockIdx.x & multicast.size() - 1, first_piece = threadIdx.x / 32 * COLUMNS;
@@ -36,7 +34,7 @@ class Exchange {
             const unsigned piece = first_piece + column, slot_start = over_cluster(piece) * cluster;
             const unsigned owner = piece - slot_start, block = owner * multicast.size() + same_tile;
             const unsigned place = inbox + (slot_start + rank) * PIECE_BYTES;
-            if (!SELF && owner == rank) shared_at<float4>(place) = {s[0], s[1], s[2], s[3]};
+            if (owner == rank) shared_at<float4>(place) = {s[0], s[1], s[2], s[3]};
             else store_remote(in_block(place, block), {s[0], s[1], s[2], s[3]}, in_block(barrier, block));
         }
     }

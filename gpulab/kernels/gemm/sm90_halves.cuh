@@ -88,7 +88,6 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
 #pragma unroll
     for (int i = 0; i < TILE_Y / 2; ++i) sums[i] = 0;
     const Release release(multicast);
-    const Turns turns(warp);
 #pragma unroll 1
     for (int step = 0; step < steps; step += PATCH_STEPS) {
         ring.await_ready();
@@ -113,7 +112,6 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
         const Parts first(ring, warp);
         ring.advance();
         const Parts second(ring, warp);
-        turns.take();
         wgmma_pin(large), wgmma_pin(small);
         wgmma_begin();
         first.high_by_low(small, false), first.high_by_high(large, false);
@@ -124,7 +122,6 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
         wgmma_commit();
         second.high_by_low(small, true);
         wgmma_commit();
-        turns.pass();
         ring.advance();
         wgmma_wait<1>();
         release(first.empty);

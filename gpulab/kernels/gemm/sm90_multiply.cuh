@@ -64,12 +64,12 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
 // no scales, and so no pass over X beforehand. Each step starts from zero, and takes the small products first.
 __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp, Multicast multicast) {
     // Where the registers allow, the next step's X is read while this step's is multiplied.
-    constexpr bool READS_AHEAD = TILE_Y + SPARE <= MATH_REGISTERS;
+    constexpr int BESIDE_SUMS = 72;  // three forms of X, and the loop's own
+    constexpr bool READS_AHEAD = TILE_Y + BESIDE_SUMS <= MATH_REGISTERS;
     const Release release(multicast);
     const auto first_y = wgmma_descriptor(ring.tiles + X_BYTES);
     WgmmaTile product;
     FloatFragments floats;
-    const Turns turns(warp);
 #pragma unroll
     for (int i = 0; i < TILE_Y / 2; ++i) sums[i] = 0;
     if (READS_AHEAD) ring.await_ready(), floats.load(ring, warp);
@@ -78,7 +78,6 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
         const auto y_high = first_y + ring.units, y_low = y_high + Y_PLANE_BYTES / 16;
         if (!READS_AHEAD) ring.await_ready(), floats.load(ring, warp);
         const Tf32Fragments x(floats);
-        turns.take();
         wgmma_pin(product);
         wgmma_begin();
 #pragma unroll
@@ -89,7 +88,6 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
 #pragma unroll
         for (int i = 0; i < SUBSTEPS; ++i) wgmma_tf32(product, x.high[i], y_high + 2 * i, true);
         wgmma_commit();
-        turns.pass();
         const unsigned empty = ring.empty();
         ring.advance();
         if (READS_AHEAD && step + 1 < steps) ring.await_ready(), floats.load(ring, warp);

@@ -1,9 +1,6 @@
 // For large products. One block per SM works through 128 x TILE_Y tiles, with three jobs running at once: one warp
 // asks TMA for operands, two warpgroups multiply, and three warps write the tile before to global memory.
 // Blocks come in clusters that share operands by multicast: a pair takes a third off the traffic from L2.
-#ifndef EAGER
-#define EAGER 0
-#endif
 #define X_BY_THREADS 0
 #define Y_BY_THREADS 0
 #define Y_SPLIT_HERE 0
@@ -16,7 +13,7 @@ constexpr int WRITER_THREADS = 96, THREADS = MATH_THREADS + 32 + WRITER_THREADS,
 constexpr int STAGED = 2;  // a named barrier
 // A 16-bit tile waits in half of the registers that its sums took, and is staged while the next is multiplied. A wide
 // one goes in two parts, which leaves room for another stage.
-constexpr int PARTS = !FLOAT32 && TILE_Y > 128 && !EAGER ? 2 : 1, PART_COLUMNS = ceil_div(TILE_Y / 8, PARTS) * 8;
+constexpr int PARTS = !FLOAT32 && TILE_Y > 128 ? 2 : 1, PART_COLUMNS = ceil_div(TILE_Y / 8, PARTS) * 8;
 static_assert(TILE_X == 128);
 
 // The math warps' end of the staging buffer.
@@ -62,11 +59,11 @@ struct Walk {
 __device__ inline void multiply_tiles(WgmmaTile& sums, Walk& walk, Ring& ring, const Output& out, int steps, int warp) {
     Handover hand_over{ring.end(), ring.spare_barrier()};
     Rounded values;
-#if !FLOAT32 && !EAGER
+#if !FLOAT32
     Multiplier multiplier(ring, warp, walk.multicast);
 #endif
     for (bool waiting = false;; waiting = true, walk.next()) {
-#if FLOAT32 || EAGER
+#if FLOAT32
         multiply(sums, ring, steps, warp, walk.multicast);
 #else
         wgmma_pin(sums);
@@ -81,12 +78,12 @@ __device__ inline void multiply_tiles(WgmmaTile& sums, Walk& walk, Ring& ring, c
         recompute_overflows(sums, out.matrix(walk.matrix), walk.x0 + 16 * warp, walk.y0);
         if (walk.last()) return;
         round_tile(values, sums, out.matrix(walk.matrix), walk.x0, walk.y0, warp);
-        if (FLOAT32 || EAGER) hand_over(values, 0, out.along_y, warp);
+        if (FLOAT32) hand_over(values, 0, out.along_y, warp);
     }
 }
 
 __global__ void __launch_bounds__(THREADS, 1)
-    gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out, int stages, Multicast multicast, Ahead ahead) {
+    gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out, int stages, Multicast multicast) {
     const int warp = warp_index(), steps = ceil_div(x.depth, STEP);
     Ring ring(stages);
     if (threadIdx.x == MATH_THREADS) Requests<true, true>::prefetch_maps(maps);
@@ -105,17 +102,18 @@ __global__ void __launch_bounds__(THREADS, 1)
         claim_registers<MATH_REGISTERS>();
         WgmmaTile sums;
         multiply_tiles(sums, walk, ring, out, steps, warp);
-        write_last_tile(sums, ring, out.matrix(walk.matrix), walk.x0, walk.y0, warp, ahead.knobs);
+        write_last_tile(sums, ring, out.matrix(walk.matrix), walk.x0, walk.y0, warp);
     } else {
         release_registers<504 - 2 * MATH_REGISTERS>();
         if (warp > MATH_WARPS) {
+            const bool by_tma = steps >= 4 * PARTS;  // A shallow tile leaves no time for the slower way.
             for (; !walk.last(); walk.next())
 #pragma unroll 1
                 for (int part = 0; part < PARTS; ++part) {
                     named_sync(STAGED, HANDOVER);
                     drain_columns<PART_COLUMNS>(ring.end(), out.matrix(walk.matrix), walk.x0, walk.y0,
                                                 part * PART_COLUMNS, threadIdx.x - MATH_THREADS - 32, WRITER_THREADS,
-                                                steps >= 4 * PARTS && !(ahead.knobs & 2));
+                                                by_tma);
                     mbarrier_arrive(ring.spare_barrier());
                 }
         } else if (elected()) {

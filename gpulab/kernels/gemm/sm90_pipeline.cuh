@@ -18,7 +18,7 @@ constexpr int SPLITTER_THREADS = Y_SPLIT_HERE ? 96 : 0;
 // Where threads refill what other threads have read, the race checker does not let one lane speak for its warp.
 // Such blocks do not multicast.
 constexpr bool EACH_LANE_RELEASES = FLOAT32 && X_BY_THREADS;
-static_assert(TILE_X == 64 || TILE_X == 128);
+static_assert(TILE_X % 64 == 0);
 static_assert(TILE_Y % 8 == 0 && TILE_Y <= (FLOAT32 ? 128 : 256));
 static_assert(!(FLOAT32 && Y_MN_MAJOR), "TF32 wgmma reads shared memory K-major only");
 
@@ -28,19 +28,7 @@ struct Maps {
 
 // How many of a block's first steps of each operand to prefetch, and how many before its last to admit the next kernel.
 struct Ahead {
-    int x, y, lead, knobs;
-    unsigned long long* trace;
-    __device__ void mark(int i) const {
-#if TRACE
-        if (threadIdx.x == 0) {
-        unsigned long long t; unsigned sm;
-        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(t));
-        asm volatile("mov.u32 %0, %%smid;" : "=r"(sm));
-        trace[(blockIdx.y * gridDim.x + blockIdx.x) * 8 + i] = t << 8 | sm;
-        }
-        __syncwarp();
-#endif
-    }
+    int x, y, lead;
 };
 
 // Where a tile's operands start. A batch's map has a plane at every 16 bytes, so it serves any number of batch axes.
@@ -62,8 +50,8 @@ struct Corner {
 struct Ring {
     unsigned barriers, tiles;
     int stages, parity = 0;
-    // The stage's barriers, and its distance from the first in a descriptor's 16-byte units. A lone warp's loop is as slow
-    // as its longest chain of instructions, so these are carried along, and not worked out from the stage's number.
+    // The stage's barriers, and its distance from the first in a descriptor's 16-byte units. A lone warp's loop is as
+    // slow as its longest chain of instructions, so these are carried along instead of the stage's number.
     unsigned current, units = 0;
 
     __device__ explicit Ring(int stages) : stages(stages) {
@@ -164,26 +152,21 @@ struct Requests {
         if constexpr (WITH_Y) y.prefetch(maps.y, at.y0, at.y_plane, steps, ahead.y, tile.x, tiles.x);
     }
 
-    // Waits for the kernel before, fills stages with these steps of one tile, and admits the next kernel at one of them.
-    // Small tiles are multiplied faster than a loop with branches can ask for them, so each kind of cluster has its own.
-    __device__ void fill(Ring& ring, Corner at, Share steps, int admit_at = -1, int turn = 0) const {
-        if (x.sharers.count > 1 && y.sharers.count > 1) fill<true, true>(ring, at, steps, admit_at, turn);
-        else if (x.sharers.count > 1) fill<true, false>(ring, at, steps, admit_at, turn);
-        else if (y.sharers.count > 1) fill<false, true>(ring, at, steps, admit_at, turn);
-        else fill<false, false>(ring, at, steps, admit_at, turn);
+    // Waits for the kernel before, fills stages with these steps of one tile, and admits the next kernel at one of
+    // them. Small tiles are multiplied faster than a loop with branches can ask for them, so each kind of cluster has
+    // its own.
+    __device__ void fill(Ring& ring, Corner at, Share steps, int admit_at = -1) const {
+        if (x.sharers.count > 1 && y.sharers.count > 1) fill<true, true>(ring, at, steps, admit_at);
+        else if (x.sharers.count > 1) fill<true, false>(ring, at, steps, admit_at);
+        else if (y.sharers.count > 1) fill<false, true>(ring, at, steps, admit_at);
+        else fill<false, false>(ring, at, steps, admit_at);
     }
 
     template <bool X_SHARED, bool Y_SHARED>
-    __device__ void fill(Ring& ring, Corner at, Share steps, int admit_at, int turn) const {
-#if PRODUCERS == 2
-        if (turn) ring.advance();
-#define STRIDE 2
-#else
-#define STRIDE 1
-#endif
+    __device__ void fill(Ring& ring, Corner at, Share steps, int admit_at) const {
         await_previous_kernel<false>();
 #pragma unroll 1
-        for (int step = turn; step < steps.count; step += STRIDE) {
+        for (int step = 0; step < steps.count; ++step) {
             const int k0 = (steps.first + step) * STEP;
             const bool scaled = IN_HALVES && step % PATCH_STEPS == 0;
             ring.await_empty();
@@ -198,7 +181,6 @@ struct Requests {
                 y.template request<Y_SHARED>(ring.y() + Y_PLANE_BYTES, maps.y_low, at.y0, k0, at.y_plane, ring.full());
             if (step == admit_at) admit_next_kernel();
             ring.advance();
-            if (STRIDE == 2 && step + 1 < steps.count) ring.advance();
         }
     }
 };

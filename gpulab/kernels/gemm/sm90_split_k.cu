@@ -17,7 +17,6 @@ using OwnRequests = Requests<!X_BY_THREADS, !Y_BY_THREADS>;
 __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     gemm(const __grid_constant__ Maps maps, Operand all_x, Operand all_y, Output all_out, int stages, int cluster,
          Multicast multicast, Ahead ahead, int overlaid) {
-    ahead.mark(0);
     const int warp = warp_index(), lane = threadIdx.x % 32, rank = block_in_cluster() >> __ffs(multicast.size()) - 1;
     Ring ring(stages);
     if (threadIdx.x == MATH_THREADS) OwnRequests::prefetch_maps(maps);
@@ -46,32 +45,18 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         if (threadIdx.x == 0) mbarrier_expect(ring.spare_barrier(), bytes_to_receive(rank, cluster));
         await_previous_kernel<!BY_TMA>();
         WgmmaTile sums;
-#if TRACE
-        ahead.mark(1), ring.await_ready(), ahead.mark(2);
-#endif
         multiply(sums, ring, steps.count, warp, multicast);
-        ahead.mark(3);
         if (cluster > 1) {
-            if (overlaid) cluster_arrive(), cluster_wait();
-            ahead.mark(5);
+            if (overlaid) cluster_arrive(), cluster_wait();  // every block has finished with its operands
             exchange.send(sums, multicast);
-            ahead.mark(6);
-#if TRACE
-            mbarrier_wait<true>(ring.spare_barrier(), 0), ahead.mark(7);
-#endif
             exchange.receive(out, x0 + 16 * warp, y0);
         } else {
             recompute_overflows(sums, out, x0 + 16 * warp, y0);
-            write_last_tile(sums, ring, out, x0, y0, warp, ahead.knobs);
+            write_last_tile(sums, ring, out, x0, y0, warp);
         }
-        ahead.mark(4);
     } else {
         if constexpr (BORROW) release_registers<BLOCKS_PER_SM == 2 ? 32 : 40>();
         if (overlaid) cluster_arrive();
-#if PRODUCERS == 2
-        if (warp == MATH_WARPS + 1 && elected())
-            OwnRequests(maps, multicast, out).fill(ring, Corner(x0, y0, all_x, all_y, place.matrix), steps, max(steps.count - 1 - ahead.lead, 0), 1);
-#endif
         if (BY_TMA && warp == MATH_WARPS && elected()) {
             const OwnRequests requests(maps, multicast, out);
             const Corner corner(x0, y0, all_x, all_y, place.matrix);

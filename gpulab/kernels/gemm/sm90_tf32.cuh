@@ -2,12 +2,6 @@
 #pragma once
 #include "sm90_pipeline.cuh"
 #include "wgmma.cuh"
-#ifndef TURNS
-#define TURNS 0
-#endif
-#ifndef SPARE
-#define SPARE 72
-#endif
 
 // A warp's rows of one step of X.
 struct FloatFragments {
@@ -31,30 +25,6 @@ struct Tf32Fragments {
 #pragma unroll
             for (int j = 0; j < 4; ++j) asm volatile("" : "+r"(high[i][j]), "+r"(low[i][j]));
         }
-    }
-};
-
-// Has two warpgroups queue their products in turn, so that one splits and adds while the other multiplies.
-class Turns {
-    static constexpr int FIRST = 4;  // two named barriers
-    static constexpr bool NEEDED = WARPGROUPS == 2 && TURNS;
-    int group;
-
-  public:
-    __device__ explicit Turns(int warp) : group(warp / 4) {
-        if (group) pass();
-    }
-
-    __device__ ~Turns() {
-        if (!group) take();
-    }
-
-    __device__ void take() const {
-        if constexpr (NEEDED) named_sync(FIRST + group, MATH_THREADS);
-    }
-
-    __device__ void pass() const {
-        if constexpr (NEEDED) named_arrive(FIRST + 1 - group, MATH_THREADS);
     }
 };
 
