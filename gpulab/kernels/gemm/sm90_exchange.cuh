@@ -20,11 +20,25 @@ class Exchange {
     __device__ unsigned over_cluster(unsigned piece) const { return piece * reciprocal >> 16; }
 
   public:
-    // An `overlaid` inbox lies where the operands were, so the whole cluster must have finished with those.
+    // One barrier counts the bytes that have come, and the next the cluster's warps that have finished multiplying.
+    __device__ static void init(const Ring& ring, int cluster) {
+        mbarrier_init(ring.spare_barrier(), 1), mbarrier_init(ring.spare_barrier() + 8, cluster * MATH_WARPS);
+    }
+
+    // An `overlaid` inbox lies where the operands were.
     __device__ Exchange(const Ring& ring, int warp, int rank, int cluster, bool overlaid)
         : inbox((overlaid ? ring.tiles : ring.end()) + threadIdx.x % 32 * sizeof(float4)),
           barrier(ring.spare_barrier()), rank(rank), cluster(cluster), reciprocal(ceil_div(1 << 16, cluster)),
           first_slot(over_cluster(warp * COLUMNS)), first_owner(warp * COLUMNS - first_slot * cluster) {}
+
+    // Waits until the whole cluster has finished with its operands. The cluster's own barrier cannot serve: it hung
+    // where the other warps had arrived at it early.
+    __device__ void await_room(Multicast multicast) const {
+        const int lane = threadIdx.x % 32, same_tile = blockIdx.x & multicast.size() - 1;
+        __syncwarp();
+        if (lane < cluster) mbarrier_arrive_remote(in_block(barrier + 8, lane * multicast.size() + same_tile));
+        mbarrier_wait<true>(barrier + 8, 0);
+    }
 
     __device__ void send(const WgmmaTile& sums, Multicast multicast) const {
         const unsigned same_tile = blockIdx.x & multicast.size() - 1, first_piece = threadIdx.x / 32 * COLUMNS;
@@ -53,6 +67,7 @@ class Exchange {
     // Takes BATCH pieces at a time, so that their latencies overlap.
     template <int BATCH, class Write>
     __device__ void add_up(const Output& out, int x, int y0, Write write) const {
+        constexpr int SENDERS = BATCH <= 2 ? 4 : 2;
         const bool wraps = rank < first_owner;
         const int slot_bytes = cluster * PIECE_BYTES, first_column = rank - first_owner + wraps * cluster;
         unsigned slot = inbox + (first_slot + wraps) * slot_bytes;
@@ -64,13 +79,13 @@ class Exchange {
 #pragma unroll
             for (int i = 0; i < BATCH; ++i) count += column + i * cluster < COLUMNS;
 #pragma unroll 1
-            for (int sender = 0; sender < cluster; sender += 2)
+            for (int sender = 0; sender < cluster; sender += SENDERS)
 #pragma unroll
-                for (int i = 0; i < 2 * BATCH; ++i) {
+                for (int i = 0; i < SENDERS * BATCH; ++i) {
                     float4 v = {};
-                    if (i / 2 < count && sender + i % 2 < cluster)
-                        v = shared_at<float4>(slot + i / 2 * slot_bytes + (sender + i % 2) * PIECE_BYTES);
-                    float* s = sums + i / 2 * 4;
+                    if (i / SENDERS < count && sender + i % SENDERS < cluster)
+                        v = shared_at<float4>(slot + i / SENDERS * slot_bytes + (sender + i % SENDERS) * PIECE_BYTES);
+                    float* s = sums + i / SENDERS * 4;
                     s[0] += v.x, s[1] += v.y, s[2] += v.z, s[3] += v.w;
                 }
             const int y = y0 + 8 * column;

@@ -164,13 +164,14 @@ struct Requests {
 
     template <bool X_SHARED, bool Y_SHARED>
     __device__ void fill(Ring& ring, Corner at, Share steps, int admit_at) const {
-        await_previous_kernel<false>();
 #pragma unroll 1
         for (int step = 0; step < steps.count; ++step) {
             const int k0 = (steps.first + step) * STEP;
             const bool scaled = IN_HALVES && step % PATCH_STEPS == 0;
             ring.await_empty();
             mbarrier_expect(ring.full(), WITH_X * X_BYTES + (WITH_Y + WITH_LOW) * Y_PLANE_BYTES + 32 * scaled);
+            if (step == 0) await_previous_kernel<false>();  // as late as can be, so that all the set-up is done by then
+            if (step == admit_at) admit_next_kernel();
             if (scaled) {
                 tma_load_bytes(ring.scales(), at.x_scales + step / PATCH_STEPS, 16, ring.full());
                 tma_load_bytes(ring.scales() + 16, at.y_scales + step / PATCH_STEPS, 16, ring.full());
@@ -179,7 +180,6 @@ struct Requests {
             if constexpr (WITH_Y) y.template request<Y_SHARED>(ring.y(), maps.y, at.y0, k0, at.y_plane, ring.full());
             if constexpr (WITH_LOW)
                 y.template request<Y_SHARED>(ring.y() + Y_PLANE_BYTES, maps.y_low, at.y0, k0, at.y_plane, ring.full());
-            if (step == admit_at) admit_next_kernel();
             ring.advance();
         }
     }

@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     if (threadIdx.x == MATH_THREADS) OwnRequests::prefetch_maps(maps);
     if (warp == 0) {
         ring.init(BY_TMA + 32 * GROUPS, EACH_LANE_RELEASES ? MATH_THREADS : MATH_WARPS * multicast.size());
-        if (lane == 0) mbarrier_init(ring.spare_barrier(), 1);
+        if (lane == 0) Exchange::init(ring, cluster);
         mbarrier_publish();
     }
     __syncthreads();
@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         WgmmaTile sums;
         multiply(sums, ring, steps.count, warp, multicast);
         if (cluster > 1) {
-            if (overlaid) cluster_arrive(), cluster_wait();  // every block has finished with its operands
+            if (overlaid) exchange.await_room(multicast);
             exchange.send(sums, multicast);
             exchange.receive(out, x0 + 16 * warp, y0);
         } else {
@@ -56,7 +56,6 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         }
     } else {
         if constexpr (BORROW) release_registers<BLOCKS_PER_SM == 2 ? 32 : 40>();
-        if (overlaid) cluster_arrive();
         if (BY_TMA && warp == MATH_WARPS && elected()) {
             const OwnRequests requests(maps, multicast, out);
             const Corner corner(x0, y0, all_x, all_y, place.matrix);
