@@ -34,6 +34,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cuMemFree_v2": (ADDRESS,),
     "cuMemGetAddressRange_v2": (_HANDLE, _SIZE, ADDRESS),
     "cuMemHostAlloc": (_HANDLE, c_size_t, c_uint),
+    "cuMemHostRegister_v2": (HANDLE, c_size_t, c_uint),
+    "cuMemHostUnregister": (HANDLE,),
     "cuMemFreeHost": (c_void_p,),
     "cuMemPoolCreate": (_HANDLE, c_void_p),
     "cuMemPoolSetAttribute": (HANDLE, c_int, c_void_p),
