@@ -38,7 +38,7 @@ def test_another_k_new_contenders_and_a_file_of_one_feature(own_file):
     assert "Skipped: idle" in shown
     assert "its inertia is too high" in shown
     assert "Your 30 points in 8 clusters" in shown
-    assert "s (your data). In the first race" in shown
+    assert "s (your data). The first race:" in shown
 
 
 def test_more_clusters_than_the_file_has_points_are_refused(own_file):
