@@ -18,9 +18,10 @@ import gpulab
 from gpulab.cuda.devices import resolve
 from gpulab.inputs.corpus import read_corpus
 from gpulab.peers.gensim_word2vec import corpus_file, scores
+from gpulab.resources import data_path
 from gpulab.results.environment import environment
 
-STORED = Path(__file__).parents[1] / "data" / "word2vec_seeds.json"
+STORED = data_path("word2vec_seeds.json")
 OPTIONS = {"vector_size": 100, "window": 5, "negative": 5, "min_count": 5, "sample": 1e-3, "epochs": 5}
 MODELS = {"skip-gram": {"sg": 1}, "CBOW": {"sg": 0}, "skip-gram, 300 dimensions": {"sg": 1, "vector_size": 300}}
 SEEDS = (1, 2, 3)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from html import escape
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 from tqdm import tqdm
 
@@ -83,12 +83,15 @@ class Displayed(Result):
         return self._summary().html()
 
 
+def bar_stream() -> TextIO | None:
+    """None is tqdm's default, standard error, which in Jupyter would leave a red box."""
+    return sys.stdout if "ipykernel" in sys.modules else None
+
+
 def progress(items: Collection[T], unit: str) -> "tqdm[T]":
-    """A bar that shows after a second, where somebody watches. In Jupyter, standard error would leave a red box."""
-    jupyter = "ipykernel" in sys.modules
-    return tqdm(
-        items, unit=unit, leave=False, delay=1, file=sys.stdout if jupyter else None, disable=False if jupyter else None
-    )
+    """A bar that shows after a second, where somebody watches."""
+    stream = bar_stream()
+    return tqdm(items, unit=unit, leave=False, delay=1, file=stream, disable=None if stream is None else False)
 
 
 def _cells(tag: str, cells: Sequence[str]) -> str:

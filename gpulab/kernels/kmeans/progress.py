@@ -5,7 +5,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from gpulab.timing.display import progress
+from gpulab.timing.display import bar_stream
 
 DELAY = 1.0
 """The seconds before it shows."""
@@ -23,10 +23,7 @@ class Progress:
         if perf_counter() < self._due:
             return
         if self._bar is None:
-            # The usual bar has no stream where it is hidden, as in a log. This one was asked for, and shows there too.
-            with progress((), "") as usual:
-                file = getattr(usual, "fp", None)
-            self._bar = tqdm(desc=stage, total=1, leave=False, file=file, bar_format=_FORMAT)
+            self._bar = tqdm(desc=stage, total=1, leave=False, file=bar_stream(), bar_format=_FORMAT)
         self._bar.n = share
         self._bar.set_description_str(stage)
 
