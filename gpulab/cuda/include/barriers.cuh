@@ -78,3 +78,8 @@ __device__ inline void cluster_wait() { asm volatile("barrier.cluster.wait;" :::
 __device__ inline void named_sync(int id, int threads) {
     asm volatile("barrier.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
+
+// Counts this warp in without waiting for the others.
+__device__ inline void named_arrive(int id, int threads) {
+    asm volatile("barrier.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}

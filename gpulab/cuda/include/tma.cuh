@@ -36,23 +36,34 @@ __device__ inline void tma_load(unsigned destination, const TensorMap& map, int 
                  : "memory");
 }
 
-// The same for data that nothing else will read, which should be the first to leave the L2 cache.
-__device__ inline void tma_load_once(unsigned destination, const TensorMap& map, int position, int line,
-                                     unsigned barrier, int plane = 0) {
-    unsigned long long policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+// How L2 treats what a copy reads. With `once`, nothing will read it later, so it is the first to leave.
+__device__ inline unsigned long long l2_policy(bool once) {
+    unsigned long long first, normal;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+    return once ? first : normal;
+}
+
+__device__ inline void tma_load_with(unsigned long long policy, unsigned destination, const TensorMap& map,
+                                     int position, int line, unsigned barrier, int plane = 0) {
     asm volatile(TMA_COPY ".L2::cache_hint" TMA_OPERANDS ", %6;"
                  :
                  : "r"(destination), "l"(&map), "r"(position), "r"(line), "r"(plane), "r"(barrier), "l"(policy)
                  : "memory");
 }
 
+__device__ inline void tma_load_once(unsigned destination, const TensorMap& map, int position, int line,
+                                     unsigned barrier, int plane = 0) {
+    tma_load_with(l2_policy(true), destination, map, position, line, barrier, plane);
+}
+
 // One read, delivered to the same place and barrier in each block of the cluster that `mask` names.
-__device__ inline void tma_multicast(unsigned destination, const TensorMap& map, int position, int line,
-                                     unsigned barrier, unsigned short mask, int plane = 0) {
-    asm volatile(TMA_COPY ".multicast::cluster" TMA_OPERANDS ", %6;"
+__device__ inline void tma_multicast(unsigned long long policy, unsigned destination, const TensorMap& map,
+                                     int position, int line, unsigned barrier, unsigned short mask, int plane = 0) {
+    asm volatile(TMA_COPY ".multicast::cluster.L2::cache_hint" TMA_OPERANDS ", %6, %7;"
                  :
-                 : "r"(destination), "l"(&map), "r"(position), "r"(line), "r"(plane), "r"(barrier), "h"(mask)
+                 : "r"(destination), "l"(&map), "r"(position), "r"(line), "r"(plane), "r"(barrier), "h"(mask),
+                   "l"(policy)
                  : "memory");
 }
 
@@ -67,6 +78,18 @@ __device__ inline void tma_load_bytes(unsigned destination, const void* source, 
                  :
                  : "r"(destination), "l"(source), "r"(bytes), "r"(barrier)
                  : "memory");
+}
+
+// The same the other way. The source may be changed, or the block end, once `tma_await_stores` has returned.
+__device__ inline void tma_store_bytes(void* destination, unsigned source, int bytes) {
+    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;"
+                 :
+                 : "l"(destination), "r"(source), "r"(bytes)
+                 : "memory");
+}
+
+__device__ inline void tma_await_stores() {
+    asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
 // Makes this thread's ordinary shared-memory stores visible to wgmma and TMA.

@@ -12,8 +12,9 @@ MOST_BYTES_IN_HALVES = 2**32
 """Float16 parts are a copy of both operands. Speed is not worth more than a twentieth of the smallest Hopper."""
 _FMA_TILES = ((128, 128), (64, 64), (64, 16))
 _MMA_TILES = {2: ((128, 128), (64, 64), (64, 32)), 4: ((128, 64), (64, 32))}
-_SPLIT_K_WIDTHS = (8, 16, 24, 32, 40, 48, 64, 80, 96, 112, 128)
-_PERSISTENT_WIDTHS = {2: (16, 32, *range(48, 257, 16)), 4: tuple(range(16, 129, 16))}
+_SPLIT_K_WIDTHS, _WIDE = tuple(range(8, 129, 8)), tuple(range(136, 257, 8))
+_PERSISTENT_WIDTHS = {2: (*range(16, 129, 16), *_WIDE), 4: tuple(range(16, 129, 16))}
+_AMPLE_STAGES = 6
 _MULTICASTS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4))
 
 
@@ -46,9 +47,10 @@ def _aligned_feed(side: Side) -> Feed:
 
 
 def _widths(widths: tuple[int, ...], rows: int) -> list[int]:
-    """Those from a quarter of the widest useful one up to it."""
+    """Those from a quarter of the widest useful one up to it, and of those that take as many tiles the narrowest."""
     widest = next((width for width in widths if width >= rows), widths[-1])
-    return [width for width in widths if widest <= 4 * width <= 4 * widest]
+    narrowest = {ceil_div(rows, width): width for width in reversed(widths) if widest <= 4 * width <= 4 * widest}
+    return sorted(narrowest.values())
 
 
 def _persistent(problem: Problem, chip: Chip, swap: bool) -> Iterator[Plan]:
@@ -66,12 +68,10 @@ def _persistent(problem: Problem, chip: Chip, swap: bool) -> Iterator[Plan]:
 def _multicasts(plan: Plan, problem: Problem, chip: Chip) -> Iterator[Plan]:
     tiles_x, tiles_y = plan.tiles(problem)
     for xs, ys in _MULTICASTS[:1] if plan.by_threads else _MULTICASTS:
-        # Each block asks for whole groups of eight lines, which is where the swizzle repeats.
-        divides = plan.majors(problem)[1] or plan.tile_y % (8 * xs) == 0
         # Groups of SMs do not all divide by four, so such clusters leave some idle: too dear over many tiles.
         wasteful = xs * ys == 4 and problem.matrices * tiles_x * tiles_y > 3 * chip.sm_count
         fits = xs * ys * plan.cluster <= MAX_CLUSTER and chip.clusters[xs * ys * plan.cluster - 1]
-        if divides and not wasteful and fits and xs <= tiles_x and ys <= tiles_y:
+        if not wasteful and fits and xs <= tiles_x and ys <= tiles_y:
             yield plan._replace(multicast_x=xs, multicast_y=ys)
 
 
@@ -84,19 +84,41 @@ def _split_k(problem: Problem, chip: Chip, swap: bool) -> Iterator[Plan]:
     y_feeds = ("direct",) if y.aligned else indirect
     if problem.float32:
         y_feeds = ("direct", "packed") if x.aligned and y.aligned and not y.mn_major else indirect
-    heights = (64, 128) if x.rows > 64 else (64,)
-    for height, width, x_feed, y_feed in product(heights, _widths(_SPLIT_K_WIDTHS, y.rows), x_feeds, y_feeds):
+    for (height, width), x_feed, y_feed in product(_split_k_tiles(problem, swap), x_feeds, y_feeds):
         whole = Plan("split_k", swap, height, width, x_feed, y_feed)
-        if whole.by_threads and problem.float32 and width > 64:
+        if whole.by_threads and (height > 128 or width > (64 if problem.float32 else 128)):
             continue  # the sums and the loader warps do not both fit in the registers
         for plan in _cuts_of_k(whole, problem, chip):
-            steps = ceil_div(problem.steps, plan.cluster * plan.slices)
-            # Loader warps' reads pass through the L1 cache, which has only what shared memory leaves.
-            budgets = {HALF_AN_SM if plan.by_threads else chip.shared_per_block}
-            budgets |= {HALF_AN_SM} if plan.registers_fit_twice(problem) else set()
-            for stages in {min(_most_stages(plan, problem, budget), steps) for budget in budgets}:
-                if stages >= min(steps, 2):
-                    yield plan._replace(stages=stages)
+            yield from _rings(plan, problem, chip)
+
+
+def _split_k_tiles(problem: Problem, swap: bool) -> Iterator[tuple[int, int]]:
+    x, y = problem.sides(swap)
+    widths = _widths(_SPLIT_K_WIDTHS, y.rows)
+    if not problem.float32 and y.rows > _SPLIT_K_WIDTHS[-1]:
+        widths += [width for width in _widths(_WIDE, y.rows) if ceil_div(y.rows, width) < ceil_div(y.rows, 128)]
+    yield from product((64, 128) if x.rows > 64 else (64,), widths)
+    if not problem.float32 and x.rows > 128:  # Three warpgroups have fewer registers each.
+        yield from ((192, width) for width in widths if width <= 192)
+
+
+def _rings(plan: Plan, problem: Problem, chip: Chip) -> Iterator[Plan]:
+    """The split-K plan with as many stages as fit in an SM, and in half of one."""
+    steps = ceil_div(problem.steps, plan.cluster * plan.slices)
+    # Loader warps' reads pass through the L1 cache, which has only what shared memory leaves.
+    budgets = {HALF_AN_SM if plan.by_threads else chip.shared_per_block}
+    budgets |= {HALF_AN_SM} if plan.registers_fit_twice(problem) else set()
+    found = set()
+    for budget in budgets:
+        stages = min(_most_stages(plan, problem, budget), steps)
+        found.add(plan._replace(stages=stages))
+        if plan.cluster > 1 and stages < min(steps, _AMPLE_STAGES):
+            overlaid = plan._replace(overlaid=True)
+            if (more := min(_most_stages(overlaid, problem, budget), steps)) > stages:
+                found.add(overlaid._replace(stages=more))
+    for each in sorted(found):
+        if each.stages >= min(steps, 2) and each.shared_bytes(problem) <= chip.shared_per_block:
+            yield each
 
 
 def _cuts_of_k(plan: Plan, problem: Problem, chip: Chip) -> Iterator[Plan]:

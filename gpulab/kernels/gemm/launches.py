@@ -115,7 +115,8 @@ class Call:
         grid = (plan.clusters(problem) * together, plan.slices)
         if plan.on_hopper:
             maps = self._maps(operands, sources, jobs.each[1].low_offset * problem.itemsize, plan, problem)
-            rest: tuple[object, ...] = (plan.cluster, multicast, Ahead(*plan.steps_ahead(problem)))
+            ahead = Ahead(*plan.steps_ahead(problem))
+            rest: tuple[object, ...] = (plan.cluster, multicast, ahead, int(plan.overlaid))
             if plan.schedule == "persistent":
                 grid, rest = (min(grid[0], chip.clusters[together - 1] * together), 1), (multicast,)
             arguments = (maps, *operands, out, plan.stages, *rest)

@@ -40,6 +40,7 @@ class Plan(NamedTuple):
     """With `swap`, B plays X and A plays Y. K is cut into `slices` along the grid, and again within a `cluster`.
 
     Blocks on `multicast_x` by `multicast_y` tiles fetch shared operands once. Both kinds make up one CUDA cluster.
+    With `overlaid`, a cluster exchanges its sums where the operands were, which costs a barrier and saves room.
     """
 
     schedule: Schedule
@@ -53,6 +54,7 @@ class Plan(NamedTuple):
     stages: int = 2
     multicast_x: int = 1
     multicast_y: int = 1
+    overlaid: bool = False
 
     def __str__(self) -> str:
         feeds = dict(zip("BA" if self.swap else "AB", (self.x_feed, self.y_feed), strict=True))
@@ -126,9 +128,10 @@ class Plan(NamedTuple):
         return x_lines * LINE_BYTES, y_lines * LINE_BYTES * (1 + self.splits_y(problem))
 
     def staging_bytes(self, problem: Problem) -> int:
-        """A finished tile with its padding, whichever way the output lies."""
-        padding = max(self.tile_x * 8 * problem.itemsize, self.tile_y * 16)
-        return self.tile_x * self.tile_y * problem.itemsize + padding
+        """A finished tile, or the part that is staged at a time, with its padding, whichever way the output lies."""
+        parts = 2 if self.schedule == "persistent" and self.tile_y > 128 else 1
+        columns = ceil_div(self.tile_y // 8, parts) * 8
+        return self.tile_x * columns * problem.itemsize + max(self.tile_x * 8 * problem.itemsize, columns * 16)
 
     def shared_bytes(self, problem: Problem) -> int:
         ring = self.stages * sum(self.tile_bytes(problem))
@@ -138,20 +141,20 @@ class Plan(NamedTuple):
             return BARRIER_BYTES + ring + self.staging_bytes(problem)
         if self.cluster == 1:
             return BARRIER_BYTES + max(ring, self.staging_bytes(problem))
-        return BARRIER_BYTES + ring + round_up(self.tile_x // 16 * self.tile_y // 8, self.cluster) * _PIECE_BYTES
+        inbox = round_up(self.tile_x // 16 * self.tile_y // 8, self.cluster) * _PIECE_BYTES
+        return BARRIER_BYTES + (max(ring, inbox) if self.overlaid else ring + inbox)
 
     def threads(self, problem: Problem) -> int:
         if self.schedule != "split_k":
             return {"fma": 256, "mma": 128, "persistent": 384}[self.schedule]
         if self.by_threads:  # as many loader warps as the registers allow
             return 640 if self._registers_held(problem) <= 64 else 512
-        borrows = problem.float32 and self.tile_x == 128 and self.tile_y > 64
-        return 2 * self.tile_x + (128 if borrows or self.has_splitters(problem) else 32)
+        return 2 * self.tile_x + (128 if self._borrows(problem) or self.has_splitters(problem) else 32)
 
     def registers_fit_twice(self, problem: Problem) -> bool:
         """Whether two split-K blocks can share an SM's registers."""
-        warps_per_scheduler = ceil_div(self.threads(problem), 64)  # a scheduler has 512 registers for each lane
-        return not self.by_threads and (self._registers_held(problem) + 32) * warps_per_scheduler <= 512
+        spare = 8 if self._borrows(problem) else 32
+        return not self.by_threads and self._registers_held(problem) + spare <= self._math_registers(problem, 2)
 
     def shares_sm(self, problem: Problem) -> bool:
         """Whether a second block fits beside this one: another of its own, or the next launch's."""
@@ -160,6 +163,17 @@ class Plan(NamedTuple):
             and self.registers_fit_twice(problem)
             and self.shared_bytes(problem) <= HALF_AN_SM
         )
+
+    def _borrows(self, problem: Problem) -> bool:
+        """Whether split-K's multiplying warps take registers from the others."""
+        return problem.float32 and self.tile_x == 128 and self.tile_y > 16 and not self.by_threads
+
+    def _math_registers(self, problem: Problem, blocks: int) -> int:
+        """How many a multiplying thread has, with this many split-K blocks on an SM."""
+        if self._borrows(problem):
+            return 232 if blocks == 1 else 104
+        warps_per_scheduler = ceil_div(blocks * self.threads(problem), 128)  # which has 512 registers for each lane
+        return min(512 // warps_per_scheduler // 8 * 8, 255)
 
     def _registers_held(self, problem: Problem) -> int:
         """A multiplying thread's sums and operands."""
@@ -177,6 +191,7 @@ class Plan(NamedTuple):
             defines["X_BY_THREADS"], defines["Y_BY_THREADS"] = self.x_feed == "threads", self.y_feed == "threads"
             defines["Y_SPLIT_HERE"], defines["THREADS"] = self.has_splitters(problem), self.threads(problem)
             defines["BLOCKS_PER_SM"] = 1 + self.shares_sm(problem)
+            defines["MATH_REGISTERS"] = self._math_registers(problem, 1 + self.shares_sm(problem))
         return SOURCES[self.schedule].specialized(**defines)
 
     def packer(self, problem: Problem) -> RawKernel:

@@ -118,6 +118,14 @@ struct Output {
 
     template <class T>
     __device__ void put(T* first, long long down, long long across, int x, int y, float4 values) const {
+        struct alignas(2 * sizeof(T)) Pair {
+            T first, second;
+        };
+        if (across == 1 && (size_t(first) | down * sizeof(T)) % sizeof(Pair) == 0 && holds(x + 8, y + 1)) {
+            *reinterpret_cast<Pair*>(first) = {T(values.x), T(values.y)};
+            *reinterpret_cast<Pair*>(first + 8 * down) = {T(values.z), T(values.w)};
+            return;
+        }
         if (holds(x, y)) first[0] = T(values.x);
         if (holds(x, y + 1)) first[across] = T(values.y);
         if (holds(x + 8, y)) first[8 * down] = T(values.z);

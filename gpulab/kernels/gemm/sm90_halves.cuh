@@ -44,7 +44,7 @@ __device__ inline void add_step_in_tf32(WgmmaTile& sums, const Ring& ring, float
     if (x_scale != 0) restore_floats<X_LINES>(ring.x(), x_scale);
     if (y_scale != 0) restore_floats<Y_LINES>(ring.y(), y_scale);
     rewrite([](uint4& chunk, uint4& high) { split(chunk, high, chunk); });
-    const Tf32Fragments x(ring, warp);
+    const Tf32Fragments x(FloatFragments().load(ring, warp));
     wgmma_pin(product);
     wgmma_begin();
 #pragma unroll
@@ -87,6 +87,7 @@ struct Parts {
 __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp, Multicast multicast) {
 #pragma unroll
     for (int i = 0; i < TILE_Y / 2; ++i) sums[i] = 0;
+    const Release release(multicast);
 #pragma unroll 1
     for (int step = 0; step < steps; step += PATCH_STEPS) {
         ring.await_ready();
@@ -103,7 +104,7 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
             for (int i = 0; i < PATCH_STEPS; ++i, ring.advance()) {
                 ring.await_ready();
                 add_step_in_tf32(sums, ring, x_scale, y_scale, warp);
-                __syncwarp(), multicast.release(ring.empty());
+                __syncwarp(), release(ring.empty());
             }
             continue;
         }
@@ -123,10 +124,10 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
         wgmma_commit();
         ring.advance();
         wgmma_wait<1>();
-        multicast.release(first.empty);
+        release(first.empty);
         add_scaled(sums, large, scale);
         wgmma_wait<0>();
-        multicast.release(second.empty);
+        release(second.empty);
         add_scaled(sums, small, scale / LOW_LIFT);
     }
 }

@@ -27,11 +27,21 @@ struct Multicast {
     __device__ Sharers of_y() const {
         return {x(), xs, static_cast<unsigned short>((1 << xs) - 1 << first() + y() * xs)};
     }
+};
 
-    // The others' copies land in this block's stage too, so all must hear that it is free. Call with a whole warp.
-    __device__ void release(unsigned empty) const {
-        const int lane = threadIdx.x % 32;
-        if (lane == 0 && size() == 1) mbarrier_arrive(empty);
-        if (lane < size() && size() > 1) mbarrier_arrive_remote(in_block(empty, first() + lane));
+// The others' copies land in this block's stage too, so all must hear that it is free. Call with a whole warp.
+class Release {
+    bool here, there;
+    int block;
+
+  public:
+    __device__ Release(Multicast multicast) {
+        const int lane = threadIdx.x % 32, size = multicast.size();
+        here = lane == 0 && size == 1, there = lane < size && size > 1, block = multicast.first() + lane;
+    }
+
+    __device__ void operator()(unsigned empty, bool wanted = true) const {
+        if (here && wanted) mbarrier_arrive(empty);
+        if (there && wanted) mbarrier_arrive_remote(in_block(empty, block));
     }
 };

@@ -6,29 +6,53 @@
 
 #if !FLOAT32
 
-// One step's instructions are queued before the last step's have finished, so the tensor cores never drain.
-__device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp, Multicast multicast) {
-    constexpr int X_SUBSTEP = X_MN_MAJOR ? 16 * LINE_BYTES : 32, Y_SUBSTEP = Y_MN_MAJOR ? 16 * LINE_BYTES : 32;
+// One step's instructions are queued before the last step's have finished, so the tensor cores never drain. Between
+// calls of `run_to`, the warps can do other work in the shadow of the step that is still running.
+class Multiplier {
+    static constexpr int X_SUBSTEP = X_MN_MAJOR ? 16 * LINE_BYTES : 32, Y_SUBSTEP = Y_MN_MAJOR ? 16 * LINE_BYTES : 32;
+    const Release release;
+    const unsigned long long first_x, first_y;
     unsigned previous = 0;
-    wgmma_pin(sums);
-    for (int step = 0; step < steps; ++step) {
-        const auto x = wgmma_descriptor(ring.x() + warp / 4 * 64 * LINE_BYTES), y = wgmma_descriptor(ring.y());
-        ring.await_ready();
-        if constexpr (X_BY_THREADS || Y_BY_THREADS) fence_for_async_reads();  // `copy_async` cannot do that itself
-        wgmma_begin();
+    int step = 0;
+
+  public:
+    __device__ Multiplier(const Ring& ring, int warp, Multicast multicast)
+        : release(multicast), first_x(wgmma_descriptor(ring.tiles + warp / 4 * 64 * LINE_BYTES)),
+          first_y(wgmma_descriptor(ring.tiles + X_BYTES)) {}
+
+    __device__ void run_to(int end, WgmmaTile& sums, Ring& ring) {
+#pragma unroll 1
+        for (; step < end; ++step) {
+            const auto x = first_x + ring.units, y = first_y + ring.units;
+            ring.await_ready();
+            if constexpr (X_BY_THREADS || Y_BY_THREADS) fence_for_async_reads();  // `copy_async` cannot do that itself
+            wgmma_begin();
 #pragma unroll
-        for (int i = 0; i < SUBSTEPS; ++i)
-            wgmma_f16<X_MN_MAJOR, Y_MN_MAJOR, BFLOAT16>(sums, x + i * X_SUBSTEP / 16, y + i * Y_SUBSTEP / 16,
-                                                        step > 0 || i > 0);
-        wgmma_commit();
-        wgmma_wait<1>();
-        if (step > 0) multicast.release(previous);
-        previous = ring.empty();
-        ring.advance();
+            for (int i = 0; i < SUBSTEPS; ++i)
+                wgmma_f16<X_MN_MAJOR, Y_MN_MAJOR, BFLOAT16>(sums, x + i * X_SUBSTEP / 16, y + i * Y_SUBSTEP / 16,
+                                                            step > 0 || i > 0);
+            wgmma_commit();
+            const unsigned done = previous;
+            previous = ring.empty();
+            ring.advance();
+            wgmma_wait<1>();
+            release(done, step > 0);
+        }
     }
-    wgmma_wait<0>();
+
+    __device__ void finish(WgmmaTile& sums) {
+        wgmma_wait<0>();
+        wgmma_pin(sums);
+        release(previous);
+        step = 0;
+    }
+};
+
+__device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp, Multicast multicast) {
+    Multiplier multiplier(ring, warp, multicast);
     wgmma_pin(sums);
-    multicast.release(previous);
+    multiplier.run_to(steps, sums, ring);
+    multiplier.finish(sums);
 }
 
 #elif IN_HALVES
@@ -39,13 +63,21 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
 // x y is about x_high y_high + x_high y_low + x_low y_high (Ootomo and Yokota, arXiv 2203.03341). TF32 parts need
 // no scales, and so no pass over X beforehand. Each step starts from zero, and takes the small products first.
 __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp, Multicast multicast) {
+    // Where the registers allow, the next step's X is read while this step's is multiplied.
+    constexpr int BESIDE_SUMS = 72;  // three forms of X, and the loop's own
+    constexpr bool READS_AHEAD = TILE_Y + BESIDE_SUMS <= MATH_REGISTERS;
+    const Release release(multicast);
+    const auto first_y = wgmma_descriptor(ring.tiles + X_BYTES);
     WgmmaTile product;
+    FloatFragments floats;
 #pragma unroll
     for (int i = 0; i < TILE_Y / 2; ++i) sums[i] = 0;
+    if (READS_AHEAD) ring.await_ready(), floats.load(ring, warp);
+#pragma unroll 1
     for (int step = 0; step < steps; ++step) {
-        const auto y_high = wgmma_descriptor(ring.y()), y_low = y_high + Y_PLANE_BYTES / 16;
-        ring.await_ready();
-        const Tf32Fragments x(ring, warp);
+        const auto y_high = first_y + ring.units, y_low = y_high + Y_PLANE_BYTES / 16;
+        if (!READS_AHEAD) ring.await_ready(), floats.load(ring, warp);
+        const Tf32Fragments x(floats);
         wgmma_pin(product);
         wgmma_begin();
 #pragma unroll
@@ -56,10 +88,12 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
 #pragma unroll
         for (int i = 0; i < SUBSTEPS; ++i) wgmma_tf32(product, x.high[i], y_high + 2 * i, true);
         wgmma_commit();
-        wgmma_wait<0>();
-        if constexpr (EACH_LANE_RELEASES) mbarrier_arrive(ring.empty());
-        else __syncwarp(), multicast.release(ring.empty());
+        const unsigned empty = ring.empty();
         ring.advance();
+        if (READS_AHEAD && step + 1 < steps) ring.await_ready(), floats.load(ring, warp);
+        wgmma_wait<0>();
+        if constexpr (EACH_LANE_RELEASES) mbarrier_arrive(empty);
+        else __syncwarp(), release(empty);
         add_scaled(sums, product, TF32_PRODUCT_DOWN);
     }
 }

@@ -4,13 +4,30 @@
 #define X_BY_THREADS 0
 #define Y_BY_THREADS 0
 #define Y_SPLIT_HERE 0
+#define MATH_REGISTERS (IN_HALVES ? 232 : 224)
 #include "overflow.cuh"
 #include "sm90_epilogue.cuh"
 
 constexpr int WRITER_THREADS = 96, THREADS = MATH_THREADS + 32 + WRITER_THREADS,
               HANDOVER = MATH_THREADS + WRITER_THREADS;
-constexpr int STAGED = 1, DRAINED = 2;  // named barriers
-static_assert(TILE_X == 128 && TILE_Y % 16 == 0);
+constexpr int STAGED = 2;  // a named barrier
+// A 16-bit tile waits in half of the registers that its sums took, and is staged while the next is multiplied. A wide
+// one goes in two parts, which leaves room for another stage.
+constexpr int PARTS = !FLOAT32 && TILE_Y > 128 ? 2 : 1, PART_COLUMNS = ceil_div(TILE_Y / 8, PARTS) * 8;
+static_assert(TILE_X == 128);
+
+// The math warps' end of the staging buffer.
+struct Handover {
+    unsigned buffer, drained;
+    int parity = 1;
+
+    __device__ void operator()(const Rounded& values, int part, bool along_y, int warp) {
+        mbarrier_wait(drained, parity), parity ^= 1;
+        stage_columns<PART_COLUMNS>(buffer, values, part * PART_COLUMNS, along_y, warp);
+        fence_for_async_reads();
+        named_arrive(STAGED, HANDOVER);
+    }
+};
 
 // A cluster's tiles. They go down bands of X, so that the tiles in progress form a square and share operands in L2.
 struct Walk {
@@ -26,12 +43,7 @@ struct Walk {
 
     __device__ bool last() const { return index + clusters >= count; }
 
-    __device__ bool next() {
-        if (last()) return false;
-        index += clusters;
-        locate();
-        return true;
-    }
+    __device__ void next() { index += clusters, locate(); }
 
     __device__ void locate() {
         const InBatch<unsigned> place(index, down * across);
@@ -43,49 +55,73 @@ struct Walk {
     }
 };
 
+// Hands all of the block's tiles but the last to the writers. That one is left in `sums`.
+__device__ inline void multiply_tiles(WgmmaTile& sums, Walk& walk, Ring& ring, const Output& out, int steps, int warp) {
+    Handover hand_over{ring.end(), ring.spare_barrier()};
+    Rounded values;
+#if !FLOAT32
+    Multiplier multiplier(ring, warp, walk.multicast);
+#endif
+    for (bool waiting = false;; waiting = true, walk.next()) {
+#if FLOAT32
+        multiply(sums, ring, steps, warp, walk.multicast);
+#else
+        wgmma_pin(sums);
+#pragma unroll
+        for (int part = 0; part < PARTS; ++part) {
+            multiplier.run_to(part ? ceil_div(steps, 2) : 1, sums, ring);
+            if (waiting) hand_over(values, part, out.along_y, warp);
+        }
+        multiplier.run_to(steps, sums, ring);
+        multiplier.finish(sums);
+#endif
+        recompute_overflows(sums, out.matrix(walk.matrix), walk.x0 + 16 * warp, walk.y0);
+        if (walk.last()) return;
+        round_tile(values, sums, out.matrix(walk.matrix), walk.x0, walk.y0, warp);
+        if (FLOAT32) hand_over(values, 0, out.along_y, warp);
+    }
+}
+
 __global__ void __launch_bounds__(THREADS, 1)
     gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out, int stages, Multicast multicast) {
     const int warp = warp_index(), steps = ceil_div(x.depth, STEP);
     Ring ring(stages);
-    Walk walk(out, multicast);
-    const bool x_once = out.ys <= TILE_Y;
-    const Requests<true, true> requests(maps, multicast, x_once);
-    if (warp == 0) ring.init(1, multicast.size() * MATH_WARPS), mbarrier_publish();
-    if (threadIdx.x == MATH_THREADS) requests.prefetch_maps();
+    if (threadIdx.x == MATH_THREADS) Requests<true, true>::prefetch_maps(maps);
+    if (warp == 0) {
+        ring.init(1, multicast.size() * MATH_WARPS);
+        if (threadIdx.x == 0) mbarrier_init(ring.spare_barrier(), WRITER_THREADS);
+        mbarrier_publish();
+    }
     __syncthreads();
-    cluster_arrive(), cluster_wait();
-    await_previous_kernel();
+    cluster_arrive();
+    Walk walk(out, multicast);
+    cluster_wait();
+    if (warp != MATH_WARPS) await_previous_kernel();
 
     if (warp < MATH_WARPS) {
-        claim_registers<IN_HALVES ? 232 : 224>();
+        claim_registers<MATH_REGISTERS>();
         WgmmaTile sums;
-        do {
-            multiply(sums, ring, steps, warp, multicast);
-            recompute_overflows(sums, out.matrix(walk.matrix), walk.x0 + 16 * warp, walk.y0);
-            named_sync(DRAINED, HANDOVER);
-            stage_tile(ring.end(), sums, out.matrix(walk.matrix), walk.x0, walk.y0, warp);
-            named_sync(STAGED, HANDOVER);
-        } while (walk.next());
-        // With nothing left to multiply, these warps help to write the last tile.
-        drain_tile(ring.end(), out.matrix(walk.matrix), walk.x0, walk.y0, WRITER_THREADS + threadIdx.x, HANDOVER);
+        multiply_tiles(sums, walk, ring, out, steps, warp);
+        write_last_tile(sums, ring, out.matrix(walk.matrix), walk.x0, walk.y0, warp);
     } else {
-        release_registers<IN_HALVES ? 40 : 56>();
+        release_registers<504 - 2 * MATH_REGISTERS>();
         if (warp > MATH_WARPS) {
-            do {
-                named_sync(DRAINED, HANDOVER);
-                named_sync(STAGED, HANDOVER);
-                const int workers = walk.last() ? HANDOVER : WRITER_THREADS;
-                drain_tile(ring.end(), out.matrix(walk.matrix), walk.x0, walk.y0, threadIdx.x - MATH_THREADS - 32,
-                           workers);
-            } while (walk.next());
-        } else {
-            do {
-                const Corner corner(walk.x0, walk.y0, x, y, walk.matrix);
-                // With few stages a free one must be refilled at once, so the usual pair gets code without branches.
-                if (multicast.xs == 2 && multicast.ys == 1 && !x_once)
-                    Requests<true, true>(maps, {2, 1}, false).fill(ring, corner, Share(steps, 0, 1));
-                else requests.fill(ring, corner, Share(steps, 0, 1));
-            } while (walk.next());
+            const bool by_tma = steps >= 4 * PARTS;  // A shallow tile leaves no time for the slower way.
+            for (; !walk.last(); walk.next())
+#pragma unroll 1
+                for (int part = 0; part < PARTS; ++part) {
+                    named_sync(STAGED, HANDOVER);
+                    drain_columns<PART_COLUMNS>(ring.end(), out.matrix(walk.matrix), walk.x0, walk.y0,
+                                                part * PART_COLUMNS, threadIdx.x - MATH_THREADS - 32, WRITER_THREADS,
+                                                by_tma);
+                    mbarrier_arrive(ring.spare_barrier());
+                }
+        } else if (elected()) {
+            const Requests<true, true> requests(maps, multicast, out);
+            for (;; walk.next()) {
+                requests.fill(ring, Corner(walk.x0, walk.y0, x, y, walk.matrix), Share(steps, 0, 1));
+                if (walk.last()) break;
+            }
             ring.await_all_empty();
         }
     }

@@ -18,7 +18,7 @@ constexpr int SPLITTER_THREADS = Y_SPLIT_HERE ? 96 : 0;
 // Where threads refill what other threads have read, the race checker does not let one lane speak for its warp.
 // Such blocks do not multicast.
 constexpr bool EACH_LANE_RELEASES = FLOAT32 && X_BY_THREADS;
-static_assert(TILE_X == 64 || TILE_X == 128);
+static_assert(TILE_X % 64 == 0);
 static_assert(TILE_Y % 8 == 0 && TILE_Y <= (FLOAT32 ? 128 : 256));
 static_assert(!(FLOAT32 && Y_MN_MAJOR), "TF32 wgmma reads shared memory K-major only");
 
@@ -49,12 +49,15 @@ struct Corner {
 // Dynamic shared memory: the barriers, then the stages from the next multiple of 1024, then the kernel's own.
 struct Ring {
     unsigned barriers, tiles;
-    int stages, stage = 0, parity = 0;
+    int stages, parity = 0;
+    // The stage's barriers, and its distance from the first in a descriptor's 16-byte units. A lone warp's loop is as
+    // slow as its longest chain of instructions, so these are carried along instead of the stage's number.
+    unsigned current, units = 0;
 
     __device__ explicit Ring(int stages) : stages(stages) {
         extern __shared__ __align__(1024) unsigned char memory[];
         static_assert(24 * MAX_STAGES + 16 + IN_HALVES * 32 * (227 * 1024 / STAGE_BYTES) <= 1024);
-        barriers = shared_address(memory), tiles = barriers + 1024;
+        current = barriers = shared_address(memory), tiles = barriers + 1024;
     }
 
     // Call with all of one warp.
@@ -66,19 +69,20 @@ struct Ring {
         if constexpr (SPLITTER_THREADS) mbarrier_init(first + 16, SPLITTER_THREADS);
     }
 
-    __device__ unsigned full() const { return barriers + 24 * stage; }
+    __device__ unsigned full() const { return current; }
     __device__ unsigned empty() const { return full() + 8; }
     __device__ unsigned ready() const { return full() + (SPLITTER_THREADS ? 16 : 0); }
     __device__ unsigned spare_barrier() const { return barriers + 24 * MAX_STAGES; }
-    __device__ unsigned scales() const { return spare_barrier() + 16 + 32 * stage; }
-    __device__ unsigned x() const { return tiles + stage * STAGE_BYTES; }
+    __device__ unsigned scales() const { return spare_barrier() + 16 + 32 * (units / (STAGE_BYTES / 16)); }
+    __device__ unsigned x() const { return tiles + 16 * units; }
     __device__ unsigned y() const { return x() + X_BYTES; }
     __device__ unsigned end() const { return tiles + stages * STAGE_BYTES; }
     __device__ void await_ready() const { mbarrier_wait(ready(), parity); }
     __device__ void await_empty() const { mbarrier_wait(empty(), parity ^ 1); }
 
     __device__ void advance() {
-        if (++stage == stages) stage = 0, parity ^= 1;
+        const bool wraps = current == barriers + 24 * (stages - 1);
+        current = wraps ? barriers : current + 24, units = wraps ? 0 : units + STAGE_BYTES / 16, parity ^= wraps;
     }
 
     // A block must outlive its cluster's last signal to it.
@@ -87,84 +91,96 @@ struct Ring {
     }
 };
 
-// Asks for this block's part of one operand's tile.
+// This block's part of one operand's tiles.
 template <int ROWS, bool MN_MAJOR>
-__device__ inline void request_tile(unsigned tile, const TensorMap& map, int row0, int k0, int plane, unsigned full,
-                                    Sharers sharers, bool once = false) {
-    const int skipped = sharers.index * (MN_MAJOR ? STEP : ROWS) >> sharers.count / 2;
-#pragma unroll
-    for (int panel = 0; panel < (MN_MAJOR ? ROWS : 1); panel += STEP) {
-        const unsigned destination = tile + (panel + skipped) * LINE_BYTES;
-        const int position = MN_MAJOR ? row0 + panel : k0, line = (MN_MAJOR ? k0 : row0) + skipped;
-        if (sharers.count > 1) tma_multicast(destination, map, position, line, full, sharers.mask, plane);
-        else if (once) tma_load_once(destination, map, position, line, full, plane);
-        else tma_load(destination, map, position, line, full, plane);
-    }
-}
+struct Part {
+    Sharers sharers;
+    int skipped;  // lines
+    unsigned long long policy;
 
-// Prefetches this block's part of one operand's first steps. The `turns` clusters that need them take a step each.
-template <int ROWS, bool MN_MAJOR>
-__device__ inline void prefetch_steps(const TensorMap& map, int row0, int plane, Sharers sharers, Share steps,
-                                      int ahead, int turn, int turns) {
-    const int skipped = sharers.index * (MN_MAJOR ? STEP : ROWS) >> sharers.count / 2;
+    __device__ Part(Sharers sharers, bool once)
+        : sharers(sharers), skipped(sharers.index * (MN_MAJOR ? STEP : ROWS) >> sharers.count / 2),
+          policy(l2_policy(once)) {}
+
+    template <bool SHARED>
+    __device__ void request(unsigned tile, const TensorMap& map, int row0, int k0, int plane, unsigned full) const {
+#pragma unroll
+        for (int panel = 0; panel < (MN_MAJOR ? ROWS : 1); panel += STEP) {
+            const unsigned destination = tile + (panel + skipped) * LINE_BYTES;
+            const int position = MN_MAJOR ? row0 + panel : k0, line = (MN_MAJOR ? k0 : row0) + skipped;
+            if constexpr (SHARED) tma_multicast(policy, destination, map, position, line, full, sharers.mask, plane);
+            else tma_load_with(policy, destination, map, position, line, full, plane);
+        }
+    }
+
+    // Brings the first steps as far as L2. The `turns` clusters that need them take a step each.
+    __device__ void prefetch(const TensorMap& map, int row0, int plane, Share steps, int ahead, int turn,
+                             int turns) const {
 #pragma unroll 1
-    for (int step = turn; step < min(ahead, steps.count); step += turns) {
-        const int k0 = (steps.first + step) * STEP;
+        for (int step = turn; step < min(ahead, steps.count); step += turns) {
+            const int k0 = (steps.first + step) * STEP;
 #pragma unroll
-        for (int panel = 0; panel < (MN_MAJOR ? ROWS : 1); panel += STEP)
-            tma_prefetch(map, MN_MAJOR ? row0 + panel : k0, (MN_MAJOR ? k0 : row0) + skipped, plane);
+            for (int panel = 0; panel < (MN_MAJOR ? ROWS : 1); panel += STEP)
+                tma_prefetch(map, MN_MAJOR ? row0 + panel : k0, (MN_MAJOR ? k0 : row0) + skipped, plane);
+        }
     }
-}
+};
 
-// Serves those operands that come through TMA. `x_once` says that no other tile wants this X.
+// Serves those operands that come through TMA. Call its functions with one `elected` lane.
 template <bool WITH_X, bool WITH_Y>
 struct Requests {
     static constexpr bool WITH_LOW = WITH_Y && FLOAT32 && !SPLITTER_THREADS && !IN_HALVES;
     const Maps& maps;
-    Sharers of_x, of_y;
-    bool x_once;
+    Part<TILE_X, X_MN_MAJOR> x;
+    Part<TILE_Y, Y_MN_MAJOR> y;
 
-    __device__ Requests(const Maps& maps, Multicast multicast, bool x_once)
-        : maps(maps), of_x(multicast.of_x()), of_y(multicast.of_y()), x_once(x_once) {}
+    // An operand that only one or two tiles want, at about the same time, need not stay in L2.
+    __device__ Requests(const Maps& maps, Multicast multicast, const Output& out)
+        : maps(maps), x(multicast.of_x(), out.ys <= TILE_Y || (out.ys <= 2 * TILE_Y && out.xs >= out.ys)),
+          y(multicast.of_y(), out.xs <= 2 * TILE_X && out.ys > max(out.xs, 2 * TILE_Y)) {}
 
-    __device__ void prefetch_maps() const {
+    __device__ static void prefetch_maps(const Maps& maps) {
         if constexpr (WITH_X) tma_prefetch_map(maps.x);
         if constexpr (WITH_Y) tma_prefetch_map(maps.y);
         if constexpr (WITH_LOW) tma_prefetch_map(maps.y_low);
     }
 
     // Keeps memory busy while the kernel before this one finishes. The cluster's tile is `tile` of `tiles`, along X and
-    // Y. Call with all of one warp.
+    // Y.
     __device__ void prefetch(Corner at, Share steps, Ahead ahead, int2 tile, int2 tiles) const {
-        if (!elected()) return;
-        if constexpr (WITH_X)
-            prefetch_steps<TILE_X, X_MN_MAJOR>(maps.x, at.x0, at.x_plane, of_x, steps, ahead.x, tile.y, tiles.y);
-        if constexpr (WITH_Y)
-            prefetch_steps<TILE_Y, Y_MN_MAJOR>(maps.y, at.y0, at.y_plane, of_y, steps, ahead.y, tile.x, tiles.x);
+        if constexpr (WITH_X) x.prefetch(maps.x, at.x0, at.x_plane, steps, ahead.x, tile.y, tiles.y);
+        if constexpr (WITH_Y) y.prefetch(maps.y, at.y0, at.y_plane, steps, ahead.y, tile.x, tiles.x);
     }
 
-    // Fills stages with these steps of one tile, and admits the next kernel at one of them. Call with all of one warp.
+    // Waits for the kernel before, fills stages with these steps of one tile, and admits the next kernel at one of
+    // them. Small tiles are multiplied faster than a loop with branches can ask for them, so each kind of cluster has
+    // its own.
     __device__ void fill(Ring& ring, Corner at, Share steps, int admit_at = -1) const {
+        if (x.sharers.count > 1 && y.sharers.count > 1) fill<true, true>(ring, at, steps, admit_at);
+        else if (x.sharers.count > 1) fill<true, false>(ring, at, steps, admit_at);
+        else if (y.sharers.count > 1) fill<false, true>(ring, at, steps, admit_at);
+        else fill<false, false>(ring, at, steps, admit_at);
+    }
+
+    template <bool X_SHARED, bool Y_SHARED>
+    __device__ void fill(Ring& ring, Corner at, Share steps, int admit_at) const {
 #pragma unroll 1
-        for (int step = 0; step < steps.count; ++step, ring.advance()) {
+        for (int step = 0; step < steps.count; ++step) {
             const int k0 = (steps.first + step) * STEP;
+            const bool scaled = IN_HALVES && step % PATCH_STEPS == 0;
             ring.await_empty();
+            mbarrier_expect(ring.full(), WITH_X * X_BYTES + (WITH_Y + WITH_LOW) * Y_PLANE_BYTES + 32 * scaled);
             if (step == 0) await_previous_kernel<false>();  // as late as can be, so that all the set-up is done by then
             if (step == admit_at) admit_next_kernel();
-            if (!elected()) continue;
-            const bool scaled = IN_HALVES && step % PATCH_STEPS == 0;
-            mbarrier_expect(ring.full(), WITH_X * X_BYTES + (WITH_Y + WITH_LOW) * Y_PLANE_BYTES + 32 * scaled);
             if (scaled) {
                 tma_load_bytes(ring.scales(), at.x_scales + step / PATCH_STEPS, 16, ring.full());
                 tma_load_bytes(ring.scales() + 16, at.y_scales + step / PATCH_STEPS, 16, ring.full());
             }
-            if constexpr (WITH_X)
-                request_tile<TILE_X, X_MN_MAJOR>(ring.x(), maps.x, at.x0, k0, at.x_plane, ring.full(), of_x, x_once);
-            if constexpr (WITH_Y)
-                request_tile<TILE_Y, Y_MN_MAJOR>(ring.y(), maps.y, at.y0, k0, at.y_plane, ring.full(), of_y);
+            if constexpr (WITH_X) x.template request<X_SHARED>(ring.x(), maps.x, at.x0, k0, at.x_plane, ring.full());
+            if constexpr (WITH_Y) y.template request<Y_SHARED>(ring.y(), maps.y, at.y0, k0, at.y_plane, ring.full());
             if constexpr (WITH_LOW)
-                request_tile<TILE_Y, false>(ring.y() + Y_PLANE_BYTES, maps.y_low, at.y0, k0, at.y_plane, ring.full(),
-                                            of_y);
+                y.template request<Y_SHARED>(ring.y() + Y_PLANE_BYTES, maps.y_low, at.y0, k0, at.y_plane, ring.full());
+            ring.advance();
         }
     }
 };

@@ -7,16 +7,27 @@
 #include "sm90_splitter.cuh"
 #include "sm90_thread_loader.cuh"
 
-// Only the widest tiles need more registers than an even share, and borrowing them takes a whole warpgroup to give.
-constexpr bool BORROW = FLOAT32 && WARPGROUPS == 2 && TILE_Y > 64;
+// Wide float32 tiles need more registers than an even share, and borrowing them takes a whole warpgroup to give.
+constexpr bool BORROW = FLOAT32 && WARPGROUPS == 2 && TILE_Y > 16 && !LOADER_WARPS;
 constexpr bool BY_TMA = !X_BY_THREADS || !Y_BY_THREADS;
-static_assert(TILE_Y <= 128 && !(BORROW && LOADER_WARPS) && !(SPLITTER_THREADS && LOADER_WARPS));
+static_assert(!(SPLITTER_THREADS && LOADER_WARPS));
 static_assert(!(BORROW || SPLITTER_THREADS) || THREADS == MATH_THREADS + 128);
+using OwnRequests = Requests<!X_BY_THREADS, !Y_BY_THREADS>;
 
 __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     gemm(const __grid_constant__ Maps maps, Operand all_x, Operand all_y, Output all_out, int stages, int cluster,
-         Multicast multicast, Ahead ahead) {
+         Multicast multicast, Ahead ahead, int overlaid) {
     const int warp = warp_index(), lane = threadIdx.x % 32, rank = block_in_cluster() >> __ffs(multicast.size()) - 1;
+    Ring ring(stages);
+    if (threadIdx.x == MATH_THREADS) OwnRequests::prefetch_maps(maps);
+    if (warp == 0) {
+        ring.init(BY_TMA + 32 * GROUPS, EACH_LANE_RELEASES ? MATH_THREADS : MATH_WARPS * multicast.size());
+        if (lane == 0) Exchange::init(ring, cluster);
+        mbarrier_publish();
+    }
+    __syncthreads();
+    const bool clustered = cluster * multicast.size() > 1;
+    if (clustered) cluster_arrive();
     const unsigned down = ceil_div(all_out.xs, multicast.xs * TILE_X),
                    across = ceil_div(all_out.ys, multicast.ys * TILE_Y);
     const InBatch<unsigned> place(blockIdx.x / (cluster * multicast.size()), down * across);
@@ -26,50 +37,37 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     const int x0 = (tile.x * multicast.xs + multicast.x()) * TILE_X,
               y0 = (tile.y * multicast.ys + multicast.y()) * TILE_Y;
     const Share steps(ceil_div(x.depth, STEP), blockIdx.y * cluster + rank, gridDim.y * cluster);
-    Ring ring(stages);
-    const Exchange exchange(ring, warp, rank, cluster);
-    const Requests<!X_BY_THREADS, !Y_BY_THREADS> requests(maps, multicast, out.ys <= TILE_Y);
-    if (warp == 0) {
-        ring.init(BY_TMA + 32 * GROUPS, EACH_LANE_RELEASES ? MATH_THREADS : MATH_WARPS * multicast.size());
-        if (lane == 0) {
-            mbarrier_init(ring.spare_barrier(), 1);
-            mbarrier_expect(ring.spare_barrier(), bytes_to_receive(rank, cluster));
-        }
-        mbarrier_publish();
-    }
-    if (threadIdx.x == MATH_THREADS) requests.prefetch_maps();
-    __syncthreads();
-    if (cluster * multicast.size() > 1) cluster_arrive(), cluster_wait();  // every block's barriers now exist
-    if (!BY_TMA || warp != MATH_WARPS) await_previous_kernel<!BY_TMA>();
+    if (clustered) cluster_wait();  // every block's barriers now exist
 
     if (warp < MATH_WARPS) {
-        if constexpr (BORROW) claim_registers<232>();
+        if constexpr (BORROW) claim_registers<MATH_REGISTERS>();
+        const Exchange exchange(ring, warp, rank, cluster, overlaid);
+        if (threadIdx.x == 0) mbarrier_expect(ring.spare_barrier(), bytes_to_receive(rank, cluster));
+        await_previous_kernel<!BY_TMA>();
         WgmmaTile sums;
         multiply(sums, ring, steps.count, warp, multicast);
-        if (cluster == 1) recompute_overflows(sums, out, x0 + 16 * warp, y0);
         if (cluster > 1) {
+            if (overlaid) exchange.await_room(multicast);
             exchange.send(sums, multicast);
             exchange.receive(out, x0 + 16 * warp, y0);
-        } else if constexpr (TILE_Y <= 64) {  // too few stores to be worth staging
-            const FragmentWriter write(out, x0 + 16 * warp);
-#pragma unroll
-            for (int i = 0; i < TILE_Y / 2; i += 4) write(y0 + 2 * i, {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]});
         } else {
-            named_sync(1, MATH_THREADS);  // the tile is staged where the operands were
-            stage_tile(ring.tiles, sums, out, x0, y0, warp);
-            named_sync(1, MATH_THREADS);
-            drain_tile(ring.tiles, out, x0, y0, threadIdx.x, MATH_THREADS);
+            recompute_overflows(sums, out, x0 + 16 * warp, y0);
+            write_last_tile(sums, ring, out, x0, y0, warp);
         }
     } else {
-        if constexpr (BORROW) release_registers<40>();
-        if (BY_TMA && warp == MATH_WARPS) {
+        if constexpr (BORROW) release_registers<BLOCKS_PER_SM == 2 ? 32 : 40>();
+        if (BY_TMA && warp == MATH_WARPS && elected()) {
+            const OwnRequests requests(maps, multicast, out);
             const Corner corner(x0, y0, all_x, all_y, place.matrix);
             requests.prefetch(corner, steps, ahead, tile, make_int2(down, across));
             requests.fill(ring, corner, steps, max(steps.count - 1 - ahead.lead, 0));
             if (multicast.size() > 1) ring.await_all_empty();
         }
         if (warp > MATH_WARPS) {
-            if constexpr (LOADER_WARPS) load_by_threads(ring, x, y, x0, y0, steps, warp - MATH_WARPS - 1);
+            if constexpr (LOADER_WARPS) {
+                await_previous_kernel<!BY_TMA>();
+                load_by_threads(ring, x, y, x0, y0, steps, warp - MATH_WARPS - 1);
+            }
             if constexpr (SPLITTER_THREADS) split_stages(ring, steps.count, threadIdx.x - MATH_THREADS - 32);
         }
     }

@@ -3,16 +3,25 @@
 #include "sm90_pipeline.cuh"
 #include "wgmma.cuh"
 
-// A warp's rows of one step of X. Splitting them in registers also transposes them for free.
+// A warp's rows of one step of X.
+struct FloatFragments {
+    unsigned values[SUBSTEPS][4];
+
+    __device__ const FloatFragments& load(const Ring& ring, int warp) {
+#pragma unroll
+        for (int i = 0; i < SUBSTEPS; ++i) load_fragment<X_MN_MAJOR>(values[i], ring.x(), 16 * warp, i);
+        return *this;
+    }
+};
+
+// Splitting them in registers also transposes them for free.
 struct Tf32Fragments {
     unsigned high[SUBSTEPS][4], low[SUBSTEPS][4];
 
-    __device__ Tf32Fragments(const Ring& ring, int warp) {
+    __device__ explicit Tf32Fragments(const FloatFragments& floats) {
 #pragma unroll
         for (int i = 0; i < SUBSTEPS; ++i) {
-            unsigned x[4];
-            load_fragment<X_MN_MAJOR>(x, ring.x(), 16 * warp, i);
-            split(x, high[i], low[i]);
+            split(floats.values[i], high[i], low[i]);
 #pragma unroll
             for (int j = 0; j < 4; ++j) asm volatile("" : "+r"(high[i][j]), "+r"(low[i][j]));
         }

@@ -31,8 +31,9 @@ __device__ inline void load_fragment(unsigned (&r)[4], unsigned tile, int row, i
     } else {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-            const int position = row % STEP + i % 2 * 8 + lane / 4, k = 8 * substep + i / 2 * 4 + lane % 4;
-            r[i] = shared_at<unsigned>(chunk_address(tile, panel + k, position / 4) + position % 4 * 4);
+            const int position = row % STEP + i % 2 * 8 + lane / 4, k = i / 2 * 4 + lane % 4;
+            const unsigned first = chunk_address(panel * LINE_BYTES, k, position / 4) + position % 4 * 4;
+            r[i] = shared_at<unsigned>(tile + first + 8 * substep * LINE_BYTES);
         }
     }
 }

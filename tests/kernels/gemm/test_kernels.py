@@ -92,6 +92,31 @@ def test_blocks_that_take_several_tiles(arena, op):
 
 
 @pytest.mark.parametrize("op", OPS)
+def test_deep_tiles_leave_through_tma(arena, op):
+    a, b = arena.operands(1096, 1000, 520, op)
+    arena.chip = arena.chip._replace(clusters=(6,) * 8)  # so that each block takes several
+    found = plans_by_kernel(arena, a, b)
+    kinds = {
+        (plan.in_halves, plan.swap, plan.tile_y // 100): plan for plan in found["persistent"] + found.get("halves", [])
+    }
+    for plan, scaling in zip(kinds.values(), itertools.cycle(SCALINGS)):
+        arena.add(a, b, plan, *scaling, slack=8)
+    arena.check()
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_every_height_of_tile_with_every_kind_of_exchange(arena, op):
+    a, b = arena.operands(392, 200, 1096, op)
+    plans = plans_by_kernel(arena, a, b)["split_k"]
+    random.Random(op).shuffle(plans)
+    kinds = {(plan.tile_x, plan.cluster > 1, plan.overlaid, plan.multicast > 1): plan for plan in plans}
+    assert any(plan.overlaid for plan in kinds.values())
+    for plan, scaling in itertools.product(kinds.values(), SCALINGS):
+        arena.add(a, b, plan, *scaling)
+    arena.check()
+
+
+@pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize("layout", [{}, {"offset": 1, "slack": 3}], ids=str)
 def test_batches(arena, op, layout):
     choose = random.Random(op).choice

@@ -24,6 +24,7 @@ PLANS = [
     Plan("split_k", False, 128, 128),
     Plan("split_k", False, 64, 16, multicast_x=2, multicast_y=2),
     Plan("split_k", True, 64, 16, cluster=3),
+    Plan("split_k", True, 128, 80, cluster=2, overlaid=True),
     Plan("split_k", True, 64, 16, "direct", "packed", cluster=2, slices=2),
     Plan("split_k", False, 64, 8, "threads", "threads"),
 ]
