@@ -34,6 +34,8 @@ struct Walk {
     Multicast multicast;
     int down, across, count, index = blockIdx.x / multicast.size(), clusters = gridDim.x / multicast.size(), x0, y0;
     unsigned matrix;
+    int height;
+    int2 in_band;
 
     __device__ Walk(const Output& out, Multicast multicast)
         : multicast(multicast), down(ceil_div(out.xs, multicast.xs * TILE_X)),
@@ -49,9 +51,10 @@ struct Walk {
         const InBatch<unsigned> place(index, down * across);
         matrix = place.matrix;
         const unsigned tallest = 16 >> multicast.xs / 2, band = place.piece / (tallest * across);
-        const unsigned inside = place.piece - band * tallest * across, height = min(tallest, down - band * tallest);
-        x0 = ((band * tallest + inside % height) * multicast.xs + multicast.x()) * TILE_X;
-        y0 = (inside / height * multicast.ys + multicast.y()) * TILE_Y;
+        const unsigned inside = place.piece - band * tallest * across;
+        height = min(tallest, down - band * tallest), in_band = make_int2(inside % height, inside / height);
+        x0 = ((band * tallest + in_band.x) * multicast.xs + multicast.x()) * TILE_X;
+        y0 = (in_band.y * multicast.ys + multicast.y()) * TILE_Y;
     }
 };
 
@@ -83,7 +86,7 @@ __device__ inline void multiply_tiles(WgmmaTile& sums, Walk& walk, Ring& ring, c
 }
 
 __global__ void __launch_bounds__(THREADS, 1)
-    gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out, int stages, Multicast multicast) {
+    gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out, int stages, Multicast multicast, Ahead ahead) {
     const int warp = warp_index(), steps = ceil_div(x.depth, STEP);
     Ring ring(stages);
     if (threadIdx.x == MATH_THREADS) Requests<true, true>::prefetch_maps(maps);
@@ -117,7 +120,9 @@ __global__ void __launch_bounds__(THREADS, 1)
                     mbarrier_arrive(ring.spare_barrier());
                 }
         } else if (elected()) {
-            const Requests<true, true> requests(maps, multicast, out);
+            const Requests<true, true> requests(maps, multicast, ahead);
+            requests.prefetch(Corner(walk.x0, walk.y0, x, y, walk.matrix), Share(steps, 0, 1), ahead, walk.in_band,
+                              make_int2(walk.height, min(walk.across, ceil_div(walk.clusters, walk.height))));
             for (;; walk.next()) {
                 requests.fill(ring, Corner(walk.x0, walk.y0, x, y, walk.matrix), Share(steps, 0, 1));
                 if (walk.last()) break;

@@ -29,6 +29,7 @@ struct Maps {
 // How many of a block's first steps of each operand to prefetch, and how many before its last to admit the next kernel.
 struct Ahead {
     int x, y, lead;
+    unsigned long long px, py;
 };
 
 // Where a tile's operands start. A batch's map has a plane at every 16 bytes, so it serves any number of batch axes.
@@ -98,9 +99,9 @@ struct Part {
     int skipped;  // lines
     unsigned long long policy;
 
-    __device__ Part(Sharers sharers, bool once)
+    __device__ Part(Sharers sharers, unsigned long long policy)
         : sharers(sharers), skipped(sharers.index * (MN_MAJOR ? STEP : ROWS) >> sharers.count / 2),
-          policy(l2_policy(once)) {}
+          policy(policy) {}
 
     template <bool SHARED>
     __device__ void request(unsigned tile, const TensorMap& map, int row0, int k0, int plane, unsigned full) const {
@@ -108,7 +109,12 @@ struct Part {
         for (int panel = 0; panel < (MN_MAJOR ? ROWS : 1); panel += STEP) {
             const unsigned destination = tile + (panel + skipped) * LINE_BYTES;
             const int position = MN_MAJOR ? row0 + panel : k0, line = (MN_MAJOR ? k0 : row0) + skipped;
-            if constexpr (SHARED) tma_multicast(policy, destination, map, position, line, full, sharers.mask, plane);
+            if (HINTLESS && !policy) {
+                if constexpr (SHARED)
+                    asm volatile(TMA_COPY ".multicast::cluster" TMA_OPERANDS ", %6;" :
+                 : "r"(destination), "l"(&map), "r"(position), "r"(line), "r"(plane), "r"(full), "h"(sharers.mask) : "memory");
+                else tma_load(destination, map, position, line, full, plane);
+            } else if constexpr (SHARED) tma_multicast(policy, destination, map, position, line, full, sharers.mask, plane);
             else tma_load_with(policy, destination, map, position, line, full, plane);
         }
     }
@@ -135,9 +141,8 @@ struct Requests {
     Part<TILE_Y, Y_MN_MAJOR> y;
 
     // An operand that only one or two tiles want, at about the same time, need not stay in L2.
-    __device__ Requests(const Maps& maps, Multicast multicast, const Output& out)
-        : maps(maps), x(multicast.of_x(), out.ys <= TILE_Y || (out.ys <= 2 * TILE_Y && out.xs >= out.ys)),
-          y(multicast.of_y(), out.xs <= 2 * TILE_X && out.ys > max(out.xs, 2 * TILE_Y)) {}
+    __device__ Requests(const Maps& maps, Multicast multicast, Ahead a)
+        : maps(maps), x(multicast.of_x(), a.px), y(multicast.of_y(), a.py) {}
 
     __device__ static void prefetch_maps(const Maps& maps) {
         if constexpr (WITH_X) tma_prefetch_map(maps.x);

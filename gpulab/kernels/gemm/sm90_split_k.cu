@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     } else {
         if constexpr (BORROW) release_registers<BLOCKS_PER_SM == 2 ? 32 : 40>();
         if (BY_TMA && warp == MATH_WARPS && elected()) {
-            const OwnRequests requests(maps, multicast, out);
+            const OwnRequests requests(maps, multicast, ahead);
             const Corner corner(x0, y0, all_x, all_y, place.matrix);
             requests.prefetch(corner, steps, ahead, tile, make_int2(down, across));
             requests.fill(ring, corner, steps, max(steps.count - 1 - ahead.lead, 0));
