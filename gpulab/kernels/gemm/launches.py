@@ -11,7 +11,7 @@ from gpulab.cuda.streams import Stream
 from gpulab.cuda.tensor_map import TensorMap, aligned, mover, tile_map
 from gpulab.kernels.gemm.chip import Chip
 from gpulab.kernels.gemm.packing import bind_packing, packed, packed_bytes, packings
-from gpulab.kernels.gemm.plan import K, SOURCES, Plan
+from gpulab.kernels.gemm.plan import SOURCES, Plan
 from gpulab.kernels.gemm.problem import Multicast, Operand, Output, Problem, Product
 from gpulab.kernels.rounding import ceil_div
 
@@ -28,8 +28,8 @@ class Maps(ctypes.Structure):
     _fields_ = (("x", TensorMap), ("y", TensorMap), ("y_low", TensorMap))
 
 
-class Ahead(ctypes.Structure):
-    _fields_ = (("x", ctypes.c_int), ("y", ctypes.c_int), ("lead", ctypes.c_int), ("px", ctypes.c_uint64), ("py", ctypes.c_uint64))
+class Hints(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_int) for name in ("x_ahead", "y_ahead", "lead", "x_once", "y_once"))
 
 
 class Call:
@@ -115,10 +115,10 @@ class Call:
         grid = (plan.clusters(problem) * together, plan.slices)
         if plan.on_hopper:
             maps = self._maps(operands, sources, jobs.each[1].low_offset * problem.itemsize, plan, problem)
-            ahead = Ahead(*plan.steps_ahead(problem), *policies(plan, problem))
-            rest: tuple[object, ...] = (plan.cluster, multicast, ahead, int(plan.overlaid))
+            hints = Hints(*plan.steps_ahead(problem), *plan.read_once(problem))
+            rest: tuple[object, ...] = (plan.cluster, multicast, hints, int(plan.overlaid))
             if plan.schedule == "persistent":
-                grid, rest = (min(grid[0], chip.clusters[together - 1] * together), 1), (multicast, ahead)
+                grid, rest = (min(grid[0], chip.clusters[together - 1] * together), 1), (multicast, hints)
             arguments = (maps, *operands, out, plan.stages, *rest)
             yield kernel.bind(grid, threads, *arguments, shared=shared, cluster=together, dependent=True)
         else:
@@ -137,7 +137,6 @@ class Call:
                 lines, length, pitch, _ = operand.lines()
                 box = (problem.step if operand.mn_major else tile) // sharers
                 planes = operand.stack.planes(problem.itemsize) if problem.matrices > 1 else 0
-                CU["TENSOR_MAP_L2_PROMOTION_L2_128B"] = K["promo"]
                 made = tile_map(operand.data, problem.itemsize, lines, length, pitch * problem.itemsize, box, planes)
                 setattr(maps, name, made)
                 self._setters[base].append((mover(getattr(maps, name)), start + offset))
@@ -153,25 +152,7 @@ def scratch_parts(plan: Plan, problem: Problem) -> tuple[int, int, int]:
 
 def _reduce(out: Output, problem: Problem, dependent: bool) -> Launch:
     kernel, blocks = (
-        SOURCES["reduce"].specialized(**problem.defines, **({"EARLY": 1} if K["early"] else {})),
+        SOURCES["reduce"].specialized(**problem.defines),
         ceil_div(out.matrices * out.xs * out.ys, _HELPER_THREADS),
     )
     return kernel.bind(blocks, _HELPER_THREADS, out, dependent=dependent)
-
-
-from gpulab.cuda.prototypes import CU
-
-
-def policies(plan, problem):
-    x, y = problem.sides(plan.swap)
-    tx, ty = plan.tiles(problem)
-    cx, cy = ceil_div(tx, plan.multicast_x), ceil_div(ty, plan.multicast_y)
-    once = {
-        "trial": (ty == 1 or ty == 2 and x.rows >= y.rows, tx <= 2 and y.rows > max(x.rows, 2 * plan.tile_y)),
-        "old": (ty == 1, False),
-        "never": (False, False),
-        "cluster": (cy == 1 and cx > 1, cx == 1 and cy > 1),
-        "larger": (x.rows >= y.rows and ty <= 8, x.rows < y.rows and tx <= 8),
-        "y": (ty == 1, ty > 1),
-    }[K["once"]]
-    return [0x12F0 << 48 if each else K["base"] << 48 for each in once]

@@ -24,7 +24,6 @@ _LEAD_BYTES, _PREFETCHED_BYTES = 80 * 1024, 4e6
 _KERNEL_NAMES = {"fma": "fma", "mma": "mma.sync", "persistent": "persistent wgmma", "split_k": "wgmma"}
 _FEED_NAMES = {"threads": "loaded by threads", "packed": "packed"}
 
-K = dict(base=0x1000, once="trial", promo=2, early=0, pre=4, ppre=0, lead=80)
 _HERE = Path(__file__).parent
 SOURCES = {
     "fma": RawKernel(_HERE / "sm50_fma.cu", "gemm"),
@@ -118,8 +117,13 @@ class Plan(NamedTuple):
             side.matrices * side.rows * LINE_BYTES * (feed == "direct")
             for side, feed in zip(problem.sides(self.swap), (self.x_feed, self.y_feed), strict=True)
         )
-        steps = round(1e6 * K["ppre" if self.schedule == "persistent" else "pre"] / max((x + y) * self.cluster * self.slices, 1))
-        return steps * bool(x), steps * bool(y), K["lead"] * 1024 // sum(self.tile_bytes(problem))
+        steps = round(_PREFETCHED_BYTES / max((x + y) * self.cluster * self.slices, 1))
+        return steps * bool(x), steps * bool(y), _LEAD_BYTES // sum(self.tile_bytes(problem))
+
+    def read_once(self, problem: Problem) -> tuple[bool, bool]:
+        """Whether X and Y need not stay in L2, because only one or two tiles want each part, at about the same time."""
+        (x, y), (tiles_x, tiles_y) = problem.sides(self.swap), self.tiles(problem)
+        return tiles_y <= (2 if x.rows >= y.rows else 1), tiles_x <= 2 < tiles_y and y.rows > x.rows
 
     def tile_bytes(self, problem: Problem) -> tuple[int, int]:
         """X's and Y's share of a stage."""
@@ -193,8 +197,6 @@ class Plan(NamedTuple):
             defines["Y_SPLIT_HERE"], defines["THREADS"] = self.has_splitters(problem), self.threads(problem)
             defines["BLOCKS_PER_SM"] = 1 + self.shares_sm(problem)
             defines["MATH_REGISTERS"] = self._math_registers(problem, 1 + self.shares_sm(problem))
-        if self.on_hopper:
-            defines["HINTLESS"] = K["base"] == 0
         return SOURCES[self.schedule].specialized(**defines)
 
     def packer(self, problem: Problem) -> RawKernel:

@@ -13,9 +13,6 @@ __global__ void __launch_bounds__(THREADS) reduce(Output all_out) {
     const int slices = out.slices, length = out.along_y ? out.ys : out.xs, line = index / length,
               position = index % length;
     const int x = out.along_y ? line : position, y = out.along_y ? position : line;
-#if EARLY
-    admit_next_kernel();
-#endif
     await_previous_kernel();
     if (index >= size || element.matrix >= out.matrices) return;
     float sum = 0;

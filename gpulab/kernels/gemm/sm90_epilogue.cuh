@@ -58,12 +58,11 @@ struct Staging {
         const int total = lines * ACROSS;
 #pragma unroll 1
         for (unsigned first = worker; first < total; first += BATCH * workers) {
-            Vector values[BATCH] = {};
+            Vector values[BATCH];
 #pragma unroll
             for (int i = 0; i < BATCH; ++i) {
-                const unsigned index = first + i * workers;
-                if (index < total && index % ACROSS * WIDTH + WIDTH <= length)
-                    values[i] = shared_at<Vector>(base + index / ACROSS * PITCH + index % ACROSS * sizeof(Vector));
+                const unsigned index = min(first + i * workers, total - 1);
+                values[i] = shared_at<Vector>(base + index / ACROSS * PITCH + index % ACROSS * sizeof(Vector));
             }
 #pragma unroll
             for (int i = 0; i < BATCH; ++i) {

@@ -67,9 +67,8 @@ struct Parts {
     unsigned long long x, y;
     unsigned empty;
 
-    __device__ Parts(const Ring& ring, int warp)
-        : x(wgmma_descriptor(ring.x() + warp / 4 * 64 * LINE_BYTES)), y(wgmma_descriptor(ring.y())),
-          empty(ring.empty()) {}
+    __device__ Parts(const Ring& ring, Descriptors origin)
+        : x(origin.x + ring.units), y(origin.y + ring.units), empty(ring.empty()) {}
 
     __device__ void high_by_high(WgmmaTile& d, bool keep) const {
         wgmma_f16<false, false>(d, x, y, keep), wgmma_f16<false, false>(d, x + 2, y + 2, true);
@@ -88,11 +87,13 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
 #pragma unroll
     for (int i = 0; i < TILE_Y / 2; ++i) sums[i] = 0;
     const Release release(multicast);
+    const Descriptors origin(ring, warp);
+    int reader = blockIdx.x & multicast.size() - 1;  // of the scales: the lane that will release this block's stage
+    asm volatile("" : "+r"(reader));                 // or it is worked out again after each wait
 #pragma unroll 1
     for (int step = 0; step < steps; step += PATCH_STEPS) {
+        const Parts first(ring, origin);
         ring.await_ready();
-        // The lane that will release this block's stage reads them.
-        const int reader = blockIdx.x & multicast.size() - 1;
         float x_scale = 0, y_scale = 0;
         if (threadIdx.x % 32 == reader)
             x_scale = shared_at<float>(ring.scales()), y_scale = shared_at<float>(ring.scales() + 16);
@@ -109,9 +110,8 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
             continue;
         }
         WgmmaTile large, small;
-        const Parts first(ring, warp);
         ring.advance();
-        const Parts second(ring, warp);
+        const Parts second(ring, origin);
         wgmma_pin(large), wgmma_pin(small);
         wgmma_begin();
         first.high_by_low(small, false), first.high_by_high(large, false);

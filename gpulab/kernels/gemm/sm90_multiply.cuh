@@ -4,6 +4,14 @@
 #include "sm90_pipeline.cuh"
 #include "wgmma.cuh"
 
+// A warpgroup's operands in the first stage.
+struct Descriptors {
+    unsigned long long x, y;
+
+    __device__ Descriptors(const Ring& ring, int warp)
+        : x(wgmma_descriptor(ring.tiles + warp / 4 * 64 * LINE_BYTES)), y(wgmma_descriptor(ring.tiles + X_BYTES)) {}
+};
+
 #if !FLOAT32
 
 // One step's instructions are queued before the last step's have finished, so the tensor cores never drain. Between
@@ -11,19 +19,17 @@
 class Multiplier {
     static constexpr int X_SUBSTEP = X_MN_MAJOR ? 16 * LINE_BYTES : 32, Y_SUBSTEP = Y_MN_MAJOR ? 16 * LINE_BYTES : 32;
     const Release release;
-    const unsigned long long first_x, first_y;
+    const Descriptors origin;
     unsigned previous = 0;
     int step = 0;
 
   public:
-    __device__ Multiplier(const Ring& ring, int warp, Multicast multicast)
-        : release(multicast), first_x(wgmma_descriptor(ring.tiles + warp / 4 * 64 * LINE_BYTES)),
-          first_y(wgmma_descriptor(ring.tiles + X_BYTES)) {}
+    __device__ Multiplier(const Ring& ring, int warp, Multicast multicast) : release(multicast), origin(ring, warp) {}
 
     __device__ void run_to(int end, WgmmaTile& sums, Ring& ring) {
 #pragma unroll 1
         for (; step < end; ++step) {
-            const auto x = first_x + ring.units, y = first_y + ring.units;
+            const auto x = origin.x + ring.units, y = origin.y + ring.units;
             ring.await_ready();
             if constexpr (X_BY_THREADS || Y_BY_THREADS) fence_for_async_reads();  // `copy_async` cannot do that itself
             wgmma_begin();
@@ -67,7 +73,7 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
     constexpr int BESIDE_SUMS = 72;  // three forms of X, and the loop's own
     constexpr bool READS_AHEAD = TILE_Y + BESIDE_SUMS <= MATH_REGISTERS;
     const Release release(multicast);
-    const auto first_y = wgmma_descriptor(ring.tiles + X_BYTES);
+    const Descriptors origin(ring, warp);
     WgmmaTile product;
     FloatFragments floats;
 #pragma unroll
@@ -75,7 +81,7 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
     if (READS_AHEAD) ring.await_ready(), floats.load(ring, warp);
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
-        const auto y_high = first_y + ring.units, y_low = y_high + Y_PLANE_BYTES / 16;
+        const auto y_high = origin.y + ring.units, y_low = y_high + Y_PLANE_BYTES / 16;
         if (!READS_AHEAD) ring.await_ready(), floats.load(ring, warp);
         const Tf32Fragments x(floats);
         wgmma_pin(product);

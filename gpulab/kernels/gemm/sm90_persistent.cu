@@ -34,7 +34,7 @@ struct Walk {
     Multicast multicast;
     int down, across, count, index = blockIdx.x / multicast.size(), clusters = gridDim.x / multicast.size(), x0, y0;
     unsigned matrix;
-    int height;
+    int height;  // of this band
     int2 in_band;
 
     __device__ Walk(const Output& out, Multicast multicast)
@@ -44,6 +44,9 @@ struct Walk {
     }
 
     __device__ bool last() const { return index + clusters >= count; }
+
+    // The band's tiles that are multiplied at one time, along X and Y.
+    __device__ int2 in_progress() const { return {height, min(across, ceil_div(clusters, height))}; }
 
     __device__ void next() { index += clusters, locate(); }
 
@@ -85,8 +88,8 @@ __device__ inline void multiply_tiles(WgmmaTile& sums, Walk& walk, Ring& ring, c
     }
 }
 
-__global__ void __launch_bounds__(THREADS, 1)
-    gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out, int stages, Multicast multicast, Ahead ahead) {
+__global__ void __launch_bounds__(THREADS, 1) gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out,
+                                                   int stages, Multicast multicast, Hints hints) {
     const int warp = warp_index(), steps = ceil_div(x.depth, STEP);
     Ring ring(stages);
     if (threadIdx.x == MATH_THREADS) Requests<true, true>::prefetch_maps(maps);
@@ -120,9 +123,9 @@ __global__ void __launch_bounds__(THREADS, 1)
                     mbarrier_arrive(ring.spare_barrier());
                 }
         } else if (elected()) {
-            const Requests<true, true> requests(maps, multicast, ahead);
-            requests.prefetch(Corner(walk.x0, walk.y0, x, y, walk.matrix), Share(steps, 0, 1), ahead, walk.in_band,
-                              make_int2(walk.height, min(walk.across, ceil_div(walk.clusters, walk.height))));
+            const Requests<true, true> requests(maps, multicast, hints);
+            requests.prefetch(Corner(walk.x0, walk.y0, x, y, walk.matrix), Share(steps, 0, 1), walk.in_band,
+                              walk.in_progress());
             for (;; walk.next()) {
                 requests.fill(ring, Corner(walk.x0, walk.y0, x, y, walk.matrix), Share(steps, 0, 1));
                 if (walk.last()) break;

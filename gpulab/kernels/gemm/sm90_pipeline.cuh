@@ -26,10 +26,11 @@ struct Maps {
     TensorMap x, y, y_low;
 };
 
-// How many of a block's first steps of each operand to prefetch, and how many before its last to admit the next kernel.
-struct Ahead {
-    int x, y, lead;
-    unsigned long long px, py;
+// What the plan knows of the operands' way through L2.
+struct Hints {
+    int x_ahead, y_ahead;  // how many of a block's first steps to prefetch
+    int lead;              // how many steps before its last a split-K block admits the next kernel
+    int x_once, y_once;    // whether the operand need not stay
 };
 
 // Where a tile's operands start. A batch's map has a plane at every 16 bytes, so it serves any number of batch axes.
@@ -97,11 +98,12 @@ template <int ROWS, bool MN_MAJOR>
 struct Part {
     Sharers sharers;
     int skipped;  // lines
+    int ahead;
     unsigned long long policy;
 
-    __device__ Part(Sharers sharers, unsigned long long policy)
-        : sharers(sharers), skipped(sharers.index * (MN_MAJOR ? STEP : ROWS) >> sharers.count / 2),
-          policy(policy) {}
+    __device__ Part(Sharers sharers, int ahead, bool once)
+        : sharers(sharers), skipped(sharers.index * (MN_MAJOR ? STEP : ROWS) >> sharers.count / 2), ahead(ahead),
+          policy(l2_policy(once)) {}
 
     template <bool SHARED>
     __device__ void request(unsigned tile, const TensorMap& map, int row0, int k0, int plane, unsigned full) const {
@@ -109,19 +111,13 @@ struct Part {
         for (int panel = 0; panel < (MN_MAJOR ? ROWS : 1); panel += STEP) {
             const unsigned destination = tile + (panel + skipped) * LINE_BYTES;
             const int position = MN_MAJOR ? row0 + panel : k0, line = (MN_MAJOR ? k0 : row0) + skipped;
-            if (HINTLESS && !policy) {
-                if constexpr (SHARED)
-                    asm volatile(TMA_COPY ".multicast::cluster" TMA_OPERANDS ", %6;" :
-                 : "r"(destination), "l"(&map), "r"(position), "r"(line), "r"(plane), "r"(full), "h"(sharers.mask) : "memory");
-                else tma_load(destination, map, position, line, full, plane);
-            } else if constexpr (SHARED) tma_multicast(policy, destination, map, position, line, full, sharers.mask, plane);
+            if constexpr (SHARED) tma_multicast(policy, destination, map, position, line, full, sharers.mask, plane);
             else tma_load_with(policy, destination, map, position, line, full, plane);
         }
     }
 
     // Brings the first steps as far as L2. The `turns` clusters that need them take a step each.
-    __device__ void prefetch(const TensorMap& map, int row0, int plane, Share steps, int ahead, int turn,
-                             int turns) const {
+    __device__ void prefetch(const TensorMap& map, int row0, int plane, Share steps, int turn, int turns) const {
 #pragma unroll 1
         for (int step = turn; step < min(ahead, steps.count); step += turns) {
             const int k0 = (steps.first + step) * STEP;
@@ -140,9 +136,9 @@ struct Requests {
     Part<TILE_X, X_MN_MAJOR> x;
     Part<TILE_Y, Y_MN_MAJOR> y;
 
-    // An operand that only one or two tiles want, at about the same time, need not stay in L2.
-    __device__ Requests(const Maps& maps, Multicast multicast, Ahead a)
-        : maps(maps), x(multicast.of_x(), a.px), y(multicast.of_y(), a.py) {}
+    __device__ Requests(const Maps& maps, Multicast multicast, Hints hints)
+        : maps(maps), x(multicast.of_x(), hints.x_ahead, hints.x_once),
+          y(multicast.of_y(), hints.y_ahead, hints.y_once) {}
 
     __device__ static void prefetch_maps(const Maps& maps) {
         if constexpr (WITH_X) tma_prefetch_map(maps.x);
@@ -152,9 +148,9 @@ struct Requests {
 
     // Keeps memory busy while the kernel before this one finishes. The cluster's tile is `tile` of `tiles`, along X and
     // Y.
-    __device__ void prefetch(Corner at, Share steps, Ahead ahead, int2 tile, int2 tiles) const {
-        if constexpr (WITH_X) x.prefetch(maps.x, at.x0, at.x_plane, steps, ahead.x, tile.y, tiles.y);
-        if constexpr (WITH_Y) y.prefetch(maps.y, at.y0, at.y_plane, steps, ahead.y, tile.x, tiles.x);
+    __device__ void prefetch(Corner at, Share steps, int2 tile, int2 tiles) const {
+        if constexpr (WITH_X) x.prefetch(maps.x, at.x0, at.x_plane, steps, tile.y, tiles.y);
+        if constexpr (WITH_Y) y.prefetch(maps.y, at.y0, at.y_plane, steps, tile.x, tiles.x);
     }
 
     // Waits for the kernel before, fills stages with these steps of one tile, and admits the next kernel at one of

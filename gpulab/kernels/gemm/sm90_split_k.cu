@@ -16,7 +16,7 @@ using OwnRequests = Requests<!X_BY_THREADS, !Y_BY_THREADS>;
 
 __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     gemm(const __grid_constant__ Maps maps, Operand all_x, Operand all_y, Output all_out, int stages, int cluster,
-         Multicast multicast, Ahead ahead, int overlaid) {
+         Multicast multicast, Hints hints, int overlaid) {
     const int warp = warp_index(), lane = threadIdx.x % 32, rank = block_in_cluster() >> __ffs(multicast.size()) - 1;
     Ring ring(stages);
     if (threadIdx.x == MATH_THREADS) OwnRequests::prefetch_maps(maps);
@@ -57,10 +57,10 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     } else {
         if constexpr (BORROW) release_registers<BLOCKS_PER_SM == 2 ? 32 : 40>();
         if (BY_TMA && warp == MATH_WARPS && elected()) {
-            const OwnRequests requests(maps, multicast, ahead);
+            const OwnRequests requests(maps, multicast, hints);
             const Corner corner(x0, y0, all_x, all_y, place.matrix);
-            requests.prefetch(corner, steps, ahead, tile, make_int2(down, across));
-            requests.fill(ring, corner, steps, max(steps.count - 1 - ahead.lead, 0));
+            requests.prefetch(corner, steps, tile, make_int2(down, across));
+            requests.fill(ring, corner, steps, max(steps.count - 1 - hints.lead, 0));
             if (multicast.size() > 1) ring.await_all_empty();
         }
         if (warp > MATH_WARPS) {
