@@ -6,6 +6,11 @@ from gpulab.cuda import context, driver
 from gpulab.errors import CudaError
 
 
+def can_order_every_stream() -> bool:
+    """Whether an event can be recorded before or after every stream, which takes a driver for CUDA 12.5."""
+    return driver.provides("cuCtxRecordEvent") and driver.provides("cuCtxWaitEvent")
+
+
 class Event:
     def __init__(self) -> None:
         self._handle = driver.call("cuEventCreate", 0)
@@ -15,18 +20,11 @@ class Event:
         driver.call("cuEventRecord", self._handle, 0)
 
     def record_after_every_stream(self) -> None:
-        """A driver before CUDA 12.5 needs a wait on the host for that, in which another process can take the GPU."""
-        if driver.provides("cuCtxRecordEvent"):
-            driver.call("cuCtxRecordEvent", context.current_handle(), self._handle)
-        else:
-            context.synchronize()
-            self.record()
+        driver.call("cuCtxRecordEvent", context.current_handle(), self._handle)
 
     def record_before_every_stream(self) -> None:
-        """Later work waits for it. With a driver before CUDA 12.5, that on non-blocking streams does not."""
         self.record()
-        if driver.provides("cuCtxWaitEvent"):
-            driver.call("cuCtxWaitEvent", context.current_handle(), self._handle)
+        driver.call("cuCtxWaitEvent", context.current_handle(), self._handle)
 
     def synchronize(self) -> None:
         driver.call("cuEventSynchronize", self._handle)

@@ -2,15 +2,19 @@
 
 One reading queues, on the default stream: a hold, the `start` event, the call's work, the `end` event. `after` follows
 the work of every stream. The hold hides the launches, and a late `after` betrays work on other streams.
+
+An old driver has no such `after`, and lets other streams pass under a hold. There nothing is held, and the host's clock
+times the wait for the other streams.
 """
 
 from collections import Counter
 from pathlib import Path
+from time import perf_counter
 from typing import NamedTuple
 
 from gpulab.cuda import context
 from gpulab.cuda.devices import Device, attribute
-from gpulab.cuda.events import Event
+from gpulab.cuda.events import Event, can_order_every_stream
 from gpulab.cuda.launch import RawKernel
 from gpulab.errors import CompileError
 from gpulab.timing.contender import Contender
@@ -18,6 +22,7 @@ from gpulab.timing.statistics import median
 from gpulab.timing.units import format_seconds
 
 HOLD = RawKernel(Path(__file__).with_name("hold.cu"), "hold")
+NOTHING = Contender("nothing", lambda: None, context.synchronize)
 
 _HOLD_BLOCK = 512  # Divides the thread slots of an SM on every GPU.
 _SHORTEST_HOLD = 100e-6
@@ -35,6 +40,8 @@ UNSEEN = (
     "Nothing ran on the default stream, so GPU time spans the whole call, host time included. The call uses its own "
     "streams, another GPU, or no GPU."
 )
+OLD_DRIVER = "Launch time could not be hidden, because that takes driver 555 or later."
+NO_COMPILER = "Launch time could not be hidden, because that takes nvcc or NVRTC."
 
 
 class Reading(NamedTuple):
@@ -54,17 +61,14 @@ class Stopwatch:
         self._released, self._start, self._end, self._after = (Event() for _ in range(4))
         self._blocks = device.sm_count * (attribute(index, "MAX_THREADS_PER_MULTIPROCESSOR") // _HOLD_BLOCK)
         self._hertz = attribute(index, "CLOCK_RATE") * 1000
-        self.can_hold = True
-        try:
-            HOLD(1, _HOLD_BLOCK, 0)
-        except CompileError:  # Events can do without the hold.
-            self.can_hold = False
-        nothing = Contender("nothing", lambda: None, context.synchronize)
-        readings = [self.read(nothing, _SHORTEST_HOLD) for _ in range(9)]
+        self._orders = can_order_every_stream()
+        self.obstacle = _obstacle_to_holding() if self._orders else OLD_DRIVER
+        """Why there is no hold, or nothing."""
+        readings = [self.read(NOTHING, _SHORTEST_HOLD) for _ in range(9)]
         self.idle = Reading(median([each.span for each in readings]), median([each.tail for each in readings]), True)
 
     def read(self, contender: Contender, hold: float) -> Reading:
-        held = self.can_hold and hold > 0
+        held = hold > 0 and not self.obstacle
         contender.prepare()
         if held:
             HOLD(self._blocks, _HOLD_BLOCK, round(hold * self._hertz))
@@ -73,10 +77,28 @@ class Stopwatch:
         result = contender.call()
         self._end.record()
         queued = held and not self._start.reached()
-        self._after.record_after_every_stream()
-        self._after.synchronize()
+        tail = self._tail()
         del result  # Only now: freeing device memory can synchronize.
-        return Reading(self._end.seconds_since(self._start), self._after.seconds_since(self._end), queued)
+        return Reading(self._end.seconds_since(self._start), tail, queued)
+
+    def _tail(self) -> float:
+        if self._orders:
+            self._after.record_after_every_stream()
+            self._after.synchronize()
+            return self._after.seconds_since(self._end)
+        # An event recorded after the wait would also count the turn of any other process on the GPU.
+        self._end.synchronize()
+        ended = perf_counter()
+        context.synchronize()
+        return perf_counter() - ended
+
+
+def _obstacle_to_holding() -> str:
+    try:
+        HOLD(1, _HOLD_BLOCK, 0)
+    except CompileError:
+        return NO_COMPILER
+    return ""
 
 
 class EventClock:
@@ -92,7 +114,7 @@ class EventClock:
         hold = 0 if self._unseen or host > _LONGEST_HIDDEN else _SHORTEST_HOLD + 2 * host
         reading = self._stopwatch.read(self._contender, hold)
         if not self._unseen and reading.span < idle.span + _LEAST_WORK:
-            # The default stream was empty. An old driver lets other streams' copies pass under the hold, so drop it.
+            # The default stream was empty. A hold would hide a call that uses no GPU, or another one.
             self._unseen = True
             return self.sample()
         if self._unseen or reading.tail > max(2 * idle.tail, _LEAST_TAIL) + 0.01 * reading.span:
@@ -104,14 +126,9 @@ class EventClock:
     def notes(self, seconds: float) -> list[str]:
         """What most samples include, given their median."""
         notes = [self._kinds.most_common(1)[0][0]]
-        overhead, host = self._stopwatch.idle.span, self._contender.quickest_return
-        if notes == [QUEUED] and host > max(seconds, _SHORTEST_HOLD):
-            notes.append(
-                f"The host spends longer in the call ({format_seconds(host)}) than the GPU does. If it waits there "
-                "for a copy on a stream of its own, GPU time misses that copy."
-            )
+        overhead = self._stopwatch.idle.span
         if overhead > 0.05 * seconds:
             notes.append(f"GPU time includes the events' own cost, at least {format_seconds(overhead)} per call.")
-        if not self._stopwatch.can_hold:
-            notes.append("Launch time could not be hidden, because that takes nvcc or NVRTC.")
+        if self._stopwatch.obstacle:
+            notes.append(self._stopwatch.obstacle)
         return notes

@@ -1,13 +1,14 @@
 """GPU time: from traces where CUPTI works, taken under the conditions in which calls are timed, else from events."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from time import perf_counter
 from typing import NamedTuple
 
+from gpulab.cuda.devices import Device
 from gpulab.errors import TracingError
 from gpulab.timing.contender import Contender
-from gpulab.timing.events import EventClock, Stopwatch
+from gpulab.timing.events import NOTHING, EventClock, Stopwatch
 from gpulab.timing.options import Options
 from gpulab.timing.sampling import Budget, sample_rounds, settled
 from gpulab.timing.statistics import median
@@ -83,6 +84,39 @@ def sample_gpu(
     clocks = {each.name: EventClock(each, stopwatch) for each in contenders}
     taken = settled(sample_rounds({name: each.sample for name, each in clocks.items()}, **budget._asdict()))
     return {name: GpuSamples(times, "events", clocks[name].notes(median(times)) + why) for name, times in taken.items()}
+
+
+class RankingClock:
+    """For many contenders in turn. Events cost least, but without a hold they would rank by the host's time."""
+
+    def __init__(self, device: Device) -> None:
+        self._device, self._attachment = device, ExitStack()
+        self._source: Stopwatch | CallTracer | None = None
+
+    @property
+    def method(self) -> str:
+        return "trace" if isinstance(self._source, CallTracer) else "events"
+
+    def sampler(self, contender: Contender) -> Callable[[], float]:
+        source = self._source = self._source or self._choose()
+        if isinstance(source, Stopwatch):
+            return EventClock(contender, source).sample
+        return _TraceClock(contender, source).sample
+
+    def release(self) -> None:
+        """Let CUPTI go, until the next sampler."""
+        self._source = None
+        self._attachment.close()
+
+    def _choose(self) -> Stopwatch | CallTracer:
+        stopwatch = Stopwatch(self._device)
+        if stopwatch.obstacle:
+            with suppress(TracingError), ExitStack() as attachment:
+                tracer = attachment.enter_context(tracing(calls=False))
+                tracer.trace(NOTHING)  # Some machines' traces are empty.
+                self._attachment = attachment.pop_all()
+                return tracer
+        return stopwatch
 
 
 class _TraceClock:

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from time import perf_counter
 from typing import Any
@@ -21,7 +21,7 @@ from gpulab.cuda import compiler
 from gpulab.errors import CompileError, DeviceFaultError, InputError, is_out_of_memory
 from gpulab.timing import estimates
 from gpulab.timing.display import progress
-from gpulab.timing.events import EventClock, Stopwatch
+from gpulab.timing.gpu_time import RankingClock
 from gpulab.timing.options import Options, Work
 from gpulab.timing.outputs import REFERENCE
 from gpulab.timing.passes import time_contenders
@@ -89,6 +89,7 @@ class Search:
         self._budget, self._batch_size = options.budget, _POINTS_PER_WORKER * workers
         self._entries = [_Entry(name, point) for name, point in points.items()]
         self._session = _Session(replace(options, budget=options.budget and options.budget / 4))
+        self._gpu_clock = RankingClock(options.device)
         self._shortlist: list[_Entry] = []
         self._pacer: _Entry | None = None
         self._running: _Entry | None = None
@@ -109,8 +110,11 @@ class Search:
                         session.first_call(REFERENCE, reference)[1] if callable(reference) else reference
                     )
                     session.forget(REFERENCE)
-                self._screen_all()
-                race = self._decide()
+                try:
+                    self._screen_all()
+                    race = self._decide()
+                finally:
+                    self._gpu_clock.release()
         except DeviceFaultError as error:
             if self._running is None:
                 raise
@@ -280,6 +284,7 @@ class Search:
         return field
 
     def _race(self, field: list[_Entry]) -> Race:
+        self._gpu_clock.release()
         self._session.forget_all()
         works = {entry.name: self._guarded(entry) for entry in field}
         for entry in field:  # Here a failure is undone, which one in a race's first call is not.
@@ -383,11 +388,7 @@ class Search:
             return {each.name: each.wall for each in contenders}
         for entry, each in zip(field, contenders, strict=True):  # The hold goes by how long this one's launches take.
             entry.wall = each.wall()
-        return {each.name: EventClock(each, self._stopwatch).sample for each in contenders}
-
-    @cached_property
-    def _stopwatch(self) -> Stopwatch:
-        return Stopwatch(self._session.options.device)
+        return {each.name: self._gpu_clock.sampler(each) for each in contenders}
 
     def _timing(self, entry: _Entry, seconds: list[float], first_call: float) -> Timing:
         options = self._session.options
@@ -399,7 +400,7 @@ class Search:
             device=str(options.device),
             by=options.by,
             first_call=first_call,
-            method="events" if on_gpu else "wall",
+            method=self._gpu_clock.method if on_gpu else "wall",
             cache=options.cache,
             flops=options.flops and float(options.flops),
             nbytes=options.nbytes and float(options.nbytes),

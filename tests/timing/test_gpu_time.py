@@ -1,6 +1,6 @@
 """The choice between traces and events."""
 
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -50,6 +50,37 @@ def test_without_a_whole_trace_events_step_in_unless_a_trace_was_demanded(sample
     assert result[:2] == ([7], "events") and why in result.notes[0]
     with pytest.raises(TracingError, match=why):
         sample(trace, "trace")
+
+
+@pytest.mark.parametrize(
+    ("obstacle", "empty", "expected"),
+    [("", False, (7, "events", 0)), ("old", False, (5, "trace", 1)), ("old", True, (7, "events", 0))],
+)
+def test_ranking_takes_traces_only_where_events_have_no_hold(monkeypatch, obstacle, empty, expected):
+    attached = []
+
+    def trace(contender):
+        if empty:
+            raise TracingError("It is empty.")
+        return TWO_KERNELS
+
+    @contextmanager
+    def tracing(calls):
+        attached.append(calls)
+        try:
+            yield gpu_time.CallTracer(SimpleNamespace(trace=lambda *_: trace(None)), sustain=False)
+        finally:
+            attached.pop()
+
+    monkeypatch.setattr(gpu_time, "tracing", tracing)
+    monkeypatch.setattr(gpu_time, "NOTHING", contender := Contender("f", int, int))
+    monkeypatch.setattr(gpu_time.Stopwatch, "__init__", lambda self, device: setattr(self, "obstacle", obstacle))
+    monkeypatch.setattr(gpu_time.EventClock, "sample", lambda self: 7)
+    clock = gpu_time.RankingClock(None)
+    clock.sampler(contender)
+    assert (clock.sampler(contender)(), clock.method, len(attached)) == expected
+    clock.release()
+    assert not attached
 
 
 def test_an_unknown_method_is_refused():

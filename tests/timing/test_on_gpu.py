@@ -51,11 +51,8 @@ def test_a_call_that_synchronizes_does_not_deadlock():
 
 @pytest.mark.parametrize("waits", [False, True])
 @pytest.mark.parametrize("also_default", [False, True])
-@pytest.mark.parametrize("old_driver", [False, True])
-def test_work_on_a_non_blocking_stream_is_counted(waits, also_default, old_driver, monkeypatch):
-    if old_driver:
-        provides, new = driver.provides, ("cuCtxRecordEvent", "cuCtxWaitEvent")
-        monkeypatch.setattr(driver, "provides", lambda symbol: symbol not in new and provides(symbol))
+@pytest.mark.usefixtures("each_driver")
+def test_work_on_a_non_blocking_stream_is_counted(waits, also_default):
     stream, long, short = new_stream(), spin(MS), spin(0.005 * MS)
 
     def work():
@@ -70,6 +67,7 @@ def test_work_on_a_non_blocking_stream_is_counted(waits, also_default, old_drive
     assert timing.notes[0] != events.QUEUED
 
 
+@pytest.mark.usefixtures("each_driver")
 def test_a_busy_neighbour_hides_no_work_of_a_non_blocking_stream():
     stream, long, short = new_stream(), spin(MS), spin(0.005 * MS)
     with busy_neighbour():
@@ -78,15 +76,18 @@ def test_a_busy_neighbour_hides_no_work_of_a_non_blocking_stream():
     assert min(alone.gpu, beside.gpu, waited.gpu) > 0.95 * MS, (alone, beside, waited)
 
 
-def test_a_copy_on_a_non_blocking_stream_does_not_pass_under_the_hold():
+@pytest.mark.parametrize("waits", [False, True])
+@pytest.mark.usefixtures("each_driver")
+def test_a_copy_on_a_non_blocking_stream_does_not_pass_under_the_hold(waits):
     stream, short = new_stream(), spin(0.005 * MS)
-    host, device = Buffer(2**22, pinned=True), Buffer(2**22)
+    host, device = Buffer(2**24, pinned=True), Buffer(2**24)
 
     def copy(handle):
         driver.call("cuMemcpyHtoDAsync", device.pointer, host.pointer, host.nbytes, handle)
 
     expected = measure(lambda: copy(0)).gpu
-    assert measure(lambda: (short(DEFAULT), copy(stream.handle))).gpu == pytest.approx(expected, rel=0.25)
+    aside = measure(lambda: (short(DEFAULT), copy(stream.handle), waits and stream.synchronize()))
+    assert aside.gpu == pytest.approx(expected, rel=0.25)
 
 
 def test_a_call_without_gpu_work_says_so():
