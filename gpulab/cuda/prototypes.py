@@ -57,6 +57,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cuOccupancyMaxActiveClusters": (_INT, HANDLE, c_void_p),
     "cuLaunchKernelEx": (c_void_p, HANDLE, c_void_p, c_void_p),
     "cuStreamCreate": (_HANDLE, c_uint),
+    "cuStreamDestroy_v2": (HANDLE,),
     "cuStreamGetFlags": (HANDLE, POINTER(c_uint)),
     "cuStreamIsCapturing": (HANDLE, _INT),
     "cuStreamQuery": (HANDLE,),

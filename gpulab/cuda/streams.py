@@ -1,5 +1,6 @@
 """Streams of any library."""
 
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,10 +14,11 @@ _LEGACY = 1  # how __cuda_array_interface__ spells the default stream
 
 
 class Stream(NamedTuple):
-    """A stream's handle, and its PyCUDA object where it has one."""
+    """A stream's handle, its PyCUDA object where it has one, and what keeps one of our own alive."""
 
     handle: int = 0
     pycuda: Any = None
+    owner: object = None
 
     def synchronize(self) -> None:
         driver.call("cuStreamSynchronize", self.handle)
@@ -50,8 +52,13 @@ def as_default(stream: Stream) -> Iterator[None]:
 
 def new_stream() -> Stream:
     """A stream in the current context that does not wait for the default one."""
-    stream = driver.pycuda().Stream(flags=1)
-    return Stream(stream.handle, stream)
+    handle, owner = int(driver.call("cuStreamCreate", CU["STREAM_NON_BLOCKING"])), _Owner()
+    weakref.finalize(owner, driver.release, "cuStreamDestroy", handle)
+    return Stream(handle, owner=owner)
+
+
+class _Owner:
+    pass
 
 
 def as_stream(stream: Any) -> Stream:

@@ -3,8 +3,8 @@
 One reading queues, on the default stream: a hold, the `start` event, the call's work, the `end` event. `after` follows
 the work of every stream. The hold hides the launches, and a late `after` betrays work on other streams.
 
-An old driver has no such `after`, and lets other streams pass under a hold. There nothing is held, and the host's clock
-times the wait for the other streams.
+An old driver has no such `after`, and lets other streams pass under a hold. There only graphs are held, and the host's
+clock times the wait for the other streams.
 """
 
 from collections import Counter
@@ -54,15 +54,18 @@ class Reading(NamedTuple):
 
 
 class Stopwatch:
-    """The events and the hold in the current context, and in `idle` what they read around no work at all."""
+    """The events and the hold in the current context, and in `idle` what they read around no work at all.
 
-    def __init__(self, device: Device) -> None:
+    `one_stream` promises that all work runs on the default stream.
+    """
+
+    def __init__(self, device: Device, *, one_stream: bool = False) -> None:
         index = context.current_index()
         self._released, self._start, self._end, self._after = (Event() for _ in range(4))
         self._blocks = device.sm_count * (attribute(index, "MAX_THREADS_PER_MULTIPROCESSOR") // _HOLD_BLOCK)
         self._hertz = attribute(index, "CLOCK_RATE") * 1000
         self._orders = can_order_every_stream()
-        self.obstacle = _obstacle_to_holding() if self._orders else OLD_DRIVER
+        self.obstacle = _obstacle_to_holding() if self._orders or one_stream else OLD_DRIVER
         """Why there is no hold, or nothing."""
         readings = [self.read(NOTHING, _SHORTEST_HOLD) for _ in range(9)]
         self.idle = Reading(median([each.span for each in readings]), median([each.tail for each in readings]), True)
@@ -72,8 +75,11 @@ class Stopwatch:
         contender.prepare()
         if held:
             HOLD(self._blocks, _HOLD_BLOCK, round(hold * self._hertz))
+        if self._orders:
             self._released.record_before_every_stream()
         self._start.record()
+        if not (self._orders or held):  # A copy does not wait its turn on a shared GPU, and could pass `start`.
+            self._start.synchronize()
         result = contender.call()
         self._end.record()
         queued = held and not self._start.reached()

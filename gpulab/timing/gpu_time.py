@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from time import perf_counter
 from typing import NamedTuple
 
+from gpulab.cuda import cupti
 from gpulab.cuda.devices import Device
 from gpulab.errors import TracingError
 from gpulab.timing.contender import Contender
@@ -80,7 +81,7 @@ def sample_gpu(
             if options.method == "trace":
                 raise
             why = [f"{NOT_TRACED} {error}"]
-    stopwatch = Stopwatch(options.device)
+    stopwatch = Stopwatch(options.device, one_stream=options.graph)
     clocks = {each.name: EventClock(each, stopwatch) for each in contenders}
     taken = settled(sample_rounds({name: each.sample for name, each in clocks.items()}, **budget._asdict()))
     return {name: GpuSamples(times, "events", clocks[name].notes(median(times)) + why) for name, times in taken.items()}
@@ -91,32 +92,44 @@ class RankingClock:
 
     def __init__(self, device: Device) -> None:
         self._device, self._attachment = device, ExitStack()
-        self._source: Stopwatch | CallTracer | None = None
+        self._stopwatch: Stopwatch | None = None
+        self._tracer: CallTracer | None = None
 
     @property
     def method(self) -> str:
-        return "trace" if isinstance(self._source, CallTracer) else "events"
+        return "trace" if self._tracer else "events"
 
     def sampler(self, contender: Contender) -> Callable[[], float]:
-        source = self._source = self._source or self._choose()
-        if isinstance(source, Stopwatch):
-            return EventClock(contender, source).sample
-        return _TraceClock(contender, source).sample
+        if self._stopwatch is None:
+            self._stopwatch = Stopwatch(self._device)
+            self._tracer = self._attached() if self._stopwatch.obstacle else None
+        by_events = EventClock(contender, self._stopwatch).sample
+        if self._tracer is None:
+            return by_events
+        cupti.discard()  # Untraced calls have left records.
+        by_trace = _TraceClock(contender, self._tracer).sample
+
+        def sample() -> float:
+            """A call that leaves the GPU alone is charged its host time, and one too long to trace its span."""
+            try:
+                return by_trace() or by_events()
+            except TracingError:
+                return by_events()
+
+        return sample
 
     def release(self) -> None:
         """Let CUPTI go, until the next sampler."""
-        self._source = None
+        self._stopwatch = self._tracer = None
         self._attachment.close()
 
-    def _choose(self) -> Stopwatch | CallTracer:
-        stopwatch = Stopwatch(self._device)
-        if stopwatch.obstacle:
-            with suppress(TracingError), ExitStack() as attachment:
-                tracer = attachment.enter_context(tracing(calls=False))
-                tracer.trace(NOTHING)  # Some machines' traces are empty.
-                self._attachment = attachment.pop_all()
-                return tracer
-        return stopwatch
+    def _attached(self) -> CallTracer | None:
+        with suppress(TracingError), ExitStack() as attachment:
+            tracer = attachment.enter_context(tracing(calls=False))
+            tracer.trace(NOTHING)  # Some machines' traces are empty.
+            self._attachment = attachment.pop_all()
+            return tracer
+        return None
 
 
 class _TraceClock:

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from gpulab.errors import InputError
 
@@ -11,11 +12,15 @@ PATIENCE = 300.0
 """Seconds that a thread waits for one other measurement."""
 
 _lock, _taken = threading.RLock(), 0
+awaited = ContextVar("awaited", default=False)
+"""Set on a thread that a measurement waits for, and that therefore cannot wait its turn."""
 
 
 @contextmanager
 def exclusively() -> Iterator[None]:
     global _taken
+    if awaited.get():
+        raise InputError("Nothing can be timed on this thread, because a measurement is waiting for it.")
     lock, seen = _lock, _taken
     while not lock.acquire(timeout=PATIENCE):
         if seen == _taken:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from gpulab.cuda.devices import Device
 from gpulab.cuda.kernel import Kernel
+from gpulab.timing import lock
 from gpulab.timing.contender import waiting_on
 from gpulab.timing.options import Work, require_callable
 from gpulab.timing.restore.reach import Found, walk
@@ -35,7 +36,8 @@ class Maker:
 
     def batch(self, points: Sequence[dict[str, Any]], *, here: bool = False) -> Iterator[Made]:
         """Once it is exhausted, all compiling has ended, and disturbs no timing."""
-        pool, compiling = ThreadPoolExecutor(self._workers), dict[object, Any]()
+        pool = ThreadPoolExecutor(self._workers, initializer=lock.awaited.set, initargs=(True,))
+        compiling: dict[object, Any] = {}
         try:
             threaded: list[tuple[dict[str, Any], Future[Made | None]]] = []
             for point in points:

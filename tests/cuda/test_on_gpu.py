@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpulab.cuda import arrays, compiler
+from gpulab.cuda import arrays, compiler, driver
 from gpulab.cuda.launch import RawKernel
-from gpulab.cuda.streams import new_stream
 from gpulab.errors import InputError, OutOfMemoryError
 
 pytestmark = pytest.mark.gpu
@@ -32,8 +31,8 @@ def run(program, **environment):
 
 
 def test_arguments_arrive_through_both_bindings(gpu):
-    total, stream = arrays.empty(1, "int64"), new_stream()
-    for number, where in enumerate((None, stream.pycuda, stream.handle)):
+    total, stream = arrays.empty(1, "int64"), driver.pycuda().Stream(flags=1)
+    for number, where in enumerate((None, stream, stream.handle)):
         RawKernel(SOURCE, "add_pair")(1, 1, number, Pair(20, 2**40), total, stream=where)
         stream.synchronize()
         assert total.get()[0] == 2**40 + 20 + number

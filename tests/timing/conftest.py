@@ -8,6 +8,7 @@ def each_driver(request, monkeypatch):
     if request.param != "this driver":
         provides, new = driver.provides, ("cuCtxRecordEvent", "cuCtxWaitEvent")
         monkeypatch.setattr(driver, "provides", lambda symbol: symbol not in new and provides(symbol))
+    return request.param
 
 
 class Clock:

@@ -20,7 +20,7 @@ TWO_KERNELS = Trace(9, 1, (Op("kernel", "void ns::b<1>(int)", 1, 3), Op("kernel"
 def sample(monkeypatch):
     """Samples a call whose trace is given, or is an error. Events always read 7 seconds."""
     events = SimpleNamespace(sample=lambda: 7, notes=lambda seconds: [])
-    monkeypatch.setattr(gpu_time, "Stopwatch", lambda device: None)
+    monkeypatch.setattr(gpu_time, "Stopwatch", lambda device, one_stream: None)
     monkeypatch.setattr(gpu_time, "EventClock", lambda contender, stopwatch: events)
 
     def run(trace, method):
@@ -30,7 +30,7 @@ def sample(monkeypatch):
             return nullcontext(SimpleNamespace(trace=lambda contender: trace, warm_up=id))
 
         monkeypatch.setattr(gpu_time, "tracing", tracing)
-        options = SimpleNamespace(method=method, device=None)
+        options = SimpleNamespace(method=method, device=None, graph=False)
         return gpu_time.sample_gpu([Contender("f", int, int)], options, Budget(1e-9))["f"]
 
     return run
@@ -53,26 +53,33 @@ def test_without_a_whole_trace_events_step_in_unless_a_trace_was_demanded(sample
 
 
 @pytest.mark.parametrize(
-    ("obstacle", "empty", "expected"),
-    [("", False, (7, "events", 0)), ("old", False, (5, "trace", 1)), ("old", True, (7, "events", 0))],
+    ("obstacle", "traces", "expected"),
+    [
+        ("", [], (7, "events", 0)),
+        ("old", [Trace(1, 1), TWO_KERNELS], (5, "trace", 1)),
+        ("old", [TracingError("It is empty.")], (7, "events", 0)),
+        ("old", [Trace(1, 1), Trace(1, 1)], (7, "trace", 1)),
+        ("old", [Trace(1, 1), TracingError("It holds too little.")], (7, "trace", 1)),
+    ],
 )
-def test_ranking_takes_traces_only_where_events_have_no_hold(monkeypatch, obstacle, empty, expected):
-    attached = []
+def test_ranking_takes_traces_that_show_work_where_events_have_no_hold(monkeypatch, obstacle, traces, expected):
+    attached, coming = [], iter(traces)
 
-    def trace(contender):
-        if empty:
-            raise TracingError("It is empty.")
-        return TWO_KERNELS
+    def trace(*_):
+        if isinstance(found := next(coming), Exception):
+            raise found
+        return found
 
     @contextmanager
     def tracing(calls):
         attached.append(calls)
         try:
-            yield gpu_time.CallTracer(SimpleNamespace(trace=lambda *_: trace(None)), sustain=False)
+            yield gpu_time.CallTracer(SimpleNamespace(trace=trace), sustain=False)
         finally:
             attached.pop()
 
     monkeypatch.setattr(gpu_time, "tracing", tracing)
+    monkeypatch.setattr(gpu_time.cupti, "discard", int)
     monkeypatch.setattr(gpu_time, "NOTHING", contender := Contender("f", int, int))
     monkeypatch.setattr(gpu_time.Stopwatch, "__init__", lambda self, device: setattr(self, "obstacle", obstacle))
     monkeypatch.setattr(gpu_time.EventClock, "sample", lambda self: 7)

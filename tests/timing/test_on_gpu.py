@@ -9,7 +9,7 @@ import gpulab
 from gpulab.cuda import arrays, context, driver, nvml
 from gpulab.cuda.graphs import Graph
 from gpulab.cuda.memory import Buffer
-from gpulab.cuda.streams import DEFAULT, new_stream
+from gpulab.cuda.streams import DEFAULT, default_stream, new_stream
 from gpulab.errors import InputError
 from gpulab.timing import events
 from gpulab.timing.ceilings.gpu import Reader
@@ -76,9 +76,8 @@ def test_a_busy_neighbour_hides_no_work_of_a_non_blocking_stream():
     assert min(alone.gpu, beside.gpu, waited.gpu) > 0.95 * MS, (alone, beside, waited)
 
 
-@pytest.mark.parametrize("waits", [False, True])
 @pytest.mark.usefixtures("each_driver")
-def test_a_copy_on_a_non_blocking_stream_does_not_pass_under_the_hold(waits):
+def test_a_copy_on_a_non_blocking_stream_does_not_pass_under_the_hold_or_a_neighbour():
     stream, short = new_stream(), spin(0.005 * MS)
     host, device = Buffer(2**24, pinned=True), Buffer(2**24)
 
@@ -86,8 +85,20 @@ def test_a_copy_on_a_non_blocking_stream_does_not_pass_under_the_hold(waits):
         driver.call("cuMemcpyHtoDAsync", device.pointer, host.pointer, host.nbytes, handle)
 
     expected = measure(lambda: copy(0)).gpu
-    aside = measure(lambda: (short(DEFAULT), copy(stream.handle), waits and stream.synchronize()))
-    assert aside.gpu == pytest.approx(expected, rel=0.25)
+
+    def aside(waits):
+        return measure(lambda: (short(DEFAULT), copy(stream.handle), waits and stream.synchronize())).gpu
+
+    assert [aside(False), aside(True)] == pytest.approx([expected] * 2, rel=0.25)
+    with busy_neighbour():
+        assert min(aside(False), aside(True)) > 0.75 * expected
+
+
+@pytest.mark.usefixtures("each_driver")
+def test_a_graph_is_held():
+    launch = spin(0.01 * MS)
+    timing = gpulab.race({"a": lambda: launch(default_stream())}, graph=True, cache="cold", budget=0.05).timings["a"]
+    assert events.QUEUED in timing.notes and timing.gpu < 0.018 * MS, timing
 
 
 def test_a_call_without_gpu_work_says_so():

@@ -86,9 +86,10 @@ print("status", os.wait()[1])
 
 def test_the_kernels_take_pytorchs_tensors_with_neither_pycuda_nor_nvcc(torch, tmp_path):
     checks = """
-import torch
+import torch, gpulab.kernels.gemm.tuning
+gpulab.kernels.gemm.tuning._FINALISTS = 2
 a = torch.rand(512, 512, device="cuda")
-torch.testing.assert_close(gpulab.matmul(a, a), a @ a, rtol=1e-4, atol=0)
+torch.testing.assert_close(gpulab.matmul(a, a, tune=True), a @ a, rtol=1e-4, atol=0)
 assert torch.equal(gpulab.parallel.sort(a[0]), a[0].sort().values)
 assert abs(gpulab.parallel.sum(a) - a.double().sum().item()) < 1e-6
 """

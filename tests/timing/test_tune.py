@@ -7,6 +7,7 @@ import threading
 import time
 import weakref
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from gpulab.cuda import compiler
 from gpulab.errors import DeviceFaultError, InputError
 from gpulab.results.encoding import decode, encode
 from gpulab.results.records import RECORD_VARIABLE, load_record
+from gpulab.timing import lock
 
 tune = partial(gpulab.tune, device="cpu")
 SPACE = {"a": range(6), "b": range(6), "c": range(6)}
@@ -144,6 +146,22 @@ def test_a_make_that_only_works_on_the_callers_thread_loses_no_point():
         return partial(int, local.value)
 
     assert len(tune(make, {"n": range(12)}, workers=2, budget=0.01).timings) == 12
+
+
+def test_a_make_that_measures_does_not_wait_for_the_search(monkeypatch):
+    waits, acquire = [], lock._lock.acquire
+
+    def noting(timeout):
+        waits.append(threading.current_thread())
+        return acquire(timeout=0.1)
+
+    def make(n):
+        gpulab.measure(partial(time.sleep, 0.011), device="cpu", budget=0.001)
+        return int
+
+    monkeypatch.setattr(lock, "_lock", SimpleNamespace(acquire=noting, release=lock._lock.release))
+    assert len(tune(make, {"n": range(6)}, workers=2, budget=0.01).timings) == 6
+    assert set(waits) == {threading.current_thread()}
 
 
 def test_kernels_compile_together_and_a_broken_one_only_once(nvcc, monkeypatch, tmp_path):

@@ -47,15 +47,14 @@ def test_a_kernel_is_tuned_although_its_output_holds_the_answer(by):
     assert len(gpulab.record(found, verdict=found.verdict).frame) == 6
 
 
-@pytest.mark.usefixtures("gpu", "each_driver")
-def test_by_gpu_the_hosts_time_does_not_decide():
+def test_by_gpu_the_hosts_time_does_not_decide(gpu, each_driver):
     def make(micros):
         launch = GpuSpin(micros * 1e-6).launch
         return lambda: (time.sleep(1e-2 / micros), launch())[1]
 
     found = gpulab.tune(make, {"micros": [40, 80, 20, 60, 70, 50, 30]}, by="gpu", check=False, budget=0.6)
     assert found.best == {"micros": 20}, found
-    assert found.race.timings["micros=20"].method == "trace"
+    assert found.timings["micros=80"].method == ("events" if each_driver == "this driver" else "trace")
 
 
 def test_cupys_kernels_do_not_inherit_a_result_from_its_memory_pool():

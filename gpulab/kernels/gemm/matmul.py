@@ -40,4 +40,6 @@ def matmul(
             return on_tensors(a, b, out, alpha, beta, stream, device, path, tune)
         if torch.is_grad_enabled():
             refuse_gradients(a, b, out)
+        if isinstance(out, torch.Tensor):
+            torch.autograd.graph.increment_version(out)
     return multiply(a, b, out, alpha, beta, stream, device, path, tune)

@@ -56,10 +56,12 @@ def multiply(
         with phase("upload"):
             copies, (left, right) = zip(*map(arrays.uploaded, given), strict=True)
             spare, into = _destination(given, target, beta)
-        planned = _Planned((left, right, into), float(alpha), float(beta), gpu, path, tune)
+        # The look-up above misses arrays whose GPU was not the current one.
+        layouts = _anywhere((*call[:-1], context.current_id())) if on_gpu else ()
+        planned = _planned.get(layouts) or _Planned((left, right, into), float(alpha), float(beta), gpu, path, tune)
         at = left.pointer, right.pointer, into.pointer
         if on_gpu:
-            _remember(_planned, _anywhere((*call[:-1], context.current_id())), planned)
+            _remember(_planned, layouts, planned)
         if spare is None:
             result = planned.run(at, b if key_a is None else a, out, stream, homes)
             if any(copies):
@@ -80,7 +82,7 @@ def _anywhere(call: _Call) -> _Call:
 
 def _recognized(call: _Call) -> "_Planned | None":
     planned = _planned.get(_anywhere(call))
-    if planned is None or not planned.suits((call[0][0], call[1][0], call[2][0])):
+    if planned is None or not planned.suits([key[0] for key in call[:3] if key is not _NO_OUT]):
         return None
     _remember(_checked, call, planned)
     return planned
@@ -132,13 +134,13 @@ class _Planned:
                 plan = tuned_plan(product, chip, path, gpu) if tune else best_plan(problem, chip, path)
             self.launch = Call(product, plan, chip, gpu.index).at
 
-    def suits(self, at: Addresses) -> bool:
-        """Whether arrays at these addresses are on its GPU, with `out` clear of the others. 0 stands for a new one."""
-        for address, (start, end) in zip(at, self._reaches, strict=True):
-            if address and start < end and gpu_index(address) != self._index:
+    def suits(self, at: list[int]) -> bool:
+        """Whether a, b and any `out` at these addresses are on its GPU, with `out` clear of the others."""
+        for address, (start, end) in zip(at, self._reaches, strict=False):
+            if start < end and not (address and gpu_index(address) == self._index):
                 return False
         low, high = self._reaches[2]
-        for address, (start, end), layout in zip(at[:2] if at[2] else (), self._reaches, self._layouts, strict=False):
+        for address, (start, end), layout in zip(at[:2] if at[2:] else (), self._reaches, self._layouts, strict=False):
             near = address + start < at[2] + high and at[2] + low < address + end
             if near and overlap(replace(self._out, pointer=at[2]), replace(layout, pointer=address)):
                 return False

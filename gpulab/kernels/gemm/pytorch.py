@@ -48,7 +48,8 @@ def on_tensors(
         return _product(a, b, float(alpha), path, bool(tune))
     if differentiated:
         refuse_gradients(a, b)
-    product = torch.ops.gpulab.matmul.default(a, b, float(alpha), path, bool(tune))
+    with torch.autocast("cuda", enabled=False):
+        product = torch.ops.gpulab.matmul.default(a, b, float(alpha), path, bool(tune))
     if (out.shape, out.dtype) != (product.shape, product.dtype):
         raise InputError("out has another shape or type than the product. Pass one that matches.")
     return out.copy_(product.add(out, alpha=beta) if beta else product)
@@ -64,6 +65,8 @@ def _watched(a: Tensor, b: Tensor) -> bool:
         or torch._C._are_functorch_transforms_active()
         or torch._C._get_tracing_state()
         or a.is_meta
+        or a._is_zerotensor()  # Autograd's zeros have no memory, until the dispatcher gives them some.
+        or b._is_zerotensor()
     )
 
 
@@ -201,5 +204,6 @@ for _key, _kernel in (
 ):
     _library.impl("matmul", _kernel, _key)
 torch.library.register_fake("gpulab::matmul", _fake, lib=_library)
-torch.library.register_vmap("gpulab::matmul", _vmapped, lib=_library)
+if hasattr(torch.library, "register_vmap"):  # Before PyTorch 2.5, vmap loops over the operator.
+    torch.library.register_vmap("gpulab::matmul", _vmapped, lib=_library)
 register_flop_formula(torch.ops.gpulab.matmul)(lambda a, *_, out_shape, **__: 2 * a[-1] * prod(out_shape))

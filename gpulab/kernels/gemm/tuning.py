@@ -5,6 +5,7 @@ import json
 import re
 from contextlib import suppress
 from functools import partial
+from statistics import median
 
 from gpulab.cuda import arrays, context
 from gpulab.cuda.compiler import cache_folder
@@ -21,7 +22,7 @@ from gpulab.kernels.gemm.problem import Product
 
 _FINALISTS = 8
 _GRAPH_MICROSECONDS = 300
-_SECONDS_EACH = 0.03
+_SECONDS_EACH, _FEWEST_REPLAYS = 0.03, 3
 
 
 def tuned_plan(product: Product, chip: Chip, path: str, device: Device) -> Plan:
@@ -46,12 +47,14 @@ def tuned_plan(product: Product, chip: Chip, path: str, device: Device) -> Plan:
 
 
 def _seconds(product: Product, plan: Plan, chip: Chip, device: Device, calls: int) -> float:
-    from gpulab.timing.measure import measure  # A plain matmul need not load the timers.
-
+    """Not by `measure`, which would wait for a measurement that is in turn waiting for this thread's backward pass."""
     assert device.index is not None
-    graph = Graph(partial(_repeat, Call(product, plan, chip, device.index), calls))
-    timing = measure(graph.launch, device=device, method="events", calls=calls, budget=_SECONDS_EACH)
-    return timing.gpu or timing.wall
+    graph, taken = Graph(partial(_repeat, Call(product, plan, chip, device.index), calls)), []
+    for seconds in graph.replay_seconds():
+        taken.append(seconds)
+        if len(taken) >= _FEWEST_REPLAYS and sum(taken) >= _SECONDS_EACH:
+            break
+    return median(taken)
 
 
 def _repeat(call: Call, times: int, stream: Stream) -> None:

@@ -2,6 +2,7 @@
 
 import gc
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -192,6 +193,15 @@ def test_a_known_layout_is_still_refused_where_out_overlaps(gpu):
     gpulab.matmul(a, b, out)
     with pytest.raises(InputError, match="out overlaps b"):
         gpulab.matmul(a, b, b)
+
+
+@pytest.mark.parametrize("which", range(3))
+def test_a_known_layout_is_still_refused_without_memory(gpu, which):
+    held = [arrays.to_device(uniform(64, 64)) for _ in range(3)]
+    gpulab.matmul(*(given := list(map(arrays.describe, held))))
+    given[which] = replace(given[which], pointer=0)
+    with pytest.raises(InputError, match="no GPU's memory"):
+        gpulab.matmul(*given)
 
 
 @both_types

@@ -27,10 +27,13 @@ def torch(request, monkeypatch):
     if request.param == "cpu":
 
         def stand_in(a, b, out, alpha, beta, *_):
+            b = torch.as_tensor(b)
+            assert all(x.data_ptr() or not x.numel() for x in (a, b)), "The kernel would read address 0."
             product = alpha * torch.matmul(a.detach(), b.detach()).contiguous()
             return product if out is None else out.copy_(product + beta * out if beta else product)
 
-        monkeypatch.setattr("gpulab.kernels.gemm.pytorch.multiply", stand_in)
+        for module in ("matmul", "pytorch"):
+            monkeypatch.setattr(f"gpulab.kernels.gemm.{module}.multiply", stand_in)
     torch.manual_seed(0)
     monkeypatch.setattr(torch, "whole", partial(whole, torch, request.param), raising=False)
     yield torch
@@ -81,6 +84,15 @@ def test_second_and_forward_derivatives(torch):
     assert torch.equal(tangent, 3 * a @ b)
 
 
+def test_autograds_zeros_without_memory(torch):
+    def penalty(multiply, a, b):
+        (slope,) = torch.autograd.grad(multiply(a, b).abs().sum(), a, create_graph=True)
+        return slope.square() + multiply(a, b).sgn().sum()
+
+    inputs = torch.whole(24, 40), torch.whole(40, 16)
+    assert_same_with_gradients(torch, partial(penalty, gpulab.matmul), partial(penalty, torch.matmul), *inputs)
+
+
 def test_functorch(torch):
     a, b = torch.whole(3, 24, 40).detach(), torch.whole(40, 3, 16).detach()
 
@@ -127,10 +139,11 @@ def test_what_would_lose_a_gradient_is_refused(torch):
             gpulab.matmul(*args)
     with pytest.raises(InputError, match="current stream"):
         gpulab.matmul(a, b, stream=0)
-    loss = (out * (saved := out.detach().clone())).sum()
-    gpulab.matmul(a.detach(), b.detach(), saved)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        loss.backward()
+    for right in (b.detach(), b.detach().cpu().numpy()):
+        loss = (out * (saved := out.detach().clone())).sum()
+        gpulab.matmul(a.detach(), right, saved)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
 
 
 def test_the_operator_passes_pytorchs_own_checks(torch):
@@ -179,6 +192,19 @@ def test_autocast(torch, dtype):
     compiled = torch.compile(cast(lambda a, b: gpulab.matmul(a, b)), fullgraph=True, backend="aot_eager")
     for ours in (cast(gpulab.matmul), compiled, cast(lambda a, b: torch.ops.gpulab.matmul(a, b))):
         assert_same_with_gradients(torch, ours, cast(torch.matmul), *inputs)
+    a, b = (each.detach() for each in inputs)
+    for ours in (cast(gpulab.matmul), torch.compile(cast(gpulab.matmul), fullgraph=True, backend="aot_eager")):
+        assert torch.equal(ours(a, b, torch.zeros_like(a @ b)), a @ b)
+
+
+@on_gpu
+def test_a_backward_pass_is_tuned_while_it_is_measured(torch, tmp_path, monkeypatch):
+    monkeypatch.setattr("gpulab.kernels.gemm.tuning.cache_folder", lambda: tmp_path)
+    monkeypatch.setattr("gpulab.kernels.gemm.tuning._FINALISTS", 2)
+    monkeypatch.setattr("gpulab.timing.lock.PATIENCE", 1)
+    a, b = torch.whole(24, 40).detach(), torch.whole(40, 16)
+    gpulab.measure(lambda: gpulab.matmul(a, b, tune=True).sum().backward(), budget=0.01)
+    assert len(list(tmp_path.rglob("*.json"))) == 2
 
 
 @on_gpu
