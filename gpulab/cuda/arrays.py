@@ -61,7 +61,7 @@ class DeviceArray:
 
     def phantom(self) -> NDArray[Any]:
         """A NumPy array at the same addresses, for NumPy's layout arithmetic. Reading it would crash."""
-        interface = {"data": (self.pointer, True), "shape": self.shape, "strides": self.strides, "version": 3}
+        interface = {"data": (self.pointer or 1, True), "shape": self.shape, "strides": self.strides, "version": 3}
         return np.asarray(type("Phantom", (), {"__array_interface__": {**interface, "typestr": self.dtype.str}})())
 
     @property

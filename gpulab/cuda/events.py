@@ -20,7 +20,10 @@ class Event:
         driver.call("cuEventRecord", self._handle, 0)
 
     def record_after_every_stream(self) -> None:
+        """The context's own record waits for all, but bears the time of just one. So the default stream takes it up."""
         driver.call("cuCtxRecordEvent", context.current_handle(), self._handle)
+        driver.call("cuStreamWaitEvent", 0, self._handle, 0)
+        self.record()
 
     def record_before_every_stream(self) -> None:
         self.record()

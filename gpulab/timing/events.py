@@ -28,7 +28,7 @@ _HOLD_BLOCK = 512  # Divides the thread slots of an SM on every GPU.
 _SHORTEST_HOLD = 100e-6
 _LONGEST_HIDDEN = 5e-3  # A call that keeps the host longer than this gets no hold, which would double its cost.
 _LEAST_WORK = 0.75e-6  # No kernel or copy adds less than this to a pair of events.
-_LEAST_TAIL = 15e-6  # Gathering many idle streams can take nearly this.
+_TAIL_NOISE = 3e-6  # Gathering idle streams varies by this, or with many by as much as it takes.
 
 QUEUED = "GPU time runs from the first kernel or copy to the last, and leaves out the host's time to launch them."
 HOST_PACED = (
@@ -123,7 +123,7 @@ class EventClock:
             # The default stream was empty. A hold would hide a call that uses no GPU, or another one.
             self._unseen = True
             return self.sample()
-        if self._unseen or reading.tail > max(2 * idle.tail, _LEAST_TAIL) + 0.01 * reading.span:
+        if self._unseen or reading.tail > idle.tail + max(idle.tail, _TAIL_NOISE) + 0.01 * reading.span:
             self._kinds[UNSEEN if self._unseen else OTHER_STREAMS] += 1
             return reading.span + max(reading.tail - idle.tail, 0)
         self._kinds[QUEUED if reading.queued else HOST_PACED] += 1

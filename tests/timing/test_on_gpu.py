@@ -67,6 +67,16 @@ def test_work_on_a_non_blocking_stream_is_counted(waits, also_default):
     assert timing.notes[0] != events.QUEUED
 
 
+@pytest.mark.parametrize("count", [1, 130])
+def test_a_short_tail_is_counted_among_many_streams(count):
+    streams, long, short = [new_stream() for _ in range(count)], spin(0.025 * MS), spin(0.005 * MS)
+    for stream in streams:
+        short(stream)
+    alone, aside = measure(short), measure(lambda: (short(DEFAULT), long(streams[0])))
+    assert alone.notes[0] == events.QUEUED and alone.gpu < 0.01 * MS, alone
+    assert 0.023 * MS < np.quantile(aside.samples.gpu, 0.1) <= aside.gpu < 0.035 * MS, aside
+
+
 @pytest.mark.usefixtures("each_driver")
 def test_a_busy_neighbour_hides_no_work_of_a_non_blocking_stream():
     stream, long, short = new_stream(), spin(MS), spin(0.005 * MS)
