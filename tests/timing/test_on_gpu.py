@@ -9,7 +9,7 @@ import gpulab
 from gpulab.cuda import arrays, context, driver, nvml
 from gpulab.cuda.graphs import Graph
 from gpulab.cuda.memory import Buffer
-from gpulab.cuda.streams import DEFAULT, new_stream
+from gpulab.cuda.streams import DEFAULT, default_stream, new_stream
 from gpulab.errors import InputError
 from gpulab.timing import events
 from gpulab.timing.ceilings.gpu import Reader
@@ -51,11 +51,8 @@ def test_a_call_that_synchronizes_does_not_deadlock():
 
 @pytest.mark.parametrize("waits", [False, True])
 @pytest.mark.parametrize("also_default", [False, True])
-@pytest.mark.parametrize("old_driver", [False, True])
-def test_work_on_a_non_blocking_stream_is_counted(waits, also_default, old_driver, monkeypatch):
-    if old_driver:
-        provides, new = driver.provides, ("cuCtxRecordEvent", "cuCtxWaitEvent")
-        monkeypatch.setattr(driver, "provides", lambda symbol: symbol not in new and provides(symbol))
+@pytest.mark.usefixtures("each_driver")
+def test_work_on_a_non_blocking_stream_is_counted(waits, also_default):
     stream, long, short = new_stream(), spin(MS), spin(0.005 * MS)
 
     def work():
@@ -70,6 +67,17 @@ def test_work_on_a_non_blocking_stream_is_counted(waits, also_default, old_drive
     assert timing.notes[0] != events.QUEUED
 
 
+@pytest.mark.parametrize("count", [1, 130])
+def test_a_short_tail_is_counted_among_many_streams(count):
+    streams, long, short = [new_stream() for _ in range(count)], spin(0.025 * MS), spin(0.005 * MS)
+    for stream in streams:
+        short(stream)
+    alone, aside = measure(short), measure(lambda: (short(DEFAULT), long(streams[0])))
+    assert alone.notes[0] == events.QUEUED and alone.gpu < 0.01 * MS, alone
+    assert 0.023 * MS < np.quantile(aside.samples.gpu, 0.1) <= aside.gpu < 0.035 * MS, aside
+
+
+@pytest.mark.usefixtures("each_driver")
 def test_a_busy_neighbour_hides_no_work_of_a_non_blocking_stream():
     stream, long, short = new_stream(), spin(MS), spin(0.005 * MS)
     with busy_neighbour():
@@ -78,15 +86,29 @@ def test_a_busy_neighbour_hides_no_work_of_a_non_blocking_stream():
     assert min(alone.gpu, beside.gpu, waited.gpu) > 0.95 * MS, (alone, beside, waited)
 
 
-def test_a_copy_on_a_non_blocking_stream_does_not_pass_under_the_hold():
+@pytest.mark.usefixtures("each_driver")
+def test_a_copy_on_a_non_blocking_stream_does_not_pass_under_the_hold_or_a_neighbour():
     stream, short = new_stream(), spin(0.005 * MS)
-    host, device = Buffer(2**22, pinned=True), Buffer(2**22)
+    host, device = Buffer(2**24, pinned=True), Buffer(2**24)
 
     def copy(handle):
         driver.call("cuMemcpyHtoDAsync", device.pointer, host.pointer, host.nbytes, handle)
 
     expected = measure(lambda: copy(0)).gpu
-    assert measure(lambda: (short(DEFAULT), copy(stream.handle))).gpu == pytest.approx(expected, rel=0.25)
+
+    def aside(waits):
+        return measure(lambda: (short(DEFAULT), copy(stream.handle), waits and stream.synchronize())).gpu
+
+    assert [aside(False), aside(True)] == pytest.approx([expected] * 2, rel=0.25)
+    with busy_neighbour():
+        assert min(aside(False), aside(True)) > 0.75 * expected
+
+
+@pytest.mark.usefixtures("each_driver")
+def test_a_graph_is_held():
+    launch = spin(0.01 * MS)
+    timing = gpulab.race({"a": lambda: launch(default_stream())}, graph=True, cache="cold", budget=0.05).timings["a"]
+    assert events.QUEUED in timing.notes and timing.gpu < 0.018 * MS, timing
 
 
 def test_a_call_without_gpu_work_says_so():
