@@ -34,8 +34,9 @@ def shapes() -> list[Shape]:
         n, k = (round_up(round(math.exp(draw.uniform(math.log(700), math.log(10_000)))), 64) for _ in "nk")
         sizes = (draw.choice(_BATCHES), n) if index % 6 else (n + draw.randrange(64), draw.randrange(8, 100))
         found.append(Shape(*sizes, k, draw.choice(("NN", "NT"))))
-    for _ in range(50):
-        m, n, k = (round_up(round(math.exp(draw.uniform(math.log(200), math.log(6000)))), 8) for _ in "mnk")
+    for index in range(110):
+        unit = 8 if index < 50 else 64
+        m, n, k = (round_up(round(math.exp(draw.uniform(math.log(200), math.log(6000)))), unit) for _ in "mnk")
         found.append(Shape(m, n, k, draw.choice(("NN", "NT", "NN", "NT", "TN"))))
     return found
 
