@@ -13,7 +13,7 @@ __global__ void __launch_bounds__(THREADS) reduce(Output all_out) {
     const int slices = out.slices, length = out.along_y ? out.ys : out.xs, line = index / length,
               position = index % length;
     const int x = out.along_y ? line : position, y = out.along_y ? position : line;
-    await_previous_kernel();
+    admit_next_kernel(), await_previous_kernel();
     if (index >= size || element.matrix >= out.matrices) return;
     float sum = 0;
     for (int first = 0; first < slices; first += BATCH) {
