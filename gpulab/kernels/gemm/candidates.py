@@ -15,7 +15,7 @@ _MMA_TILES = {2: ((128, 128), (64, 64), (64, 32)), 4: ((128, 64), (64, 32))}
 _SPLIT_K_WIDTHS, _WIDE = tuple(range(8, 129, 8)), tuple(range(136, 257, 8))
 _PERSISTENT_WIDTHS = {2: (*range(16, 129, 16), *_WIDE), 4: tuple(range(16, 129, 16))}
 _AMPLE_STAGES = 6
-_MULTICASTS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4), (4, 2), (2, 4))
+_MULTICASTS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4))
 
 
 def candidates(problem: Problem, chip: Chip, path: str) -> Iterator[Plan]:
@@ -69,7 +69,7 @@ def _multicasts(plan: Plan, problem: Problem, chip: Chip) -> Iterator[Plan]:
     tiles_x, tiles_y = plan.tiles(problem)
     for xs, ys in _MULTICASTS[:1] if plan.by_threads else _MULTICASTS:
         # Groups of SMs do not all divide by four, so such clusters leave some idle: too dear over many tiles.
-        wasteful = xs * ys >= 4 and problem.matrices * tiles_x * tiles_y > 3 * chip.sm_count
+        wasteful = xs * ys == 4 and problem.matrices * tiles_x * tiles_y > 3 * chip.sm_count
         fits = xs * ys * plan.cluster <= MAX_CLUSTER and chip.clusters[xs * ys * plan.cluster - 1]
         if not wasteful and fits and xs <= tiles_x and ys <= tiles_y:
             yield plan._replace(multicast_x=xs, multicast_y=ys)
@@ -126,7 +126,7 @@ def _cuts_of_k(plan: Plan, problem: Problem, chip: Chip) -> Iterator[Plan]:
     for cluster in range(2, min(MAX_CLUSTER, problem.steps) + 1):
         for cut in _multicasts(plan._replace(cluster=cluster), problem, chip):
             clusters, at_once = cut.clusters(problem), chip.clusters[cluster * cut.multicast - 1]
-            if clusters <= (6 if cut.multicast == 1 else 1) * at_once:
+            if clusters <= (3 if cut.multicast == 1 else 1) * at_once:
                 yield cut
             slices = min(at_once // clusters, problem.steps // (2 * cluster))
             if cluster in (2, 4) and slices > 1 and cluster * cut.multicast * slices > MAX_CLUSTER:

@@ -21,6 +21,7 @@ _PIECE_BYTES = 512
 # A split-K launch admits the next when each block has this much left to ask for. That one then prefetches about what
 # memory delivers between the two, and any sooner would only compete with this one.
 _LEAD_BYTES, _PREFETCHED_BYTES = 80 * 1024, 4e6
+_PREFETCHED_BY_PERSISTENT = 1.5e6  # whose blocks start only as those before them end
 _KERNEL_NAMES = {"fma": "fma", "mma": "mma.sync", "persistent": "persistent wgmma", "split_k": "wgmma"}
 _FEED_NAMES = {"threads": "loaded by threads", "packed": "packed"}
 
@@ -117,7 +118,8 @@ class Plan(NamedTuple):
             side.matrices * side.rows * LINE_BYTES * (feed == "direct")
             for side, feed in zip(problem.sides(self.swap), (self.x_feed, self.y_feed), strict=True)
         )
-        steps = round(_PREFETCHED_BYTES / max((x + y) * self.cluster * self.slices, 1))
+        wanted = _PREFETCHED_BY_PERSISTENT if self.schedule == "persistent" else _PREFETCHED_BYTES
+        steps = round(wanted / max((x + y) * self.cluster * self.slices, 1))
         return steps * bool(x), steps * bool(y), _LEAD_BYTES // sum(self.tile_bytes(problem))
 
     def read_once(self, problem: Problem) -> tuple[bool, bool]:
