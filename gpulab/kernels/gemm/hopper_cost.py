@@ -8,7 +8,7 @@ from gpulab.cuda.tensor_map import LINE_BYTES
 from gpulab.kernels.gemm.chip import Chip
 from gpulab.kernels.gemm.plan import Plan
 from gpulab.kernels.gemm.problem import Problem, Side
-from gpulab.kernels.rounding import ceil_div
+from gpulab.kernels.rounding import ceil_div, round_up
 
 _SECTOR_BYTES = 32
 
@@ -16,71 +16,85 @@ _SECTOR_BYTES = 32
 class Rates(NamedTuple):
     """Microseconds for one of each, or a plain factor. `python -m tools.fit_gemm_costs` fits them to an H100."""
 
-    launch: float = 0.0278
-    launch_unshared: float = 0.33
-    launch_crowded: float = 0.46
-    launch_clustered: float = 0.0408
-    launch_persistent: float = 0.0278
-    launch_loaders: float = 0.458
-    dram: float = 1.1
-    dram_shared: float = 0.374
-    dram_multicast: float = 0.00533
-    dram_idle_sms: float = 0.022
-    dram_narrow: float = 0.0044
-    dram_written: float = 0.483
-    dram_off_sector: float = 0.0458
-    dram_prefetched: float = 0.186
-    l2_megabyte: float = 0.118
-    l2_off_line: float = 0.271
-    l2_off_sector: float = 0.556
-    column_16: float = 0.00194
-    step_16: float = 0.0135
-    column_32: float = 0.0052
-    step_32: float = 0.143
-    column_halves: float = 0.00351
-    step_halves: float = 0.131
-    chain_column_32: float = 0.000653
-    chain_32: float = 0.121
-    split_column: float = 0.00232
-    power_kilocolumn: float = 0.00794
-    trip_multicast: float = 0.0182
-    step_multicast: float = 0.000974
-    step_padded: float = 0.0274
-    step_cramped: float = 0.0215
-    line_received: float = 0.000154
-    line_requested: float = 0.000446
-    line_off: float = 1.54
-    line_shared: float = 0.000149
-    request_step: float = 0.0363
-    request_panel: float = 0.0276
-    round_trip: float = 0.823
-    line_by_words: float = 0.00356
-    line_by_registers: float = 0.0052
-    line_transposed: float = 0.00507
-    loader_step: float = 0.0207
-    tile: float = 1.6
-    tile_kilobyte: float = 0.0244
-    tile_staged: float = 0.251
-    tile_handed: float = 0.277
-    tile_persistent: float = 0.263
-    tile_shared: float = 0.195
-    wave_shared: float = 0.631
-    wave_doubled: float = 0.0373
-    wave_even: float = 0.139
-    exchange: float = 0.124
-    exchange_overlaid: float = 0.211
-    exchange_block: float = 0.00737
-    exchange_kilobyte: float = 0.0447
-    exchange_piece: float = 0.0497
-    pack: float = 2.3
-    pack_dram: float = 1.21
-    pack_transposed: float = 1.1
-    reduce: float = 2.28
-    reduce_dram: float = 1.97
-    reduce_slice: float = 0.0665
-    tail: float = 0.695
-    sharpness: float = 4.35
-    step_sharpness: float = 2.71
+    launch: float = 0.0219
+    launch_unshared: float = 0.465
+    launch_crowded: float = 0.218
+    launch_clustered: float = 0.168
+    launch_persistent: float = 0.0318
+    launch_loaders: float = 0.604
+    launch_splitters: float = 0.844
+    launch_stage: float = 0.0235
+    launch_round: float = 2.24
+    launch_uneven: float = 0.594
+    dram: float = 1.03
+    dram_shared: float = 0.454
+    dram_multicast: float = 0.00636
+    dram_idle_sms: float = 0.0331
+    dram_narrow: float = 0.00667
+    dram_written: float = 1.14
+    dram_off_sector: float = 0.194
+    dram_prefetched: float = 0.314
+    dram_kept: float = 0.0287
+    dram_straggling: float = 0.235
+    dram_uneven: float = 0.0499
+    l2_megabyte: float = 0.0713
+    l2_off_line: float = 0.48
+    l2_off_sector: float = 0.563
+    l2_multicast: float = 0.541
+    column_16: float = 0.00191
+    step_16: float = 0.00438
+    column_32: float = 0.00511
+    step_32: float = 0.141
+    column_halves: float = 0.00327
+    step_halves: float = 0.125
+    chain_column_32: float = 0.000404
+    chain_32: float = 0.0675
+    split_column: float = 0.00203
+    power_kilocolumn: float = 0.00763
+    trip_multicast: float = 0.123
+    trip_held: float = 1.05
+    trip_loaders: float = 1.29
+    trip_splitters: float = 0.0922
+    step_multicast: float = 0.00348
+    step_padded: float = 0.0221
+    step_lone: float = 0.00272
+    step_cramped: float = 0.0272
+    line_received: float = 0.000118
+    line_requested: float = 0.000339
+    line_off: float = 2.47
+    line_multicast: float = 0.225
+    line_shared: float = 0.000329
+    request_step: float = 0.0206
+    request_panel: float = 0.0376
+    round_trip: float = 0.687
+    line_by_words: float = 0.00346
+    line_by_registers: float = 0.00572
+    line_transposed: float = 0.00361
+    loader_step: float = 0.0275
+    tile: float = 1.43
+    tile_kilobyte: float = 0.0199
+    tile_staged: float = 0.434
+    tile_handed: float = 0.284
+    tile_persistent: float = 0.451
+    tile_shared: float = 0.0568
+    wave_shared: float = 0.579
+    wave_doubled: float = 0.0178
+    wave_uneven: float = 0.301
+    wave_even: float = 0.155
+    exchange: float = 0.0392
+    exchange_overlaid: float = 0.227
+    exchange_block: float = 0.00941
+    exchange_kilobyte: float = 0.0436
+    exchange_piece: float = 0.0424
+    pack: float = 2.15
+    pack_dram: float = 0.959
+    pack_transposed: float = 2.57
+    reduce: float = 0.62
+    reduce_dram: float = 1.26
+    reduce_slice: float = 0.0946
+    tail: float = 0.663
+    sharpness: float = 3.44
+    step_sharpness: float = 4.34
 
 
 class Demands(NamedTuple):
@@ -105,6 +119,12 @@ class Demands(NamedTuple):
     """The share of the blocks that find room to start while the launch before is still running."""
     doubled: float
     """Whether an SM is likely to get two blocks, though there are no more of them than SMs."""
+    uneven: float
+    """The same, because its blocks take their places among those of a packing or a reducing launch."""
+    rounds: float
+    """How many times blocks that share an SM are replaced."""
+    straggling: float
+    """The share of their places that stay empty in the last of several rounds."""
     waves: float
     """Of blocks, with one on each SM."""
     even_waves: float
@@ -118,6 +138,7 @@ class Demands(NamedTuple):
     """Written to shared memory and read from it, in one step."""
     panels: float
     lines_requested: float
+    lines_multicast: float
     lines_off_line: float
     lines_off_sector: float
     lines_by_words: float
@@ -131,6 +152,8 @@ class Demands(NamedTuple):
     dram_read: float
     dram_shared: float
     """What several clusters ask for, by how far they repeat each other."""
+    dram_kept: float
+    """What is read without leave to evict it first."""
     dram_narrow: float
     dram_off_sector: float
     dram_written: float
@@ -152,10 +175,13 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
         split = plan.splits_y(problem) and not is_x
         planes, copied = 2 if split and feed == "packed" else 1, feed in ("packed", "halves")
         lines /= 2 / planes if split else 1
-        counts["dram_read"] += dram * planes
-        counts["dram_shared"] += dram * planes * (1 - 1 / ceil_div(tiles[is_x], sharers))
+        length = side.rows if plan.majors(problem)[not is_x] else problem.depth
+        copy = dram * planes * round_up(length, problem.step) / length if copied else dram
+        counts["dram_read"] += copy
+        counts["dram_kept"] += copy * (not plan.read_once(problem)[not is_x])
+        counts["dram_shared"] += copy * (1 - 1 / ceil_div(tiles[is_x], sharers))
         if copied:
-            counts["dram_packed"] += dram * (1 + planes)
+            counts["dram_packed"] += dram + copy
             counts["dram_transposed"] += dram * (split and side.mn_major)
         if feed == "threads":
             by_words = not split and (problem.float32 or side.alignment >= 4)
@@ -166,6 +192,7 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
         # Rows past the operand's edge are filled with zeros, not fetched.
         requested = lines / sharers * side.rows / (tiles[0] * plan.tile_x if is_x else tiles[1] * plan.tile_y)
         counts["lines_requested"] += requested
+        counts["lines_multicast"] += requested * (sharers > 1)
         if not copied:
             counts["lines_off_line"] += requested * (side.alignment < LINE_BYTES)
             counts["lines_off_sector"] += requested * (side.alignment < _SECTOR_BYTES)
@@ -178,10 +205,14 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
     sums, exchanges, outputs = plan.tile_x * plan.tile_y, plan.cluster > 1, problem.matrices * x.rows * y.rows
     shares, at_once, warpgroups = plan.shares_sm(problem), chip.clusters[together - 1], plan.tile_x // 64
     reads = 3 if plan.splits_y(problem) else 1.5 if plan.in_halves else 1
+    rounds = ceil_div(clusters, 2 * at_once) if shares else 1
     x_mn, y_mn = plan.majors(problem)
     return Demands(**counts)._replace(
         early=min(max((1 + shares) * at_once / clusters - 1, 0), 1),
         doubled=shares and 2 * clusters > at_once and clusters * together < chip.sm_count and together < 3,
+        uneven=shares and plan.launches > 1 and clusters <= at_once,
+        rounds=rounds - 1,
+        straggling=(1 - clusters / (2 * at_once * rounds)) * (rounds > 1),
         lines_shared=(x_bytes + y_bytes) / LINE_BYTES
         + plan.tile_x
         + plan.tile_y * (warpgroups * reads + 2 * plan.has_splitters(problem)),
@@ -226,10 +257,11 @@ def predict(d: Demands, r: Rates) -> Any:
         + d.clustered * r.launch_clustered
     )
     start += d.persistent * r.launch_persistent + d.loaders * r.launch_loaders
+    start += alone * d.splitters * r.launch_splitters + d.stages * r.launch_stage + d.rounds * r.launch_round + d.uneven * r.launch_uneven
 
     # Blocks that share an SM spread more evenly than whole waves.
     waves = d.waves - d.shares_sm * r.wave_shared * (d.waves - d.even_waves)
-    waves = waves + d.doubled * r.wave_doubled
+    waves = waves + d.doubled * r.wave_doubled + d.uneven * r.wave_uneven
     step = _step(d, r)
     ending = r.tile + d.tile_kilobytes * r.tile_kilobyte * (1 + d.staged * r.tile_staged)
     ending += d.overlaid * r.exchange_overlaid + (d.cluster - 1) * r.exchange_block
@@ -243,11 +275,12 @@ def predict(d: Demands, r: Rates) -> Any:
     sm = waves * d.steps * step + (waves - 1) * between_tiles
 
     dram = d.dram_read * r.dram + d.dram_narrow * r.dram_narrow + d.dram_off_sector * r.dram_off_sector
-    dram += d.dram_written * r.dram_written + d.dram_shared * r.dram_shared
+    dram += d.dram_written * r.dram_written + d.dram_shared * r.dram_shared + d.dram_kept * r.dram_kept
+    dram *= 1 + d.straggling * r.dram_straggling + d.uneven * r.dram_uneven
     dram *= 1 + d.lockstep * r.dram_multicast + (1 - d.busy) ** 2 * r.dram_idle_sms
     dram *= 1 + (d.waves - d.even_waves) / d.waves * (d.waves > 1) * r.wave_even
     dram = dram**2 / (dram + d.early * r.dram_prefetched)
-    lines = d.lines_requested + d.lines_off_line * r.l2_off_line + d.lines_off_sector * r.l2_off_sector
+    lines = d.lines_requested + d.lines_off_line * r.l2_off_line + d.lines_off_sector * r.l2_off_sector + d.lines_multicast * r.l2_multicast
     l2 = d.blocks * d.steps * lines * LINE_BYTES / 1e6 * r.l2_megabyte
 
     # With every SM's tensor cores at work the clock drops, so idle SMs cost less than their share.
@@ -268,11 +301,12 @@ def _step(d: Demands, r: Rates) -> Any:
     # A warpgroup waits for each step's float32 products, unless another block's work fills the gap.
     chain = d.tf32 * (d.columns * r.chain_column_32 + r.chain_32)
     chain = chain / (1 + d.shares_sm * (d.waves > 1))
-    requests = (d.lines_requested + d.lines_off_line * r.line_off) * r.line_requested
+    requests = (d.lines_requested + d.lines_off_line * r.line_off + d.lines_multicast * r.line_multicast) * r.line_requested
     asking = r.request_step + d.panels * r.request_panel
     loading = d.lines_by_words * r.line_by_words + d.lines_by_registers * r.line_by_registers
     loading += d.lines_transposed * r.line_transposed + d.loaders * r.loader_step
-    latency = r.round_trip / d.stages * (d.steps > d.stages) * (1 + d.lockstep * r.trip_multicast)
+    trip = r.round_trip * (1 + d.lockstep * r.trip_multicast + d.loaders * r.trip_loaders + d.splitters * r.trip_splitters)
+    latency = (trip + tensor * r.trip_held) / d.stages * (d.steps > d.stages)
     step = _slowest(
         r.step_sharpness,
         tensor,
@@ -285,7 +319,7 @@ def _step(d: Demands, r: Rates) -> Any:
         latency,
     )
     cramped = d.shares_sm * (d.warpgroups - 1)
-    return step + d.lockstep * r.step_multicast + d.padded * r.step_padded + cramped * r.step_cramped
+    return step + (d.warpgroups == 1) * r.step_lone + d.lockstep * r.step_multicast + d.padded * r.step_padded + cramped * r.step_cramped
 
 
 def _slowest(sharpness: float, *times: Any) -> Any:
