@@ -1,5 +1,6 @@
 """The cost model of Hopper's kernels: what a plan asks of the GPU, and how long each kind of demand takes."""
 
+from math import gcd
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,85 +17,88 @@ _SECTOR_BYTES = 32
 class Rates(NamedTuple):
     """Microseconds for one of each, or a plain factor. `python -m tools.fit_gemm_costs` fits them to an H100."""
 
-    launch: float = 0.0219
-    launch_unshared: float = 0.465
-    launch_crowded: float = 0.218
-    launch_clustered: float = 0.168
-    launch_persistent: float = 0.0318
+    launch: float = 0.0178
+    launch_unshared: float = 0.575
+    launch_crowded: float = 0.176
+    launch_clustered: float = 0.18
     launch_loaders: float = 0.604
-    launch_splitters: float = 0.844
-    launch_stage: float = 0.0235
-    launch_round: float = 2.24
-    launch_uneven: float = 0.594
-    dram: float = 1.03
-    dram_shared: float = 0.454
-    dram_multicast: float = 0.00636
-    dram_idle_sms: float = 0.0331
-    dram_narrow: float = 0.00667
-    dram_written: float = 1.14
-    dram_off_sector: float = 0.194
-    dram_prefetched: float = 0.314
-    dram_kept: float = 0.0287
-    dram_straggling: float = 0.235
-    dram_uneven: float = 0.0499
-    l2_megabyte: float = 0.0713
-    l2_off_line: float = 0.48
-    l2_off_sector: float = 0.563
-    l2_multicast: float = 0.541
-    column_16: float = 0.00191
-    step_16: float = 0.00438
-    column_32: float = 0.00511
-    step_32: float = 0.141
-    column_halves: float = 0.00327
-    step_halves: float = 0.125
-    chain_column_32: float = 0.000404
-    chain_32: float = 0.0675
-    split_column: float = 0.00203
-    power_kilocolumn: float = 0.00763
-    trip_multicast: float = 0.123
-    trip_held: float = 1.05
-    trip_loaders: float = 1.29
-    trip_splitters: float = 0.0922
-    step_multicast: float = 0.00348
-    step_padded: float = 0.0221
-    step_lone: float = 0.00272
-    step_cramped: float = 0.0272
+    launch_splitters: float = 0.999
+    launch_stage: float = 0.0261
+    launch_round: float = 2.48
+    launch_uneven: float = 0.736
+    dram: float = 1.02
+    dram_shared: float = 0.467
+    dram_idle_sms: float = 0.0237
+    dram_written: float = 1.1
+    dram_off_sector: float = 0.205
+    dram_prefetched: float = 0.27
+    dram_kept: float = 0.0491
+    dram_trip: float = 0.044
+    dram_trip_multicast: float = 0.0389
+    dram_few: float = 0.0588
+    dram_straggling: float = 0.276
+    dram_uneven: float = 0.0524
+    l2_megabyte: float = 0.076
+    l2_off_line: float = 0.538
+    l2_off_sector: float = 0.503
+    l2_multicast: float = 0.583
+    l2_32: float = 0.357
+    column_16: float = 0.00203
+    column_32: float = 0.00525
+    step_32: float = 0.138
+    column_halves: float = 0.00341
+    step_halves: float = 0.0869
+    chain_column_32: float = 0.000387
+    chain_32: float = 0.0526
+    split_column: float = 0.00194
+    power_kilocolumn: float = 0.0081
+    trip_multicast: float = 0.13
+    trip_held: float = 1.08
+    trip_loaders: float = 1.26
+    step_padded: float = 0.00753
+    step_cramped: float = 0.0237
+    doubled: float = 0.0256
+    doubled_32: float = 0.0426
+    doubled_clusters: float = 0.0432
+    step_three: float = 0.274
+    step_loaders: float = 0.16
+    paired: float = 0.121
     line_received: float = 0.000118
-    line_requested: float = 0.000339
-    line_off: float = 2.47
-    line_multicast: float = 0.225
-    line_shared: float = 0.000329
-    request_step: float = 0.0206
-    request_panel: float = 0.0376
-    round_trip: float = 0.687
-    line_by_words: float = 0.00346
-    line_by_registers: float = 0.00572
-    line_transposed: float = 0.00361
-    loader_step: float = 0.0275
-    tile: float = 1.43
-    tile_kilobyte: float = 0.0199
-    tile_staged: float = 0.434
-    tile_handed: float = 0.284
-    tile_persistent: float = 0.451
-    tile_shared: float = 0.0568
-    wave_shared: float = 0.579
-    wave_doubled: float = 0.0178
-    wave_uneven: float = 0.301
-    wave_even: float = 0.155
-    exchange: float = 0.0392
-    exchange_overlaid: float = 0.227
-    exchange_block: float = 0.00941
-    exchange_kilobyte: float = 0.0436
-    exchange_piece: float = 0.0424
-    pack: float = 2.15
-    pack_dram: float = 0.959
-    pack_transposed: float = 2.57
-    reduce: float = 0.62
-    reduce_dram: float = 1.26
-    reduce_slice: float = 0.0946
-    tail: float = 0.663
-    sharpness: float = 3.44
-    step_sharpness: float = 4.34
+    line_requested: float = 0.000383
+    line_off: float = 3.37
+    line_multicast: float = 0.331
+    line_shared: float = 0.000311
+    request_step: float = 0.0149
+    request_panel: float = 0.0409
+    round_trip: float = 0.684
+    line_by_words: float = 0.00357
+    line_by_registers: float = 0.00581
+    line_transposed: float = 0.0033
+    loader_step: float = 0.021
+    tile: float = 1.44
+    tile_kilobyte: float = 0.0179
+    tile_staged: float = 0.423
+    tile_three: float = 0.26
+    tile_handed: float = 0.308
+    tile_persistent: float = 0.461
+    tile_shared: float = 0.0392
+    wave_shared: float = 0.239
+    wave_uneven: float = 0.263
+    wave_even: float = 0.141
+    exchange: float = 0.0286
+    exchange_overlaid: float = 0.22
+    exchange_kilobyte: float = 0.0434
+    exchange_piece: float = 0.0396
+    pack: float = 2.03
+    pack_halves: float = 1.08
+    pack_dram: float = 0.931
+    pack_transposed: float = 3.82
+    reduce: float = 0.415
+    reduce_dram: float = 1.38
+    reduce_slice: float = 0.0969
+    tail: float = 0.632
+    sharpness: float = 3.96
+    step_sharpness: float = 3.96
 
 
 class Demands(NamedTuple):
@@ -118,9 +122,9 @@ class Demands(NamedTuple):
     early: float
     """The share of the blocks that find room to start while the launch before is still running."""
     doubled: float
-    """Whether an SM is likely to get two blocks, though there are no more of them than SMs."""
+    """Whether an SM can get two blocks, though there are no more of them than SMs."""
     uneven: float
-    """The same, because its blocks take their places among those of a packing or a reducing launch."""
+    """Whether some SMs get two blocks and others none, because a packing or a reducing launch is in the way."""
     rounds: float
     """How many times blocks that share an SM are replaced."""
     straggling: float
@@ -154,7 +158,6 @@ class Demands(NamedTuple):
     """What several clusters ask for, by how far they repeat each other."""
     dram_kept: float
     """What is read without leave to evict it first."""
-    dram_narrow: float
     dram_off_sector: float
     dram_written: float
     packs: float
@@ -194,10 +197,11 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
         counts["lines_requested"] += requested
         counts["lines_multicast"] += requested * (sharers > 1)
         if not copied:
-            counts["lines_off_line"] += requested * (side.alignment < LINE_BYTES)
-            counts["lines_off_sector"] += requested * (side.alignment < _SECTOR_BYTES)
+            # Where Y's rows run along memory, a tile's width also moves the next tile off the lines.
+            alignment = gcd(side.alignment, plan.tile_y * problem.itemsize * (side.mn_major and not is_x and tiles[1] > 1))
+            counts["lines_off_line"] += requested * (1 - alignment / LINE_BYTES)
+            counts["lines_off_sector"] += requested * (alignment < _SECTOR_BYTES)
             counts["dram_off_sector"] += dram * (side.alignment < _SECTOR_BYTES)
-            counts["dram_narrow"] += dram * (is_x and side.mn_major) * problem.step / plan.tile_x
 
     x_bytes, y_bytes = plan.tile_bytes(problem)
     add_operand(x, plan.x_feed, x_bytes / LINE_BYTES, plan.multicast_y, is_x=True)
@@ -209,7 +213,7 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
     x_mn, y_mn = plan.majors(problem)
     return Demands(**counts)._replace(
         early=min(max((1 + shares) * at_once / clusters - 1, 0), 1),
-        doubled=shares and 2 * clusters > at_once and clusters * together < chip.sm_count and together < 3,
+        doubled=shares and at_once < 2 * clusters <= 2 * at_once and clusters * together < chip.sm_count,
         uneven=shares and plan.launches > 1 and clusters <= at_once,
         rounds=rounds - 1,
         straggling=(1 - clusters / (2 * at_once * rounds)) * (rounds > 1),
@@ -256,15 +260,15 @@ def predict(d: Demands, r: Rates) -> Any:
         + (d.early < 1) * r.launch_crowded
         + d.clustered * r.launch_clustered
     )
-    start += d.persistent * r.launch_persistent + d.loaders * r.launch_loaders
+    start += d.loaders * r.launch_loaders
     start += alone * d.splitters * r.launch_splitters + d.stages * r.launch_stage + d.rounds * r.launch_round + d.uneven * r.launch_uneven
 
     # Blocks that share an SM spread more evenly than whole waves.
     waves = d.waves - d.shares_sm * r.wave_shared * (d.waves - d.even_waves)
-    waves = waves + d.doubled * r.wave_doubled + d.uneven * r.wave_uneven
+    waves = waves + d.uneven * r.wave_uneven
     step = _step(d, r)
-    ending = r.tile + d.tile_kilobytes * r.tile_kilobyte * (1 + d.staged * r.tile_staged)
-    ending += d.overlaid * r.exchange_overlaid + (d.cluster - 1) * r.exchange_block
+    ending = r.tile + d.tile_kilobytes * r.tile_kilobyte * (1 + d.staged * r.tile_staged + (d.warpgroups == 3) * r.tile_three)
+    ending += d.overlaid * r.exchange_overlaid
     ending += (d.cluster > 1) * r.exchange + d.exchanged_kilobytes * r.exchange_kilobyte + d.pieces * r.exchange_piece
     exposed = (
         d.persistent * np.where(d.tf32 + d.halves, r.tile_persistent, r.tile_handed)
@@ -274,20 +278,22 @@ def predict(d: Demands, r: Rates) -> Any:
     between_tiles = exposed * ending + (alone - d.persistent) * r.round_trip
     sm = waves * d.steps * step + (waves - 1) * between_tiles
 
-    dram = d.dram_read * r.dram + d.dram_narrow * r.dram_narrow + d.dram_off_sector * r.dram_off_sector
+    dram = d.dram_read * r.dram + d.dram_off_sector * r.dram_off_sector
     dram += d.dram_written * r.dram_written + d.dram_shared * r.dram_shared + d.dram_kept * r.dram_kept
     dram *= 1 + d.straggling * r.dram_straggling + d.uneven * r.dram_uneven
-    dram *= 1 + d.lockstep * r.dram_multicast + (1 - d.busy) ** 2 * r.dram_idle_sms
+    dram *= 1 + (1 - d.busy) ** 2 * r.dram_idle_sms
     dram *= 1 + (d.waves - d.even_waves) / d.waves * (d.waves > 1) * r.wave_even
+    dram += d.waves * d.steps / d.stages * (r.dram_trip + d.lockstep * r.dram_trip_multicast)
+    dram *= 1 + (1 - d.busy) * (1 - d.clustered) * r.dram_few
     dram = dram**2 / (dram + d.early * r.dram_prefetched)
     lines = d.lines_requested + d.lines_off_line * r.l2_off_line + d.lines_off_sector * r.l2_off_sector + d.lines_multicast * r.l2_multicast
-    l2 = d.blocks * d.steps * lines * LINE_BYTES / 1e6 * r.l2_megabyte
+    l2 = d.blocks * d.steps * lines * LINE_BYTES / 1e6 * r.l2_megabyte * (1 + d.halves * r.l2_32)
 
     # With every SM's tensor cores at work the clock drops, so idle SMs cost less than their share.
     products = 1 + 2 * d.tf32 + d.halves / 2
     power = d.blocks * d.steps * d.warpgroups * d.columns * products * r.power_kilocolumn / 1e3
 
-    packing = d.packs * r.pack + d.dram_packed * r.pack_dram + d.dram_transposed * r.pack_transposed
+    packing = d.packs * r.pack + d.halves * r.pack_halves + d.dram_packed * r.pack_dram + d.dram_transposed * r.pack_transposed
     reducing = (d.slices > 0) * r.reduce + d.dram_partials * r.reduce_dram + d.slices * r.reduce_slice
     return start + packing + _slowest(r.sharpness, sm, dram, l2, power) + step * r.tail + ending + reducing
 
@@ -295,7 +301,7 @@ def predict(d: Demands, r: Rates) -> Any:
 def _step(d: Demands, r: Rates) -> Any:
     """One block's time for one step of K, were nothing else running."""
     columns = d.columns * d.warpgroups / 2
-    tensor = (1 - d.tf32 - d.halves) * (columns * r.column_16 + r.step_16)
+    tensor = (1 - d.tf32 - d.halves) * columns * r.column_16
     tensor += d.tf32 * (columns * r.column_32 + r.step_32) + d.halves * (columns * r.column_halves + r.step_halves)
     tensor += d.splitters * d.columns * r.split_column
     # A warpgroup waits for each step's float32 products, unless another block's work fills the gap.
@@ -305,8 +311,11 @@ def _step(d: Demands, r: Rates) -> Any:
     asking = r.request_step + d.panels * r.request_panel
     loading = d.lines_by_words * r.line_by_words + d.lines_by_registers * r.line_by_registers
     loading += d.lines_transposed * r.line_transposed + d.loaders * r.loader_step
-    trip = r.round_trip * (1 + d.lockstep * r.trip_multicast + d.loaders * r.trip_loaders + d.splitters * r.trip_splitters)
+    trip = r.round_trip * (1 + d.lockstep * r.trip_multicast + d.loaders * r.trip_loaders)
     latency = (trip + tensor * r.trip_held) / d.stages * (d.steps > d.stages)
+    crowding = 1 + d.doubled * (r.doubled + d.tf32 * r.doubled_32 + (d.cluster > 2) * r.doubled_clusters)
+    crowding += (d.warpgroups == 3) * d.shares_sm * r.step_three
+    tensor *= crowding + d.loaders * d.tf32 * r.step_loaders
     step = _slowest(
         r.step_sharpness,
         tensor,
@@ -314,12 +323,13 @@ def _step(d: Demands, r: Rates) -> Any:
         d.lines_received * r.line_received,
         requests,
         asking,
-        d.lines_shared * r.line_shared,
+        d.lines_shared * r.line_shared * crowding,
         loading,
         latency,
     )
     cramped = d.shares_sm * (d.warpgroups - 1)
-    return step + (d.warpgroups == 1) * r.step_lone + d.lockstep * r.step_multicast + d.padded * r.step_padded + cramped * r.step_cramped
+    step /= 1 + r.paired * d.tf32 * d.shares_sm * (d.waves > 1)
+    return step + d.padded * r.step_padded + cramped * r.step_cramped
 
 
 def _slowest(sharpness: float, *times: Any) -> Any:
