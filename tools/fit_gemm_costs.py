@@ -26,7 +26,7 @@ from gpulab.resources import data_path
 Array = NDArray[np.float64]
 
 _MOST_CHANGE = 6  # from the present rates, which keeps one rate from standing in for another
-_SHARES = ("tile_persistent", "tile_shared", "wave_shared")  # these cannot exceed 1
+_SHARES = ("tile_persistent", "tile_handed", "wave_shared")  # these cannot exceed 1
 
 
 def read_sweep(path: Path) -> pd.DataFrame:
@@ -56,7 +56,7 @@ def fit(sweep: pd.DataFrame) -> Rates:
 
     def relative(misses: Array) -> Array:
         common: Array = np.bincount(cases, misses * weights) / np.bincount(cases, weights)
-        return misses - 0.7 * common[cases]
+        return misses - 0.9 * common[cases]
 
     def residuals(logs: Array) -> Array:
         misses = np.log(predict(asked, Rates(*np.exp(logs))) / measured)

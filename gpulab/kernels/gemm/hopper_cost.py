@@ -3,8 +3,6 @@
 from math import gcd
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from gpulab.cuda.tensor_map import LINE_BYTES
 from gpulab.kernels.gemm.chip import Chip
 from gpulab.kernels.gemm.plan import Plan
@@ -17,88 +15,78 @@ _SECTOR_BYTES = 32
 class Rates(NamedTuple):
     """Microseconds for one of each, or a plain factor. `python -m tools.fit_gemm_costs` fits them to an H100."""
 
-    launch: float = 0.0178
-    launch_unshared: float = 0.575
-    launch_crowded: float = 0.176
-    launch_clustered: float = 0.18
-    launch_loaders: float = 0.604
-    launch_splitters: float = 0.999
-    launch_stage: float = 0.0261
-    launch_round: float = 2.48
-    launch_uneven: float = 0.736
-    dram: float = 1.02
-    dram_shared: float = 0.467
-    dram_idle_sms: float = 0.0237
-    dram_written: float = 1.1
-    dram_off_sector: float = 0.205
-    dram_prefetched: float = 0.27
-    dram_kept: float = 0.0491
-    dram_trip: float = 0.044
-    dram_trip_multicast: float = 0.0389
-    dram_few: float = 0.0588
-    dram_straggling: float = 0.276
-    dram_uneven: float = 0.0524
-    l2_megabyte: float = 0.076
-    l2_off_line: float = 0.538
-    l2_off_sector: float = 0.503
-    l2_multicast: float = 0.583
-    l2_32: float = 0.357
-    column_16: float = 0.00203
-    column_32: float = 0.00525
-    step_32: float = 0.138
-    column_halves: float = 0.00341
-    step_halves: float = 0.0869
-    chain_column_32: float = 0.000387
-    chain_32: float = 0.0526
-    split_column: float = 0.00194
-    power_kilocolumn: float = 0.0081
-    trip_multicast: float = 0.13
-    trip_held: float = 1.08
-    trip_loaders: float = 1.26
-    step_padded: float = 0.00753
-    step_cramped: float = 0.0237
-    doubled: float = 0.0256
-    doubled_32: float = 0.0426
-    doubled_clusters: float = 0.0432
-    step_three: float = 0.274
-    step_loaders: float = 0.16
-    paired: float = 0.121
-    line_received: float = 0.000118
-    line_requested: float = 0.000383
-    line_off: float = 3.37
-    line_multicast: float = 0.331
-    line_shared: float = 0.000311
-    request_step: float = 0.0149
-    request_panel: float = 0.0409
-    round_trip: float = 0.684
-    line_by_words: float = 0.00357
-    line_by_registers: float = 0.00581
-    line_transposed: float = 0.0033
-    loader_step: float = 0.021
-    tile: float = 1.44
-    tile_kilobyte: float = 0.0179
-    tile_staged: float = 0.423
-    tile_three: float = 0.26
-    tile_handed: float = 0.308
-    tile_persistent: float = 0.461
-    tile_shared: float = 0.0392
-    wave_shared: float = 0.239
-    wave_uneven: float = 0.263
-    wave_even: float = 0.141
-    exchange: float = 0.0286
-    exchange_overlaid: float = 0.22
-    exchange_kilobyte: float = 0.0434
-    exchange_piece: float = 0.0396
-    pack: float = 2.03
-    pack_halves: float = 1.08
-    pack_dram: float = 0.931
-    pack_transposed: float = 3.82
-    reduce: float = 0.415
-    reduce_dram: float = 1.38
-    reduce_slice: float = 0.0969
-    tail: float = 0.632
-    sharpness: float = 3.96
-    step_sharpness: float = 3.96
+    launch_unshared: float = 0.554
+    launch_crowded: float = 0.183
+    launch_clustered: float = 0.19
+    launch_loaders: float = 0.58
+    launch_splitters: float = 0.748
+    launch_stage: float = 0.033
+    launch_round: float = 2.43
+    launch_uneven: float = 0.77
+    dram: float = 0.924
+    dram_shared: float = 0.514
+    dram_written: float = 0.923
+    dram_off_sector: float = 0.313
+    dram_prefetched: float = 0.103
+    dram_kept: float = 0.0744
+    dram_trip: float = 0.0294
+    dram_trip_multicast: float = 0.0269
+    dram_idle_sms: float = 0.0521
+    dram_straggling: float = 0.259
+    dram_uneven: float = 0.0461
+    l2_megabyte: float = 0.075
+    l2_off_line: float = 0.554
+    l2_off_sector: float = 0.467
+    l2_multicast: float = 0.593
+    l2_halves: float = 0.452
+    column_16: float = 0.0021
+    column_32: float = 0.00458
+    step_32: float = 0.128
+    column_halves: float = 0.0037
+    step_halves: float = 0.0736
+    split_column: float = 0.00186
+    power_kilocolumn: float = 0.00851
+    trip_multicast: float = 0.128
+    trip_held: float = 1.18
+    trip_loaders: float = 1.05
+    step_cramped: float = 0.0245
+    step_doubled: float = 0.0275
+    step_three_groups: float = 0.418
+    step_loaders: float = 0.124
+    step_paired: float = 0.165
+    line_requested: float = 0.000446
+    line_off: float = 2.76
+    line_multicast: float = 0.463
+    line_shared: float = 0.000317
+    request_step: float = 0.00974
+    request_panel: float = 0.0408
+    round_trip: float = 0.675
+    line_by_words: float = 0.00338
+    line_by_registers: float = 0.00477
+    line_transposed: float = 0.00266
+    loader_step: float = 0.0184
+    tile: float = 1.58
+    tile_kilobyte: float = 0.0164
+    tile_staged: float = 0.464
+    tile_three_groups: float = 0.257
+    tile_handed: float = 0.224
+    tile_persistent: float = 0.445
+    wave_shared: float = 0.184
+    wave_uneven: float = 0.306
+    wave_even: float = 0.13
+    exchange_overlaid: float = 0.21
+    exchange_kilobyte: float = 0.0429
+    exchange_piece: float = 0.0403
+    pack: float = 1.64
+    pack_halves: float = 0.594
+    pack_dram: float = 0.714
+    pack_transposed: float = 4.22
+    reduce: float = 0.314
+    reduce_dram: float = 1.21
+    reduce_slice: float = 0.0845
+    tail: float = 0.422
+    sharpness: float = 4.08
+    step_sharpness: float = 4.53
 
 
 class Demands(NamedTuple):
@@ -114,8 +102,6 @@ class Demands(NamedTuple):
     cluster: float
     lockstep: float
     """Whether it multicasts the smaller operand, which ties together blocks that each stream their own larger one."""
-    padded: float
-    """Whether Y's tile is fetched wider than it is multiplied."""
     busy: float
     """The share of the SMs that have a block."""
     blocks: float
@@ -137,10 +123,10 @@ class Demands(NamedTuple):
     stages: float
     warpgroups: float
     columns: float
-    lines_received: float
     lines_shared: float
     """Written to shared memory and read from it, in one step."""
     panels: float
+    """Copies that TMA is asked for in one step."""
     lines_requested: float
     lines_multicast: float
     lines_off_line: float
@@ -150,6 +136,7 @@ class Demands(NamedTuple):
     lines_transposed: float
     tile_kilobytes: float
     staged: float
+    """Whether the last tile leaves through shared memory."""
     overlaid: float
     exchanged_kilobytes: float
     pieces: float
@@ -171,17 +158,17 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
     x, y = problem.sides(plan.swap)
     together, per_byte = plan.cluster * plan.multicast, 1e6 / chip.bandwidth
     clusters, tiles = plan.clusters(problem) * plan.slices, plan.tiles(problem)
-    counts = dict.fromkeys(Demands._fields, 0.0)
+    counts, majors, once = dict.fromkeys(Demands._fields, 0.0), plan.majors(problem), plan.read_once(problem)
 
     def add_operand(side: Side, feed: str, lines: float, sharers: int, is_x: bool) -> None:
         dram = side.matrices * side.rows * problem.depth * problem.itemsize * per_byte
         split = plan.splits_y(problem) and not is_x
         planes, copied = 2 if split and feed == "packed" else 1, feed in ("packed", "halves")
         lines /= 2 / planes if split else 1
-        length = side.rows if plan.majors(problem)[not is_x] else problem.depth
+        length = side.rows if majors[not is_x] else problem.depth
         copy = dram * planes * round_up(length, problem.step) / length if copied else dram
         counts["dram_read"] += copy
-        counts["dram_kept"] += copy * (not plan.read_once(problem)[not is_x])
+        counts["dram_kept"] += copy * (not once[not is_x])
         counts["dram_shared"] += copy * (1 - 1 / ceil_div(tiles[is_x], sharers))
         if copied:
             counts["dram_packed"] += dram + copy
@@ -190,15 +177,14 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
             by_words = not split and (problem.float32 or side.alignment >= 4)
             kind = "transposed" if split and side.mn_major else "by_words" if by_words else "by_registers"
             counts[f"lines_{kind}"] += lines
-        else:
-            counts["lines_received"] += lines
         # Rows past the operand's edge are filled with zeros, not fetched.
         requested = lines / sharers * side.rows / (tiles[0] * plan.tile_x if is_x else tiles[1] * plan.tile_y)
         counts["lines_requested"] += requested
         counts["lines_multicast"] += requested * (sharers > 1)
         if not copied:
             # Where Y's rows run along memory, a tile's width also moves the next tile off the lines.
-            alignment = gcd(side.alignment, plan.tile_y * problem.itemsize * (side.mn_major and not is_x and tiles[1] > 1))
+            moves = side.mn_major and not is_x and tiles[1] > 1
+            alignment = gcd(side.alignment, plan.tile_y * problem.itemsize) if moves else side.alignment
             counts["lines_off_line"] += requested * (1 - alignment / LINE_BYTES)
             counts["lines_off_sector"] += requested * (alignment < _SECTOR_BYTES)
             counts["dram_off_sector"] += dram * (side.alignment < _SECTOR_BYTES)
@@ -210,16 +196,15 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
     shares, at_once, warpgroups = plan.shares_sm(problem), chip.clusters[together - 1], plan.tile_x // 64
     reads = 3 if plan.splits_y(problem) else 1.5 if plan.in_halves else 1
     rounds = ceil_div(clusters, 2 * at_once) if shares else 1
-    x_mn, y_mn = plan.majors(problem)
+    y_passes = warpgroups * reads + 2 * plan.has_splitters(problem)
+    x_mn, y_mn = majors
     return Demands(**counts)._replace(
         early=min(max((1 + shares) * at_once / clusters - 1, 0), 1),
         doubled=shares and at_once < 2 * clusters <= 2 * at_once and clusters * together < chip.sm_count,
         uneven=shares and plan.launches > 1 and clusters <= at_once,
         rounds=rounds - 1,
         straggling=(1 - clusters / (2 * at_once * rounds)) * (rounds > 1),
-        lines_shared=(x_bytes + y_bytes) / LINE_BYTES
-        + plan.tile_x
-        + plan.tile_y * (warpgroups * reads + 2 * plan.has_splitters(problem)),
+        lines_shared=(x_bytes + y_bytes) / LINE_BYTES + plan.tile_x + plan.tile_y * y_passes,
         panels=(plan.tile_x // problem.step if x_mn else 1) + (ceil_div(plan.tile_y, problem.step) if y_mn else 1),
         staged=not (exchanges or plan.swap or problem.float32),
         overlaid=plan.overlaid,
@@ -233,7 +218,6 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
         clustered=together > 1,
         cluster=plan.cluster,
         lockstep=(plan.multicast_x if x.rows >= y.rows else plan.multicast_y) > 1,
-        padded=plan.majors(problem)[1] and plan.tile_y % problem.step > 0,
         busy=min(clusters * together / chip.sm_count, 1),
         blocks=clusters * together,
         waves=ceil_div(clusters, at_once),
@@ -253,83 +237,73 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
 
 def predict(d: Demands, r: Rates) -> Any:
     """Microseconds. It is plain arithmetic, so that the fit can pass a NumPy array for each demand."""
-    alone = 1 - d.shares_sm
-    start = (
-        r.launch
-        + (1 - d.early) * r.launch_unshared
-        + (d.early < 1) * r.launch_crowded
-        + d.clustered * r.launch_clustered
-    )
-    start += d.loaders * r.launch_loaders
-    start += alone * d.splitters * r.launch_splitters + d.stages * r.launch_stage + d.rounds * r.launch_round + d.uneven * r.launch_uneven
-
-    # Blocks that share an SM spread more evenly than whole waves.
-    waves = d.waves - d.shares_sm * r.wave_shared * (d.waves - d.even_waves)
-    waves = waves + d.uneven * r.wave_uneven
-    step = _step(d, r)
-    ending = r.tile + d.tile_kilobytes * r.tile_kilobyte * (1 + d.staged * r.tile_staged + (d.warpgroups == 3) * r.tile_three)
-    ending += d.overlaid * r.exchange_overlaid
-    ending += (d.cluster > 1) * r.exchange + d.exchanged_kilobytes * r.exchange_kilobyte + d.pieces * r.exchange_piece
-    exposed = (
-        d.persistent * np.where(d.tf32 + d.halves, r.tile_persistent, r.tile_handed)
-        + d.shares_sm * r.tile_shared
-        + (alone - d.persistent)
-    )
-    between_tiles = exposed * ending + (alone - d.persistent) * r.round_trip
+    alone, float32 = 1 - d.shares_sm, d.tf32 + d.halves
+    step, ending = _step(d, r), _ending(d, r)
+    # Blocks that share an SM spread more evenly than whole waves, and hide each other's endings.
+    waves = d.waves - d.shares_sm * r.wave_shared * (d.waves - d.even_waves) + d.uneven * r.wave_uneven
+    between_tiles = d.persistent * (float32 * r.tile_persistent + (1 - float32) * r.tile_handed) * ending
+    between_tiles += (alone - d.persistent) * (ending + r.round_trip)
     sm = waves * d.steps * step + (waves - 1) * between_tiles
 
-    dram = d.dram_read * r.dram + d.dram_off_sector * r.dram_off_sector
-    dram += d.dram_written * r.dram_written + d.dram_shared * r.dram_shared + d.dram_kept * r.dram_kept
-    dram *= 1 + d.straggling * r.dram_straggling + d.uneven * r.dram_uneven
-    dram *= 1 + (1 - d.busy) ** 2 * r.dram_idle_sms
-    dram *= 1 + (d.waves - d.even_waves) / d.waves * (d.waves > 1) * r.wave_even
-    dram += d.waves * d.steps / d.stages * (r.dram_trip + d.lockstep * r.dram_trip_multicast)
-    dram *= 1 + (1 - d.busy) * (1 - d.clustered) * r.dram_few
-    dram = dram**2 / (dram + d.early * r.dram_prefetched)
-    lines = d.lines_requested + d.lines_off_line * r.l2_off_line + d.lines_off_sector * r.l2_off_sector + d.lines_multicast * r.l2_multicast
-    l2 = d.blocks * d.steps * lines * LINE_BYTES / 1e6 * r.l2_megabyte * (1 + d.halves * r.l2_32)
+    lines = d.lines_requested + d.lines_multicast * r.l2_multicast
+    lines += d.lines_off_line * r.l2_off_line + d.lines_off_sector * r.l2_off_sector
+    l2 = d.blocks * d.steps * lines * LINE_BYTES / 1e6 * r.l2_megabyte * (1 + d.halves * r.l2_halves)
 
     # With every SM's tensor cores at work the clock drops, so idle SMs cost less than their share.
     products = 1 + 2 * d.tf32 + d.halves / 2
     power = d.blocks * d.steps * d.warpgroups * d.columns * products * r.power_kilocolumn / 1e3
 
-    packing = d.packs * r.pack + d.halves * r.pack_halves + d.dram_packed * r.pack_dram + d.dram_transposed * r.pack_transposed
+    packing = d.packs * r.pack + d.halves * r.pack_halves
+    packing += d.dram_packed * r.pack_dram + d.dram_transposed * r.pack_transposed
     reducing = (d.slices > 0) * r.reduce + d.dram_partials * r.reduce_dram + d.slices * r.reduce_slice
-    return start + packing + _slowest(r.sharpness, sm, dram, l2, power) + step * r.tail + ending + reducing
+    loop = _slowest(r.sharpness, sm, _dram(d, r), l2, power) + step * r.tail
+    return packing + _start(d, r) + loop + ending + reducing
+
+
+def _start(d: Demands, r: Rates) -> Any:
+    """What passes before the first products."""
+    start = (1 - d.early) * r.launch_unshared + (d.early < 1) * r.launch_crowded + d.uneven * r.launch_uneven
+    start += d.clustered * r.launch_clustered + d.stages * r.launch_stage + d.rounds * r.launch_round
+    return start + d.loaders * r.launch_loaders + (1 - d.shares_sm) * d.splitters * r.launch_splitters
 
 
 def _step(d: Demands, r: Rates) -> Any:
-    """One block's time for one step of K, were nothing else running."""
+    """One block's time for one step of K, were memory and L2 never busy."""
     columns = d.columns * d.warpgroups / 2
-    tensor = (1 - d.tf32 - d.halves) * columns * r.column_16
+    tensor = (1 - d.tf32 - d.halves) * columns * r.column_16 + d.splitters * d.columns * r.split_column
     tensor += d.tf32 * (columns * r.column_32 + r.step_32) + d.halves * (columns * r.column_halves + r.step_halves)
-    tensor += d.splitters * d.columns * r.split_column
-    # A warpgroup waits for each step's float32 products, unless another block's work fills the gap.
-    chain = d.tf32 * (d.columns * r.chain_column_32 + r.chain_32)
-    chain = chain / (1 + d.shares_sm * (d.waves > 1))
-    requests = (d.lines_requested + d.lines_off_line * r.line_off + d.lines_multicast * r.line_multicast) * r.line_requested
+    crowding = 1 + d.doubled * r.step_doubled + d.shares_sm * (d.warpgroups == 3) * r.step_three_groups
+    tensor *= crowding + d.loaders * d.tf32 * r.step_loaders
+    shared = d.lines_shared * r.line_shared * crowding
+    lines = d.lines_requested + d.lines_off_line * r.line_off + d.lines_multicast * r.line_multicast
     asking = r.request_step + d.panels * r.request_panel
     loading = d.lines_by_words * r.line_by_words + d.lines_by_registers * r.line_by_registers
     loading += d.lines_transposed * r.line_transposed + d.loaders * r.loader_step
-    trip = r.round_trip * (1 + d.lockstep * r.trip_multicast + d.loaders * r.trip_loaders)
-    latency = (trip + tensor * r.trip_held) / d.stages * (d.steps > d.stages)
-    crowding = 1 + d.doubled * (r.doubled + d.tf32 * r.doubled_32 + (d.cluster > 2) * r.doubled_clusters)
-    crowding += (d.warpgroups == 3) * d.shares_sm * r.step_three
-    tensor *= crowding + d.loaders * d.tf32 * r.step_loaders
-    step = _slowest(
-        r.step_sharpness,
-        tensor,
-        chain,
-        d.lines_received * r.line_received,
-        requests,
-        asking,
-        d.lines_shared * r.line_shared * crowding,
-        loading,
-        latency,
-    )
-    cramped = d.shares_sm * (d.warpgroups - 1)
-    step /= 1 + r.paired * d.tf32 * d.shares_sm * (d.waves > 1)
-    return step + d.padded * r.step_padded + cramped * r.step_cramped
+    # A stage is asked for, arrives and is multiplied before it can be asked for again.
+    trip = r.round_trip * (1 + d.lockstep * r.trip_multicast + d.loaders * r.trip_loaders) + tensor * r.trip_held
+    latency = trip / d.stages * (d.steps > d.stages)
+    step = _slowest(r.step_sharpness, tensor, shared, lines * r.line_requested, asking, loading, latency)
+    # A warpgroup waits for each step's float32 products, unless another block's work fills the gap.
+    step /= 1 + d.tf32 * d.shares_sm * (d.waves > 1) * r.step_paired
+    return step + d.shares_sm * (d.warpgroups - 1) * r.step_cramped
+
+
+def _ending(d: Demands, r: Rates) -> Any:
+    """From a tile's last product until it is written."""
+    slowed = 1 + d.staged * r.tile_staged + (d.warpgroups == 3) * r.tile_three_groups
+    exchange = d.exchanged_kilobytes * r.exchange_kilobyte + d.pieces * r.exchange_piece
+    return r.tile + d.tile_kilobytes * r.tile_kilobyte * slowed + exchange + d.overlaid * r.exchange_overlaid
+
+
+def _dram(d: Demands, r: Rates) -> Any:
+    dram = d.dram_read * r.dram + d.dram_written * r.dram_written + d.dram_off_sector * r.dram_off_sector
+    dram += d.dram_shared * r.dram_shared + d.dram_kept * r.dram_kept
+    # Memory is not kept busy by a last wave that is partly empty, by a short ring, or by few blocks.
+    dram *= 1 + d.straggling * r.dram_straggling + d.uneven * r.dram_uneven
+    dram *= 1 + (d.waves - d.even_waves) / d.waves * (d.waves > 1) * r.wave_even
+    dram += d.waves * d.steps / d.stages * (r.dram_trip + d.lockstep * r.dram_trip_multicast)
+    dram *= 1 + (1 - d.busy) * (1 - d.clustered) * r.dram_idle_sms
+    return dram**2 / (dram + d.early * r.dram_prefetched)
 
 
 def _slowest(sharpness: float, *times: Any) -> Any:
