@@ -26,6 +26,7 @@ from gpulab.timing.options import Options, Work
 from gpulab.timing.outputs import REFERENCE
 from gpulab.timing.passes import time_contenders
 from gpulab.timing.race_result import Race
+from gpulab.timing.restore import spares
 from gpulab.timing.sampling import sample_rounds
 from gpulab.timing.session import Session
 from gpulab.timing.statistics import SHORTEST, median, ratio, ratio_interval
@@ -103,7 +104,7 @@ class Search:
     def run(self, reference: object) -> Tuning:
         started, race = perf_counter(), None
         try:
-            with self._bar, self._session as session, compiler.remembering_failures():
+            with self._bar, spares.recycling(), self._session as session, compiler.remembering_failures():
                 self._session.wait()  # An earlier fault is no point's.
                 if reference is not None:
                     self._judge.expect(
