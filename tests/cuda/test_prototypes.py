@@ -46,8 +46,7 @@ def test_the_table_holds_all_that_the_package_names_and_no_more():
     files = [path for path in Path(gpulab.__file__).parent.rglob("*.py") if path.name != "prototypes.py"]
     source = "".join(path.read_text() for path in files)
     named = set(re.findall(r'(?:"|library\.)(cu[A-Z][a-z]\w+)["(]', source))
-    # `driver.unchecked` takes a symbol, and the other calls a name.
-    assert {name.removesuffix("_v2") for name in named} == {symbol.removesuffix("_v2") for symbol in PROTOTYPES}
+    assert named == {symbol.removesuffix("_v2") for symbol in PROTOTYPES}
     constants = re.findall(r'CU\["(\w+)"\]', source)
     constants += [f"DEVICE_ATTRIBUTE_{name}" for name in re.findall(r'attribute\([\w.]+, "(\w+)"\)', source)]
     assert set(constants) <= set(CU)

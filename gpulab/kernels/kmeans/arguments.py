@@ -15,7 +15,7 @@ from gpulab.cuda.exchange import device_for
 from gpulab.cuda.ordering import fork
 from gpulab.errors import InputError
 from gpulab.kernels.kmeans.centring import UNCHANGED, Centring, unit_rows
-from gpulab.kernels.kmeans.dataset import Matrix
+from gpulab.kernels.kmeans.placing import Matrix
 from gpulab.kernels.kmeans.statistics import LARGEST
 
 MOST_POINTS, MOST_FEATURES, MOST_CLUSTERS = 2_000_000_000, 2**16, 2**20

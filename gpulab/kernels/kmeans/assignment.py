@@ -4,14 +4,29 @@ from functools import lru_cache
 
 from gpulab.cuda.launch import Launch
 from gpulab.cuda.tensor_map import tile_map
-from gpulab.kernels.kmeans.dataset import THREADS, Dataset
-from gpulab.kernels.kmeans.plan import RECHECK_BLOCKS, RECHECK_SPAN, kernel_of, span_for
+from gpulab.kernels.kmeans.dataset import Dataset
+from gpulab.kernels.kmeans.plan import HEAVY_POINT, RECHECK_BLOCKS, RECHECK_SPAN, kernel_of, span_for
 from gpulab.kernels.kmeans.structs import Maps, Points, Selection
+from gpulab.kernels.kmeans.workspace import THREADS
 from gpulab.kernels.rounding import ceil_div
 
 DIRECT_THREADS = 128
 _MMA_WARPS, _SELECTED = 4, 8 * THREADS
 _tile_map = lru_cache(tile_map)
+
+
+def selections(data: Dataset) -> tuple[Selection, Selection]:
+    """For a labelling of all the points, and for one that follows a move of the centres. Both keep the leads, if any.
+
+    A listed point takes a shortlist's 16 bytes and 8 more, where every point has 16.
+    """
+    memory, count = data.memory, data.problem.count
+    if "leads" not in memory.sizes:
+        return Selection(points=count), Selection(points=count)
+    heavy = data.problem.clusters * data.problem.features >= HEAVY_POINT
+    room = 2 * count // 3 if heavy else count // 2
+    leads, rest = memory["leads"], (memory["drift"], None, count, room, heavy)
+    return Selection(leads, None, *rest), Selection(leads, memory["scratch"] + 16 * room, *rest)
 
 
 def assignment(data: Dataset, selection: Selection | None = None) -> list[Launch]:

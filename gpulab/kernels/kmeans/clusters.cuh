@@ -28,3 +28,20 @@ struct Clusters {
         if (partner != NO_PARTNER) atomicMin(partners + cluster, partner);
     }
 };
+
+// Each pair of tiles once, those of a tile with itself included. They go round a circle, BAND distances at a time, so
+// that the blocks which run together find their tiles in L2.
+struct TilePairs {
+    static constexpr unsigned BAND = 16;
+    unsigned tiles;
+
+    __device__ unsigned count() const { return tiles * (tiles + 1ull) / 2; }
+
+    __device__ int2 operator[](unsigned index) const {
+        const unsigned whole = (tiles + 1) / 2;  // the distances at which every tile starts a pair
+        if (index >= whole * tiles) return {int(index - whole * tiles), int(index - whole * tiles + whole)};
+        const unsigned least = index / (BAND * tiles) * BAND, width = min(BAND, whole - least);
+        const unsigned inside = index - least * tiles, a = inside / width, b = a + least + inside % width;
+        return b < tiles ? int2{int(a), int(b)} : int2{int(b - tiles), int(a)};
+    }
+};

@@ -4,8 +4,7 @@
 #include "summary.cuh"
 
 constexpr int THREADS = 256;
-constexpr double LARGEST = 1e15, LEAST_SPREAD = 1e-15;  // beyond these, squared distances leave the range of float32
-constexpr double UNIT_SCALE = 0x1p13;                   // for stretched rows, which stay within 3 of the origin
+constexpr double UNIT_SCALE = 0x1p13;  // for stretched rows, which stay within 3 of the origin
 
 struct Conclusion {
     double variance;        // the mean over the features
@@ -46,11 +45,12 @@ __device__ inline double scale_to(int bits, double value) {
 // were centred, and otherwise 0. `rounding` is the screen's.
 __global__ void __launch_bounds__(THREADS)
     conclude(const Summary* summaries, int features, int count, double total, double lightest, bool stretched,
-             double sphere, float* scales, float* rounding, Conclusion* conclusion, Progress* progress) {
+             double sphere, double most_value, double least_spread, float* scales, float* rounding,
+             Conclusion* conclusion, Progress* progress) {
     const Features all = {summaries, features};
     const double radius = all.most([](Summary s) { return s.radius; });
     const double largest = all.most([](Summary s) { return isfinite(s.sum) ? fabs(s.origin) : infinity(); });
-    const bool usable = fmax(radius, largest) <= LARGEST && (radius == 0 || radius >= LEAST_SPREAD);
+    const bool usable = fmax(radius, largest) <= most_value && (radius == 0 || radius >= least_spread);
     if (threadIdx.x == 0) *progress = {usable ? RUNNING : REFUSED}, *conclusion = {};
     if (!usable) return;
 

@@ -21,8 +21,9 @@ from gpulab.errors import InputError
 from gpulab.kernels.kmeans import arguments
 from gpulab.kernels.kmeans.assignment import all_distances, assign
 from gpulab.kernels.kmeans.centring import UNCHANGED, Centring, for_predicting, is_narrow, suited_to
-from gpulab.kernels.kmeans.dataset import Dataset, Matrix, sample_of
+from gpulab.kernels.kmeans.dataset import Dataset
 from gpulab.kernels.kmeans.lloyd import Lloyd
+from gpulab.kernels.kmeans.placing import Matrix, sample_of
 from gpulab.kernels.kmeans.plan import Plan
 from gpulab.kernels.kmeans.progress import Progress
 from gpulab.kernels.kmeans.seeding import seed_at_random, seed_by_merging

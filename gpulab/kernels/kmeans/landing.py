@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpulab.cuda import context, driver
+from gpulab.errors import CudaError, DeviceFaultError
 
 LEAST_BYTES, MOST_BYTES, MOST_BLOCKS = 2**18, 2**26, 2
 """An estimator holds its last labels while it is fitted again, so two blocks take turns."""
@@ -27,7 +28,7 @@ class _Block:
         # Whole pages of its own, so that no other array is partly pinned.
         self.nbytes, self._memory = nbytes, np.empty(nbytes + 2 * mmap.PAGESIZE, np.uint8)
         self._offset = -self._memory.ctypes.data % mmap.PAGESIZE
-        self._address = ctypes.c_void_p(self._memory.ctypes.data + self._offset)
+        self._address = self._memory.ctypes.data + self._offset
         self.pinned = self.forked = False
         self.borrower: Callable[[], object] = lambda: None
 
@@ -39,12 +40,18 @@ class _Block:
 
     def pin(self) -> None:
         """If the driver declines, copies are only slower."""
-        self.pinned = not driver.unchecked("cuMemHostRegister_v2")(self._address, ctypes.c_size_t(self.nbytes), 0)
         self.forked = False
+        try:
+            driver.call("cuMemHostRegister", self._address, self.nbytes, 0)
+        except DeviceFaultError:
+            raise
+        except CudaError:
+            return
+        self.pinned = True
 
     def unpin(self) -> None:
-        if self.pinned and (status := driver.unchecked("cuMemHostUnregister")(self._address)):
-            raise driver.failure(status, "cuMemHostUnregister")
+        if self.pinned:
+            driver.call("cuMemHostUnregister", self._address)
         self.pinned = False
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpulab.cuda.launch import Launch
-from gpulab.kernels.kmeans.assignment import assignment
+from gpulab.kernels.kmeans.assignment import assignment, selections
 from gpulab.kernels.kmeans.dataset import Dataset
 from gpulab.kernels.kmeans.means import Means
 from gpulab.kernels.kmeans.structs import CONVERGED, EMPTY_CLUSTER, RUNNING, SETTLED
@@ -30,7 +30,8 @@ class Lloyd:
     """Iterates until the centres' squared shifts add up to at most `tol` x the data's variance. None never stops."""
 
     def __init__(self, data: Dataset, tol: float | None) -> None:
-        self._data, self._tol, self._labelling = data, tol, assignment(data, data.selection(listed=False))
+        whole, self._after_move = selections(data)
+        self._data, self._tol, self._labelling = data, tol, assignment(data, whole)
         self._iteration: list[Launch] = []
         self._measuring: Launch | None = None
 
@@ -42,7 +43,7 @@ class Lloyd:
     @cached_property
     def _relabelling(self) -> list[Launch]:
         """For once after each move of the centres to their means."""
-        return assignment(self._data, self._data.selection(listed=True))
+        return assignment(self._data, self._after_move)
 
     def run(self, most: int, report: Callable[[int], None] = lambda _: None) -> Outcome:
         """Iterate from the present centres, and give each point its nearest of the last ones."""
@@ -80,7 +81,7 @@ class Lloyd:
         """The first time, each launch is queued as soon as it is bound, since the GPU is waiting."""
         if not self._iteration:
             limit = -1.0 if self._tol is None else self._tol and self._tol * self._data.conclusion.variance
-            for launch in self.means.of_centres(limit):
+            for launch in self.means.of_centres(limit, self._after_move):
                 launch(self._data.stream)
                 self._iteration.append(launch)
             self._queue(self._relabelling)

@@ -27,12 +27,15 @@ class Means:
         self._data.memory.fill("before", _NO_CLUSTER)
         self._clear()
 
-    def of_centres(self, limit: float) -> Iterator[Launch]:
-        """The launches that move the centres, and stop the fit once their squared shifts add up to at most `limit`."""
+    def of_centres(self, limit: float, selection: Selection) -> Iterator[Launch]:
+        """The launches that move the centres, and stop the fit once their squared shifts add up to at most `limit`.
+
+        They tell the labelling by `selection` how far the centres went.
+        """
         data, memory = self._data, self._data.memory
         sums = self._sums(data.problem)
         yield self._accumulating(sums, memory["labels"], memory["before"], 0)
-        followers = (data.sphere, data.screen, data.selection(listed=True))
+        followers = (data.sphere, data.screen, selection)
         yield self._recentring(sums, memory["centres"], memory["masses"], followers, limit)
 
     def of_candidates(self, count: int) -> None:

@@ -116,10 +116,10 @@ def regions(problem: Problem, plan: Plan, needs: Needs) -> Mapping[str, int]:
     if seeded:
         sizes["totals"] = max(sizes["totals"], 2 * most * problem.pitch * plan.screens)  # also the candidates' copies
         sizes |= {
+            # In turn: the clusters' sketches, and a pass's workspace with its merges.
             "sketches": 16 * most,
             "drawn": 4 * most,
-            "roots": 4 * most,
-            "counts": 4 * (MOST_PASSES + 2),
+            "counts": 4 * (MOST_PASSES + 3),
             "ranges": 8 * n * has_ranges(problem, plan),
         }
     if plan.screens:

@@ -4,14 +4,16 @@
 constexpr int ALONE = 1024;  // the threads of a kernel that is a single block
 
 // A key that `wanted` of `count` distinct ones do not exceed, found a byte at a time. Call with the whole block.
-__device__ inline unsigned long long bound_of(const unsigned long long* keys, int count, int wanted) {
+template <class KeyOf>
+__device__ inline unsigned long long bound_of(KeyOf key_of, int count, int wanted) {
     __shared__ int sizes[256], found, skipped, within;
     unsigned long long prefix = 0;
     for (int shift = 56;; shift -= 8) {
         if (threadIdx.x < 256) sizes[threadIdx.x] = 0;
         __syncthreads();
+#pragma unroll 4
         for (int i = threadIdx.x; i < count; i += ALONE)
-            if (keys[i] >> shift >> 8 == prefix) atomicAdd(sizes + (keys[i] >> shift & 255), 1);
+            if (const auto key = key_of(i) >> shift; key >> 8 == prefix) atomicAdd(sizes + (key & 255), 1);
         __syncthreads();
         if (threadIdx.x < 256) {
             const int lane = threadIdx.x % 32, size = sizes[threadIdx.x];
@@ -26,23 +28,27 @@ __device__ inline unsigned long long bound_of(const unsigned long long* keys, in
     }
 }
 
-// Calls keep(i, place) for each i under `count` that is `wanted`, with places that count up from 0. Returns how many
-// there are. Call with the whole block.
-template <class Wanted, class Keep>
-__device__ inline int compact(int count, Wanted wanted, Keep keep) {
+// Calls visit(i, whether it is `wanted`, how many before it are) for each i under `count`, and returns how many are.
+// Each warp takes a run of them. Call with the whole block.
+template <class Wanted, class Visit>
+__device__ inline int partition(int count, Wanted wanted, Visit visit) {
     __shared__ int of_warp[ALONE / 32];
-    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    int kept = 0;
-    for (int own = threadIdx.x; own - int(threadIdx.x) < count; own += ALONE) {
-        const unsigned stay = __ballot_sync(~0u, own < count && wanted(own));
-        if (lane == 0) of_warp[warp] = __popc(stay);
-        __syncthreads();
-        const int place = kept + warp_sum(lane < warp ? of_warp[lane] : 0) + __popc(stay & (1u << lane) - 1);
-        if (stay >> lane & 1) keep(own, place);
-        kept += warp_sum(of_warp[lane]);
-        __syncthreads();
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, span = 32 * ceil_div(count, ALONE);
+    const int start = warp * span, end = min(start + span, count);
+    int found = 0;
+#pragma unroll 4
+    for (int own = start + lane; own < end; own += 32) found += wanted(own);
+    found = warp_sum(found);
+    if (lane == 0) of_warp[warp] = found;
+    __syncthreads();
+    int earlier = warp_sum(lane < warp ? of_warp[lane] : 0);
+    for (int own = start + lane; own - lane < end; own += 32) {
+        const unsigned stay = __ballot_sync(~0u, own < end && wanted(own));
+        if (own < end) visit(own, stay >> lane & 1, earlier + __popc(stay & (1u << lane) - 1));
+        earlier += __popc(stay);
     }
-    return kept;
+    __syncthreads();
+    return warp_sum(of_warp[lane]);
 }
 
 struct Schedule {
@@ -56,9 +62,11 @@ __global__ void __launch_bounds__(ALONE) list_clusters(Clusters clusters, Schedu
     float heaviest = 0;
     for (int row = threadIdx.x; row < all; row += ALONE) heaviest = fmaxf(heaviest, clusters.weights[row]);
     const int exponent = ilogbf(reduce_block(heaviest, [](float a, float b) { return fmaxf(a, b); }));
-    const int count = compact(
+    const int count = partition(
         all, [&](int row) { return clusters.weights[row] > 0; },
-        [&](int row, int place) { clusters.rows[place] = row; });
+        [&](int row, bool stays, int place) {
+            if (stays) clusters.rows[place] = row;
+        });
     for (int row = threadIdx.x; row < all; row += ALONE) {
         clusters.weights[row] = fmaxf(ldexpf(clusters.weights[row], -exponent), clusters.weights[row] ? 0x1p-149f : 0);
         clusters.partners[row] = NO_PARTNER;
@@ -68,60 +76,87 @@ __global__ void __launch_bounds__(ALONE) list_clusters(Clusters clusters, Schedu
         clusters.counts[threadIdx.x] = min(schedule.counts[threadIdx.x], max(count, wanted));
 }
 
-// Joins the cheapest clusters to their partners, and gives each cluster the root of its group. Only mutual partners
-// form a cycle, and of those the first stays. `keys` ends as 1 for a root that others join, and otherwise as 0.
-// `clusters` ends as the roots alone, and `before` as what it was.
-__global__ void __launch_bounds__(ALONE)
-    choose_merges(Clusters clusters, Clusters before, unsigned long long* keys, int* roots) {
+// What one pass merges, by the clusters' rows.
+struct Merges {
+    int2* joiners;  // a root and a cluster that joins it, in the order of the clusters
+    int* roots;     // those that are joined, in any order
+    int* counts;    // of these two
+};
+
+// Joins the cheapest clusters to their partners, and leaves only each group's root in `clusters`. Only mutual partners
+// form a cycle, and of those the first stays. It works in two words a cluster: in shared memory if that has `room` for
+// as many clusters, and otherwise in `spill`.
+__global__ void __launch_bounds__(ALONE, 1) choose_merges(Clusters clusters, Merges merges, int room, unsigned* spill) {
+    constexpr unsigned JOINED = 1u << 31;
+    extern __shared__ unsigned words[];
+    __shared__ int joined;
+    if (threadIdx.x == 0) joined = 0;
     await_previous_kernel();
-    const int count = clusters.counts[0], merges = count - clusters.counts[1];
+    const int count = clusters.counts[0], wanted = count - clusters.counts[1];
     const int next_count = clusters.counts[min(int(threadIdx.x) + 1, MOST_PASSES)];
-    for (int own = threadIdx.x; own < count && merges; own += ALONE) {
-        const int partner = unsigned(clusters.partners[own]);
-        const bool mutual = unsigned(clusters.partners[partner]) == own;
-        // A partner that prefers another may have grown by then. Light ones would otherwise draw in many at once.
-        const float caution = mutual ? 1 : 1 + clusters.lightness(partner) / clusters.lightness(own);
-        const unsigned long long price = __float_as_uint(__uint_as_float(clusters.partners[own] >> 32) * caution);
-        keys[own] = (mutual && own < partner ? ~0u : price) << 32 | own;
+    unsigned *prices = count <= room ? words : spill, *rows = prices, *roots = prices + count;
+    const auto key_of = [&](int own) { return static_cast<unsigned long long>(prices[own]) << 32 | own; };
+    if (wanted) {
+#pragma unroll 4
+        for (int own = threadIdx.x; own < count; own += ALONE) {
+            const unsigned long long offer = clusters.partners[own];
+            const int partner = unsigned(offer);
+            const bool mutual = unsigned(clusters.partners[partner]) == own;
+            // A partner that prefers another may have grown by then. Light ones would otherwise draw in many at once.
+            const float caution = 1 + clusters.lightness(partner) / clusters.lightness(own);
+            const float price = __uint_as_float(offer >> 32) * (mutual ? 1 : caution);
+            prices[own] = mutual && own < partner ? ~0u : __float_as_uint(price), roots[own] = partner;
+        }
     }
-    const unsigned long long dearest = merges ? bound_of(keys, count, merges) : 0;
+    const unsigned long long dearest = wanted ? bound_of(key_of, count, wanted) : 0;
+#pragma unroll 4
     for (int own = threadIdx.x; own < count; own += ALONE) {
-        roots[own] = merges && keys[own] <= dearest ? unsigned(clusters.partners[own]) : own, keys[own] = 0;
-        before.rows[own] = clusters.rows[own], clusters.partners[own] = NO_PARTNER;
+        if (!wanted || key_of(own) > dearest) roots[own] = own;
+        rows[own] = __ldg(clusters.rows + own), clusters.partners[own] = NO_PARTNER;
     }
     for (bool moved = true; __syncthreads_or(moved);) {
         moved = false;
+#pragma unroll 4
         for (int own = threadIdx.x; own < count; own += ALONE)
-            if (const int next = roots[own], further = roots[next]; further != next) roots[own] = further, moved = true;
+            if (const unsigned next = roots[own], further = roots[next]; further != next)
+                roots[own] = further, moved = true;
     }
-    for (int own = threadIdx.x; own < count; own += ALONE)
-        if (roots[own] != own) keys[roots[own]] = 1;
-    compact(
+    partition(
         count, [&](int own) { return roots[own] == own; },
-        [&](int own, int place) { clusters.rows[place] = before.rows[own]; });
-    if (threadIdx.x == 0) before.counts[0] = count;
+        [&](int own, bool stays, int place) {
+            const int row = rows[own] & ~JOINED;
+            if (stays) {
+                clusters.rows[place] = row;
+            } else {
+                const unsigned root = atomicOr(rows + roots[own], JOINED);
+                merges.joiners[own - place] = {int(root & ~JOINED), row};
+                if (root < JOINED) merges.roots[atomicAdd(&joined, 1)] = root;
+            }
+        });
+    if (threadIdx.x == 0) merges.counts[0] = wanted, merges.counts[1] = joined;
     if (threadIdx.x < MOST_PASSES) clusters.counts[threadIdx.x] = next_count;
 }
 
-// One block merges one group into its root's row, THREADS features at a time. The warps share out the members, of
-// which a cluster near the middle can have hundreds, and add them in a fixed order.
-__global__ void __launch_bounds__(THREADS)
-    merge_groups(Clusters clusters, const unsigned long long* joined, const int* roots) {
+// Merges one group into its root's row, THREADS features at a time. The warps share out the members, of which a cluster
+// near the middle can have hundreds, and add them in a fixed order. Call with the whole block.
+__device__ inline void merge_group(Clusters clusters, const int2* joiners, int count, int root) {
     constexpr int WARPS = THREADS / 32, AT_ONCE = 8;
     __shared__ double of_warp[WARPS][THREADS + 1];  // the sums, and then the weight
-    await_previous_kernel();
-    const int root = blockIdx.x, count = clusters.count(), lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    if (root >= count || !joined[root]) return;
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    float* merged = clusters.means + size_t(root) * clusters.features;
+    const double root_weight = clusters.weights[root];
     double whole = 0;
     for (int start = 0; start < clusters.features; start += THREADS) {
+        const int feature = start + threadIdx.x;
+        const float root_value = feature < clusters.features ? merged[feature] : 0;
         double sums[WARPS] = {}, weight = 0;
         for (int first = threadIdx.x; first - lane < count; first += AT_ONCE * THREADS) {
             unsigned own = 0;
 #pragma unroll
             for (int i = 0; i < AT_ONCE; ++i)
-                own |= (first + i * THREADS < count && __ldg(roots + first + i * THREADS) == root) << i;
+                own |= (first + i * THREADS < count && __ldg(&joiners[first + i * THREADS].x) == root) << i;
             for (unsigned lanes; (lanes = __ballot_sync(~0u, own)); own &= own - 1) {
-                const int row = clusters.row(own ? first + (__ffs(own) - 1) * THREADS : root);
+                const int row = own ? __ldg(&joiners[first + (__ffs(own) - 1) * THREADS].y) : root;
                 const float own_weight = clusters.weights[row];
                 for (; lanes; lanes &= lanes - 1) {
                     const float* mean =
@@ -140,17 +175,26 @@ __global__ void __launch_bounds__(THREADS)
         for (int i = 0; i < WARPS; ++i) of_warp[warp][32 * i + lane] = sums[i];
         if (lane == 0) of_warp[warp][THREADS] = weight;
         __syncthreads();
-        double sum = whole = 0;
+        double sum = root_weight * root_value;
+        whole = root_weight;
 #pragma unroll
         for (int i = 0; i < WARPS; ++i) sum += of_warp[i][threadIdx.x], whole += of_warp[i][THREADS];
-        if (start + threadIdx.x < clusters.features) clusters.mean(root)[start + threadIdx.x] = sum / whole;
+        if (feature < clusters.features) merged[feature] = sum / whole;
         __syncthreads();
     }
-    if (threadIdx.x == 0) clusters.weights[clusters.row(root)] = whole;
+    if (threadIdx.x == 0) clusters.weights[root] = whole;
+}
+
+__global__ void __launch_bounds__(THREADS, 3) merge_groups(Clusters clusters, Merges merges) {
+    await_previous_kernel();
+    const int joiners = merges.counts[0], groups = merges.counts[1];
+    for (int group = blockIdx.x; group < groups; group += gridDim.x)
+        merge_group(clusters, merges.joiners, joiners, merges.roots[group]);
 }
 
 // One block copies one cluster's mean. On a sphere it goes in any direction if its points cancel.
 __global__ void __launch_bounds__(THREADS) make_centres(Clusters clusters, Sphere sphere, float* centres) {
+    await_previous_kernel();
     const float* mean = clusters.mean(blockIdx.x);
     float* centre = centres + size_t(blockIdx.x) * clusters.features;
     double squares = 0;

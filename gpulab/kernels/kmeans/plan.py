@@ -191,7 +191,7 @@ class Plan:
         return [
             *own,
             problem.row_kernel("seeding", "draw_batch"),
-            kernel_of("sm50_partners", "find_partners"),
+            *(kernel_of("sm50_partners", "find_partners", EACH=each) for each in (1, 2, 4)),
             kernel_of("merging", "choose_merges"),
             self.accumulate_kernel(problem, plain=True),
             problem.row_kernel("summary", "sample_features"),

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpulab.kernels.kmeans.assignment import assignment
-from gpulab.kernels.kmeans.dataset import THREADS, Dataset
+from gpulab.kernels.kmeans.dataset import Dataset
 from gpulab.kernels.kmeans.means import Means
 from gpulab.kernels.kmeans.memory import has_ranges
 from gpulab.kernels.kmeans.merging import merge
 from gpulab.kernels.kmeans.plan import OVERSAMPLING
 from gpulab.kernels.kmeans.structs import Selection
+from gpulab.kernels.kmeans.workspace import THREADS
 from gpulab.kernels.rounding import ceil_div
 
 _LEAST_ROUNDS = 4
@@ -45,6 +46,10 @@ def oversample(data: Dataset, random: np.random.Generator, report: Report = lamb
     batch, slots = data.with_clusters(size), problem.slots // size * size
     ranges = memory["ranges"] if has_ranges(problem, data.plan) else None
     labelling, draw_batch = assignment(batch, Selection(ranges=ranges)), problem.row_kernel("seeding", "draw_batch")
+    if ranges and data.plan.parts > 1:
+        # The bounds depend on the worst rounding of any point, and the draws on the bounds.
+        for first in range(0, problem.count, data.plan.part(problem)):
+            data.bind_copy(data.part_from(first))(data.stream)
     memory.fill("winners")
     memory.write("winners", _draw(data, size, random), np.uint64)
     done, rounds = 0, (least := max(ceil_div(OVERSAMPLING * problem.clusters, size), _LEAST_ROUNDS))

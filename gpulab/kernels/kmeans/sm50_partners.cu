@@ -1,29 +1,45 @@
-// Finds each cluster's cheapest partner by float32 differences, on any GPU.
+// Finds each cluster's cheapest partner by float32 differences, on any GPU. A thread takes EACH x EACH pairs, so few
+// clusters can be spread over many blocks.
 #include "clusters.cuh"
 
-constexpr int SIDE = 16, EACH = 4, TILE = SIDE * EACH, DEPTH = 32;
+constexpr int SIDE = 16, TILE = SIDE * EACH, DEPTH = 128 / EACH;
 constexpr int PITCH = DEPTH + 4;  // an odd number of 16-byte words, so no banks collide
 static_assert(SIDE * SIDE == THREADS && THREADS % DEPTH == 0);
 
-// Places past the last feature are zero.
-__device__ inline void stage(float (&tile)[TILE][PITCH], Clusters clusters, int first, int start) {
-    constexpr int ROWS = THREADS / DEPTH;
-    const int column = threadIdx.x % DEPTH, top = threadIdx.x / DEPTH;
-    const float* means = clusters.means + min(start + column, clusters.features - 1);
-#pragma unroll
-    for (int i = 0; i < TILE / ROWS; ++i) {
-        const float value = __ldg(means + size_t(clusters.row(first + i * ROWS + top)) * clusters.features);
-        tile[i * ROWS + top][column] = start + column < clusters.features ? value : 0.f;
-    }
-}
+// A thread's share of a tile's next DEPTH features, on their way to shared memory. Places past the last are zero.
+struct Stage {
+    static constexpr int ROWS = THREADS / DEPTH, VALUES = TILE / ROWS;
+    int rows[VALUES];
+    float values[VALUES];
 
-// From differences, for EACH x EACH of the pairs between the tiles that start at `first_a` and `first_b`.
-__device__ inline void squared_distances(float (&sums)[EACH][EACH], Clusters clusters, int first_a, int first_b) {
+    __device__ Stage(Clusters clusters, int count, int first) {
+#pragma unroll
+        for (int i = 0; i < VALUES; ++i)
+            rows[i] = __ldg(clusters.rows + min(first + i * ROWS + int(threadIdx.x) / DEPTH, count - 1));
+    }
+
+    __device__ void load(Clusters clusters, int start) {
+        const int feature = start + threadIdx.x % DEPTH;
+#pragma unroll
+        for (int i = 0; i < VALUES; ++i)
+            values[i] =
+                feature < clusters.features ? __ldg(clusters.means + size_t(rows[i]) * clusters.features + feature) : 0;
+    }
+
+    __device__ void store(float (&tile)[TILE][PITCH]) const {
+#pragma unroll
+        for (int i = 0; i < VALUES; ++i) tile[i * ROWS + threadIdx.x / DEPTH][threadIdx.x % DEPTH] = values[i];
+    }
+};
+
+__device__ inline void squared_distances(float (&sums)[EACH][EACH], Clusters clusters, Stage next_a, Stage next_b) {
     __shared__ __align__(16) float of_a[TILE][PITCH], of_b[TILE][PITCH];
+    next_a.load(clusters, 0), next_b.load(clusters, 0);
     for (int start = 0; start < clusters.features; start += DEPTH) {
         __syncthreads();
-        stage(of_a, clusters, first_a, start), stage(of_b, clusters, first_b, start);
+        next_a.store(of_a), next_b.store(of_b);
         __syncthreads();
+        next_a.load(clusters, start + DEPTH), next_b.load(clusters, start + DEPTH);
         const int words = ceil_div(min(clusters.features - start, DEPTH), 4);
 #pragma unroll 2
         for (int word = 0; word < words; ++word) {
@@ -44,17 +60,19 @@ __device__ inline void squared_distances(float (&sums)[EACH][EACH], Clusters clu
     }
 }
 
-// A block measures one tile of clusters against some tiles from there on, so that each pair is met once.
-__global__ void __launch_bounds__(THREADS, 3) find_partners(Clusters clusters) {
+__global__ void __launch_bounds__(THREADS, 2) find_partners(Clusters clusters) {
     await_previous_kernel();
-    const int first_a = blockIdx.x * TILE, own_a = first_a + threadIdx.x / SIDE;
-    for (int first_b = first_a + blockIdx.y * TILE; first_b < clusters.count(); first_b += gridDim.y * TILE) {
-        const int own_b = first_b + threadIdx.x % SIDE, count = clusters.count();
+    const int count = clusters.count();
+    const TilePairs pairs = {unsigned(ceil_div(count, TILE))};
+    for (unsigned index = blockIdx.x; index < pairs.count(); index += gridDim.x) {
+        const int2 tiles = pairs[index];
+        const int own_a = tiles.x * TILE + threadIdx.x / SIDE, own_b = tiles.y * TILE + threadIdx.x % SIDE;
+        const Stage of_a(clusters, count, tiles.x * TILE), of_b(clusters, count, tiles.y * TILE);
         float sums[EACH][EACH] = {}, light_a[EACH], light_b[EACH];
-        squared_distances(sums, clusters, first_a, first_b);
 #pragma unroll
         for (int i = 0; i < EACH; ++i)
             light_a[i] = clusters.lightness(own_a + i * SIDE), light_b[i] = clusters.lightness(own_b + i * SIDE);
+        squared_distances(sums, clusters, of_a, of_b);
         unsigned long long for_a[EACH];
 #pragma unroll
         for (auto& partner : for_a) partner = NO_PARTNER;

@@ -45,6 +45,10 @@ class Clusters(Structure):
     _fields_ = (*_all(c_void_p, "means weights rows counts partners"), ("features", c_int))
 
 
+class Merges(Structure):
+    _fields_ = _all(c_void_p, "joiners roots counts")
+
+
 class Schedule(Structure):
     _fields_ = (("counts", c_int * (MOST_PASSES + 1)),)
 

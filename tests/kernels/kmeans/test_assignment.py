@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from gpulab.kernels.kmeans.assignment import assign, assignment
-from gpulab.kernels.kmeans.dataset import Dataset, problem_of
+from gpulab.kernels.kmeans.assignment import assign, assignment, selections
+from gpulab.kernels.kmeans.dataset import Dataset
+from gpulab.kernels.kmeans.placing import problem_of
 from gpulab.kernels.kmeans.plan import paths_of, plan_on
 from gpulab.kernels.kmeans.structs import NEAR_TIE
 
@@ -34,7 +35,7 @@ def labels_of(data, tight=0):
     assign(data)
     labels = data.labels()
     data.memory.fill("labels", 0x7F7F7F7F)
-    for launch in assignment(data, data.selection(listed=False)):
+    for launch in assignment(data, selections(data)[0]):
         launch(data.stream)
     np.testing.assert_array_equal(data.labels(), labels)
     if data.plan.skips and data.problem.clusters > 1:
@@ -83,7 +84,7 @@ def test_a_block_that_takes_many_tiles_of_points(place, gpu, normal, assert_near
         data.memory.write("leads", np.float32(np.where(spent, 1, 3)).view(np.uint32) >> 16, np.uint16)
         data.memory.write("drift", [np.float32(1).view(np.int32), 0, 1], np.int32)
         data.memory.fill("labels", 12345)
-        for launch in assignment(data, data.selection(listed=True)):
+        for launch in assignment(data, selections(data)[1]):
             launch(data.stream)
         np.testing.assert_array_equal(data.labels(), np.where(spent | (share > 2 / 3), labels, 12345))
 

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpulab import KMeans
+from gpulab.cuda import driver
 from gpulab.kernels.kmeans import landing
 
 pytestmark = pytest.mark.gpu
@@ -49,6 +50,20 @@ def test_memory_that_is_let_go_of_is_pinned_for_the_next_fit_of_any_size(blocks)
     for period, labels in kept:
         assert labels.flags.writeable
         assert_array_equal(pickle.loads(pickle.dumps(labels)), np.arange(COUNT) % period)
+
+
+def test_labels_still_arrive_if_the_driver_declines_to_pin(blocks, monkeypatch):
+    call = driver.call
+
+    def declining(name, *args):
+        if name == "cuMemHostRegister":
+            raise driver.failure(driver.INVALID_VALUE, name)
+        return call(name, *args)
+
+    monkeypatch.setattr(driver, "call", declining)
+    for period in (2, 3):
+        assert_array_equal(fitted(period), np.arange(COUNT) % period)
+    assert [block.pinned for block in blocks()] == [False]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

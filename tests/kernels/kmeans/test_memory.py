@@ -5,6 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpulab import KMeans
+from gpulab.cuda import arrays
+from gpulab.cuda.arrays import DeviceArray
 from gpulab.kernels.kmeans import dataset
 
 pytestmark = pytest.mark.gpu
@@ -35,3 +37,17 @@ def test_short_rows_get_the_same_fit_within_two_and_a_half_times_the_data(
     assert usual.fit(points).gpu_bytes_ > lean.gpu_bytes_
     assert_array_equal(lean.labels_, usual.labels_)
     assert_array_equal(lean.cluster_centers_, usual.cluster_centers_)
+
+
+@pytest.mark.parametrize(("features", "dtype", "clusters"), [(128, "f4", 100), (64, "f2", 20), (96, "f4", 300)])
+def test_a_seed_gives_a_strided_array_the_fit_of_its_dense_copy(gpu, normal, features, dtype, clusters):
+    base = normal(100_000, 2 * features, dtype=dtype)
+    base[:60_000] = base[:60_000].round()  # The screen's copy of the first part is then exact, and of the last not.
+    host, kept = base[:, ::2], arrays.to_device(base)
+    strided, dense = DeviceArray(kept.ptr, host.shape, host.strides, host.dtype), arrays.to_device(host.copy())
+    assert dataset.Dataset(strided, clusters, gpu, seeded=True).plan.parts > 1
+    assert dataset.Dataset(arrays.layout_of(dense), clusters, gpu, seeded=True).plan.parts == 1
+    for seed in range(3):
+        one, other = (KMeans(clusters, max_iter=1, random_state=seed).fit(each) for each in (strided, dense))
+        assert_array_equal(one.cluster_centers_, other.cluster_centers_)
+        assert_array_equal(one.labels_, other.labels_)

@@ -103,7 +103,7 @@ def test_merging_follows_wards_costs_in_float64(
     gpu, normal, monkeypatch, count, features, wanted, screened_work, apart
 ):
     monkeypatch.setattr(merging, "_SCREENED_WORK", screened_work)
-    monkeypatch.setattr(merging, "_MOST_COLUMNS", 2)
+    monkeypatch.setattr(merging, "_MOST_BLOCKS", 2)
     means, weights = normal(count, features) + 100, np.exp(2 * normal(count))
     means[::3] += apart
     data = Dataset(means, wanted, gpu, seeded=True)

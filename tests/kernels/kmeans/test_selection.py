@@ -1,34 +1,35 @@
 """Skipping the points that keep a lead changes no result."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpulab.kernels.kmeans.dataset import Dataset, problem_of
+from gpulab.kernels.kmeans.assignment import selections
+from gpulab.kernels.kmeans.dataset import Dataset
 from gpulab.kernels.kmeans.lloyd import Lloyd
+from gpulab.kernels.kmeans.placing import problem_of
 from gpulab.kernels.kmeans.plan import paths_of, plan_on
-from gpulab.kernels.kmeans.structs import Selection
 
 pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture(params=[1, 2], ids=paths_of("sm_90a")[1:])
-def fit_both_ways(request, gpu, monkeypatch):
+def fit_both_ways(request, gpu):
     """Holds a fit against one that screens every point. Gives the share that its last labelling screened."""
     path = paths_of(gpu.architecture)[: request.param + 1][-1]
 
     def fit(points, start, most, tol=None, cosine=False):
         plan, results = plan_on(path, problem_of(points, len(start))), []
         for skipping in (False, True):
-            data = Dataset(points, len(start), gpu, centres=start, plan=plan, cosine=cosine)
-            if not skipping:
-                monkeypatch.setattr(data, "selection", lambda listed: Selection(points=len(points)))
+            data = Dataset(points, len(start), gpu, centres=start, plan=replace(plan, leads=skipping), cosine=cosine)
             lloyd = Lloyd(data, tol)
             results.append((lloyd.run(most), *lloyd.result()))
         for plain, skipped in zip(*results, strict=True):
             assert_array_equal(skipped, plain)
         listed = data.memory.read("drift", np.int32, 2)[1] if plan.skips else 0
-        return listed / len(points) if listed <= data.selection(listed=True).room else 1
+        return listed / len(points) if listed <= selections(data)[1].room else 1
 
     return fit
 
