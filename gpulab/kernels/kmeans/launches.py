@@ -20,6 +20,7 @@ def bound(
     threads: int,
     args: tuple[Any, ...],
     shared: int,
+    cluster: int,
     dependent: bool,
 ) -> Launch:
     """A launch holds nothing but its arguments' values, so it is right wherever they are the same.
@@ -27,9 +28,9 @@ def bound(
     `kernel` is from `kernel_of`, which keeps it for good.
     """
     values = [bytes(arg) if isinstance(arg, Structure) else arg for arg in args]
-    key = (context_id, id(kernel), grid, threads, shared, dependent, *values)
+    key = (context_id, id(kernel), grid, threads, shared, cluster, dependent, *values)
     if (launch := _kept.get(key)) is None:
         if len(_kept) >= MOST_KEPT:
             _kept.clear()
-        launch = _kept[key] = kernel.bind(grid, threads, *args, shared=shared, dependent=dependent)
+        launch = _kept[key] = kernel.bind(grid, threads, *args, shared=shared, cluster=cluster, dependent=dependent)
     return launch
