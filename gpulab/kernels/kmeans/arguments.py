@@ -150,7 +150,8 @@ def centred(centres: NDArray[Any], name: str, centring: Centring) -> NDArray[np.
 
 def _small_array(given: Any, name: str) -> NDArray[Any]:
     """In float32 if it is given so and its values are within LARGEST, and otherwise in float64."""
-    if type(given) is np.ndarray and given.dtype == np.float32 and given.ndim and np.vdot(given, given) <= LARGEST**2:
+    plain = type(given) is np.ndarray and given.dtype == np.float32 and given.ndim and given.size
+    if plain and given.min() >= -LARGEST and given.max() <= LARGEST:
         return given  # The checks below would take as long as an iteration.
     layout = exchange.device_layout(given, name, _TAKES, bfloat16=True)
     try:

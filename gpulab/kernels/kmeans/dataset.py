@@ -156,10 +156,10 @@ class Dataset(Workspace):
         arguments = (self.memory["centres"], self.memory["labels"], farthest, self.problem.slots)
         return self.bind_sum(self.problem.row_kernel("passes", "own_distances"), *arguments)
 
-    def bind_sum(self, kernel: RawKernel, *args: Any, place: int = 0) -> Launch:
+    def bind_sum(self, kernel: RawKernel, *args: Any, place: int = 0, dependent: bool = False) -> Launch:
         """A pass over the points, whose blocks each write a part of a sum to its last argument."""
         parts = self.memory["inertias"] + 8 * place * self.blocks
-        return self.bind(kernel, self.blocks, THREADS, self.points, *args, parts, dependent=False)
+        return self.bind(kernel, self.blocks, THREADS, self.points, *args, parts, dependent=dependent)
 
     def sums(self, places: int = 1) -> NDArray[np.float64]:
         return np.asarray(self.memory.read("inertias", np.float64, places, self.blocks).sum(axis=1))

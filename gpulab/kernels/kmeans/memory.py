@@ -118,6 +118,7 @@ def regions(problem: Problem, plan: Plan, needs: Needs) -> Mapping[str, int]:
         sizes |= {
             # In turn: the clusters' sketches, and a pass's workspace with its merges.
             "sketches": 16 * most,
+            "seed": 4,
             "drawn": 4 * most,
             "counts": 4 * (MOST_PASSES + 3),
             "ranges": 8 * n * has_ranges(problem, plan),

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -63,19 +63,19 @@ class Problem:
         """The length of a row of the screen's copies."""
         return round_up(self.features, 8)
 
-    @property
+    @cached_property
     def batch(self) -> int:
         """The candidates of one round of the seeding. They fill the same tiles as the centres, so no kernel is new."""
         return min(max(ceil_div(self.clusters, 2), min(self.clusters, WHOLE_BATCH), 16), self.count)
 
-    @property
+    @cached_property
     def candidates(self) -> int:
         """The most that the seeding draws. Distant groups need more rounds, which memory may not allow."""
         least = ceil_div(OVERSAMPLING * self.clusters, self.batch)
         room = max(self.count * self.dtype.itemsize // 32, 4096) // self.batch
         return self.batch * max(min(max(2048 // self.batch, ALLOWED_ROUNDS), MOST_ROUNDS, room), least)
 
-    @property
+    @cached_property
     def averaged(self) -> int:
         """The candidates whose means are taken at a time, in the memory of the centres' sums."""
         return max(self.clusters, min(self.candidates, max(self.count // 128, 2**16 // (self.features + 1))))

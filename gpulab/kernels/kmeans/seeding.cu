@@ -18,6 +18,14 @@ __device__ inline void enter_draw(unsigned long long* winners, int slots, int ba
     compete(winners + (turn + point) % slots, quotient, point);
 }
 
+// The first batch goes by weight alone. The seed is in memory, so that a bound launch serves every fit.
+__global__ void __launch_bounds__(THREADS)
+    draw_first(Points points, int batch, const unsigned* seed, unsigned long long* winners, int slots) {
+    const Key key = *seed;
+    for (int point = blockIdx.x * THREADS + threadIdx.x; point < points.count; point += gridDim.x * THREADS)
+        enter_draw(winners, slots, batch, point, points.weight(point), random_bits(key, 1));
+}
+
 // One block puts one centre on one bucket's winner, empties the bucket and makes the screen's copy, if there is a
 // screen. Unless `drawn` is null, it gets the point.
 __global__ void __launch_bounds__(THREADS) enlist(Points points, unsigned long long* winners, int slots, float* centres,
@@ -65,7 +73,9 @@ __device__ inline float2 measure(Points points, bool want, int point, int one, i
 // only where they do not tell which of the two is nearer.
 __global__ void __launch_bounds__(THREADS)
     draw_batch(Points points, const int* drawn, int first, int batch, const Label* labels, Label* nearest,
-               Range* ranges, unsigned long long seed, unsigned long long* winners, int slots, double* inertias) {
+               Range* ranges, const unsigned* seed, unsigned long long* winners, int slots, double* inertias) {
+    await_previous_kernel();
+    const Key key = random_bits(*seed, 2 + first);
     const int share = ceil_div(points.count, gridDim.x * THREADS / 32);
     const int unit = share > 16 ? 32 : 32 / LaneGroup(points.features).size, span = ceil_div(share, unit) * unit;
     const int start = (blockIdx.x * THREADS + threadIdx.x) / 32 * span, end = min(start + span, points.count);
@@ -86,7 +96,7 @@ __global__ void __launch_bounds__(THREADS)
             ranges[size_t(points.count) + point] = !clear ? Range::of(least, least) : nearer ? to_newer : to_older;
         const double mass = double(points.weight(point)) * least;
         inertia += mass;
-        enter_draw(winners, slots, batch, point, mass, seed);
+        enter_draw(winners, slots, batch, point, mass, key);
     }
     inertia = block_sum(inertia);
     if (threadIdx.x == 0) inertias[blockIdx.x] = inertia;

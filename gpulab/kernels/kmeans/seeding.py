@@ -1,6 +1,7 @@
 """Choosing the first centres."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -44,23 +45,23 @@ def oversample(data: Dataset, random: np.random.Generator, report: Report = lamb
     """Fill the region "drawn" with the candidates' points, and "before" with each point's nearest. Returns how many."""
     problem, memory, size = data.problem, data.memory, data.problem.batch
     batch, slots = data.with_clusters(size), problem.slots // size * size
+    kernel, draws = partial(problem.row_kernel, "seeding"), (memory["seed"], memory["winners"], slots)
+    memory.fill("winners")
+    memory.fill("seed", int(random.integers(2**32)))
+    data.launch(kernel("draw_first"), min(data.blocks, 2 * data.gpu.sm_count), data.points, size, *draws)
     ranges = memory["ranges"] if has_ranges(problem, data.plan) else None
-    labelling, draw_batch = assignment(batch, Selection(ranges=ranges)), problem.row_kernel("seeding", "draw_batch")
     if ranges and data.plan.parts > 1:
         # The bounds depend on the worst rounding of any point, and the draws on the bounds.
         for first in range(0, problem.count, data.plan.part(problem)):
             data.bind_copy(data.part_from(first))(data.stream)
-    memory.fill("winners")
-    memory.write("winners", _draw(data, size, random), np.uint64)
+    labelling, draw_batch = assignment(batch, Selection(ranges=ranges)), kernel("draw_batch")
     done, rounds = 0, (least := max(ceil_div(OVERSAMPLING * problem.clusters, size), _LEAST_ROUNDS))
     while done < rounds:
         _enlist(batch, slots, memory["drawn"] + 4 * done * size)
         for launch in labelling:
             launch(data.stream)
         among = (memory["drawn"], done * size, size, memory["labels"], memory["before"], ranges)
-        data.bind_sum(draw_batch, *among, int(random.integers(2**63)), memory["winners"], slots, place=done)(
-            data.stream
-        )
+        data.bind_sum(draw_batch, *among, *draws, place=done, dependent=True)(data.stream)
         done += 1
         if done == rounds or problem.count * problem.features * size >= _REPORTED_WORK:
             # A round that halves the inertia went to distant groups, and may have passed over the rest.

@@ -80,16 +80,31 @@ def test_every_candidate_moves_to_the_mean_of_its_points(gpu, normal, features, 
 
 
 @pytest.mark.gpu
+def test_the_first_batch_goes_by_weight_and_by_the_seed(gpu, normal):
+    kinds = np.arange(200_000) // 50_000
+    data = Dataset(normal(200_000, 1), 4000, gpu, weights=np.float32([2, 1, 0.5, 0])[kinds], seeded=True)
+    batches = []
+    for seed in (0, 0, 1):
+        oversample(data, np.random.default_rng(seed))
+        batches.append(set(data.memory.read("drawn", np.int32, data.problem.batch)))
+    assert batches[0] == batches[1]
+    assert len(batches[0] & batches[2]) < 0.05 * len(batches[0]) == 0.05 * data.problem.batch
+    np.testing.assert_allclose(np.bincount(kinds[list(batches[0])]) / 2000, np.array([2, 1, 0.5]) / 3.5, atol=0.035)
+
+
+@pytest.mark.gpu
 def test_a_bucket_draws_in_proportion_to_weight_and_squared_distance(gpu):
     kinds = np.arange(40_000) // 10_000
     points, weights = np.float32([[1], [2], [-3], [4]])[kinds], np.float32([2, 1, 0.5, 0])[kinds]
     points[-1] = 0
     data = Dataset(points, 4000, gpu, weights=weights, seeded=True)
     memory, buckets = data.memory, data.problem.batch
-    for name, word in (("drawn", len(points) - 1), ("labels", 0), ("winners", 0)):
+    for name, word in (("drawn", len(points) - 1), ("labels", 0), ("winners", 0), ("seed", 7)):
         memory.fill(name, word)
     among = (memory["drawn"], 0, buckets, memory["labels"], memory["before"], None)
-    data.bind_sum(data.problem.row_kernel("seeding", "draw_batch"), *among, 7, memory["winners"], buckets)()
+    data.bind_sum(
+        data.problem.row_kernel("seeding", "draw_batch"), *among, memory["seed"], memory["winners"], buckets
+    )()
     assert data.sums() == 105_000
     drawn = memory.read("winners", np.uint32, buckets, 2)[:, 0]
     assert len(set(drawn)) == buckets
@@ -97,7 +112,7 @@ def test_a_bucket_draws_in_proportion_to_weight_and_squared_distance(gpu):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("count", "features", "wanted"), [(2, 1, 1), (65, 33, 20), (330, 300, 100), (1300, 32, 400)])
+@pytest.mark.parametrize(("count", "features", "wanted"), [(2, 1, 1), (65, 33, 20), (330, 300, 100), (1700, 32, 430)])
 @pytest.mark.parametrize(("screened_work", "apart"), [(np.inf, 0), (0, 0), (0, 1000)])
 def test_merging_follows_wards_costs_in_float64(
     gpu, normal, monkeypatch, count, features, wanted, screened_work, apart
@@ -143,6 +158,18 @@ def test_merging_ends_with_as_many_as_are_wanted_whatever_the_ties(gpu, spacing)
     weights = data.memory.read("masses", np.float32, 2500)[data.memory.read("drawn", np.int32, 700)]
     assert weights.sum() == 2500
     assert weights @ data.centres().astype(float) == pytest.approx(means.sum(dtype=float))
+
+
+@pytest.mark.gpu
+def test_merging_gives_the_same_where_shared_memory_has_no_room_for_a_pass(gpu, normal):
+    means, weights, results = normal(6000, 3), np.exp(normal(6000)), []
+    for device in (gpu, replace(gpu, shared_per_block=24_000)):
+        data = Dataset(means, 1500, device, seeded=True)
+        data.memory.write(data.candidates, means, np.float32)
+        data.memory.write("masses", weights, np.float32)
+        merging.merge(data, 6000)
+        results.append(data.centres())
+    np.testing.assert_array_equal(*results)
 
 
 @pytest.mark.gpu
