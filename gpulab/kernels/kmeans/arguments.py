@@ -152,7 +152,7 @@ def _small_array(given: Any, name: str) -> NDArray[Any]:
     """In float32 if it is given so and its values are within LARGEST, and otherwise in float64."""
     plain = type(given) is np.ndarray and given.dtype == np.float32 and given.ndim and given.size
     if plain and given.min() >= -LARGEST and given.max() <= LARGEST:
-        return given  # The checks below would take as long as an iteration.
+        return np.asarray(given)  # The checks below would take as long as an iteration.
     layout = exchange.device_layout(given, name, _TAKES, bfloat16=True)
     try:
         host = given if layout is None else _fetched(given, layout)
