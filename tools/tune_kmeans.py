@@ -51,7 +51,7 @@ def screens(problem: Problem, architecture: str) -> Iterator[Plan]:
         return
     usual = replace(plan_on("wgmma", problem), held=False)
     if usual.zigzag:
-        yield from (replace(usual, zigzag=False), replace(usual, cluster=1))
+        yield replace(usual, zigzag=False)
         return
     if problem.clusters <= usual.tile:
         yield from (replace(usual, rows=rows, columns=min(usual.columns, 8)) for rows in (2, 4))
@@ -147,8 +147,11 @@ class Bench:
 
 def name_of(plan: Plan, group: str) -> str:
     if group == "screens":
-        ways = " held" * plan.held + " zigzag" * plan.zigzag + " multicast" * (plan.cluster > 1)
-        return f"{plan.path} {plan.tile}/{plan.columns} x{plan.rows}{ways}" if plan.screens else plan.path
+        return (
+            f"{plan.path} {plan.tile}/{plan.columns} x{plan.rows}{' held' * plan.held}{' zigzag' * plan.zigzag}"
+            if plan.screens
+            else plan.path
+        )
     return f"accumulate {plan.accumulate_threads}/{plan.accumulate_span}" if group == "sums" else "seeding"
 
 
@@ -185,7 +188,7 @@ def main() -> int:
             for group in groups:
                 for plan in variants(problem, gpu.architecture, group):
                     # The name comes first, so that a crash or a hang shows whose it is.
-                    print(f"  {name_of(plan, group):34}", end="", flush=True)
+                    print(f"  {name_of(plan, group):22}", end="", flush=True)
                     line = bench.seeding(plan) if group == "seedings" else bench.iteration(plan)
                     print(line, flush=True)
                     wrong |= "WRONG" in line

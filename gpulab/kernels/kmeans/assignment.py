@@ -81,9 +81,8 @@ def _screen(data: Dataset, part: Points, ends: tuple[Selection, int, int]) -> La
     points, pitch = 64 * plan.rows, problem.pitch
     maps = Maps(
         _tile_map(screen.points, 2, part.count, pitch, 2 * pitch, points),
-        _tile_map(screen.centres, 2, screen.padded, pitch, 2 * pitch, plan.tile // plan.cluster),
+        _tile_map(screen.centres, 2, screen.padded, pitch, 2 * pitch, plan.tile),
     )
     *stages, shared = plan.stages(problem, data.gpu.shared_per_block)
-    blocks = plan.cluster * min(ceil_div(part.count, plan.cluster * points), max(data.gpu.sm_count // plan.cluster, 1))
-    threads = 128 * (plan.rows + 1)
-    return data.bind(kernel, blocks, threads, maps, *arguments, *stages, shared=shared, cluster=plan.cluster)
+    blocks = min(ceil_div(part.count, points), data.gpu.sm_count)
+    return data.bind(kernel, blocks, 128 * (plan.rows + 1), maps, *arguments, *stages, shared=shared)

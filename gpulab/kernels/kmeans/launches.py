@@ -20,7 +20,6 @@ def bound(
     threads: int,
     args: tuple[Any, ...],
     shared: int,
-    cluster: int,
     dependent: bool,
 ) -> Launch:
     """A launch holds nothing but its arguments' values, so it is right wherever they are the same.
@@ -28,9 +27,9 @@ def bound(
     `kernel` is from `kernel_of`, which keeps it for good.
     """
     values = [bytes(arg) if isinstance(arg, Structure) else arg for arg in args]
-    key = (context_id, id(kernel), grid, threads, shared, cluster, dependent, *values)
+    key = (context_id, id(kernel), grid, threads, shared, dependent, *values)
     if (launch := _kept.get(key)) is None:
         if len(_kept) >= MOST_KEPT:
             _kept.clear()
-        launch = _kept[key] = kernel.bind(grid, threads, *args, shared=shared, cluster=cluster, dependent=dependent)
+        launch = _kept[key] = kernel.bind(grid, threads, *args, shared=shared, dependent=dependent)
     return launch

@@ -125,8 +125,6 @@ class Plan:
     """Whether wgmma takes the points from registers."""
     zigzag: bool = False
     """Whether rows that pass through for each tile do so in alternate directions."""
-    cluster: int = 1
-    """The wgmma blocks that share their loads of the centres, by multicast."""
     each: int = 2
     """Points to a thread, where distances come from differences."""
     depth: int = 32
@@ -160,7 +158,7 @@ class Plan:
             return kernel_of("sm80_screen", "screen_points", **shape, FRAGMENTS=self.rows)
         substeps = ceil_div(problem.pitch if self.held else (problem.pitch - 1) % _STEP + 1, 16)
         shape |= {"WARPGROUPS": self.rows, "HELD": self.held, "SUBSTEPS": 4 if self.zigzag else substeps}
-        shape |= {"ZIGZAG": self.zigzag, "CLUSTER": self.cluster}
+        shape |= {"ZIGZAG": self.zigzag}
         return kernel_of("sm90_screen", "screen_points", **shape)
 
     def recheck_kernel(self, problem: Problem) -> RawKernel:
@@ -235,7 +233,7 @@ def plan_on(path: str, problem: Problem) -> Plan:
     if path == "mma":
         return Plan(path, tile, min(tile // 4, 8), rows=4 if tile == 16 else 2)
     if problem.pitch > STAYING_PITCH and problem.clusters > tile:
-        return Plan(path, 256, 16, rows=2, zigzag=True, cluster=2)
+        return Plan(path, 256, 16, rows=2, zigzag=True)
     held = problem.pitch <= HELD_PITCH
     return Plan(path, tile, min(tile // 4, 16), rows=3, held=held)
 

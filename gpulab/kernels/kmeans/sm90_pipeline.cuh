@@ -17,9 +17,8 @@ constexpr int POINTS = 64 * WARPGROUPS;
 constexpr int MATH_WARPS = 4 * WARPGROUPS, LINE_BYTES = 128, STEP = 64, MAX_STAGES = 32;
 constexpr int GATHERERS = 64;  // the threads that load listed points, whose rows TMA cannot pick out
 
-// A stage holds STEP features of ROWS rows, and has a barrier for "full" and one for "empty". The BLOCKS blocks of a
-// cluster each load a share of the rows, and multicast it to all.
-template <int ROWS, int BLOCKS = 1>
+// A stage holds STEP features of ROWS rows, and has a barrier for "full" and one for "empty".
+template <int ROWS>
 struct Ring {
     static constexpr int BYTES = ROWS * LINE_BYTES;
     unsigned barriers, tiles;
@@ -38,7 +37,7 @@ struct Ring {
     __device__ void init(int loaders) const {
         const int lane = threadIdx.x % 32;
         if (lane < stages)
-            mbarrier_init(barriers + 16 * lane, loaders), mbarrier_init(barriers + 16 * lane + 8, BLOCKS * MATH_WARPS);
+            mbarrier_init(barriers + 16 * lane, loaders), mbarrier_init(barriers + 16 * lane + 8, MATH_WARPS);
     }
 
     __device__ void fill(const TensorMap& map, int row, int steps, bool once, bool backwards) {
@@ -48,30 +47,14 @@ struct Ring {
             if (elected()) {
                 mbarrier_expect(full(), BYTES);
                 const int feature = (backwards ? steps - 1 - step : step) * STEP;
-                if constexpr (BLOCKS > 1) {
-                    const int top = block_in_cluster() * (ROWS / BLOCKS);
-                    tma_multicast(tile() + top * LINE_BYTES, map, feature, row + top, full(), (1 << BLOCKS) - 1);
-                } else if (once) tma_load_once(tile(), map, feature, row, full());
+                if (once) tma_load_once(tile(), map, feature, row, full());
                 else tma_load(tile(), map, feature, row, full());
             }
             __syncwarp();
         }
     }
 
-    // Tells the loading warps that this warp has finished with the stage whose barrier was `empty`.
-    __device__ static void release(unsigned empty, bool wanted) {
-        if (threadIdx.x % 32 >= BLOCKS || !wanted) return;
-        if constexpr (BLOCKS > 1) mbarrier_arrive_remote(in_block(empty, threadIdx.x % 32));
-        else mbarrier_arrive(empty);
-    }
-
-    // A block must stay until the others have made their last releases.
-    __device__ void drain() {
-#pragma unroll 1
-        for (int i = 0; i < stages && BLOCKS > 1; ++i, advance()) mbarrier_wait(empty(), parity ^ 1);
-    }
-
-    // As `fill` for any rows, swizzled as by TMA. Gatherer t has those for lines t, t + GATHERERS and so on, and eight
+    // The same for any rows, swizzled as by TMA. Gatherer t has those for lines t, t + GATHERERS and so on, and eight
     // lanes copy a line. Call with all the gatherers.
     template <int EACH>
     __device__ void gather(const __half* values, int pitch, const int (&rows)[EACH], int steps, bool backwards) {
@@ -94,7 +77,10 @@ struct Ring {
     }
 };
 
-using CentreRing = Ring<TILE, CLUSTER>;
+// Tells the loading warp that this warp has finished with a stage.
+__device__ inline void release(unsigned empty, bool wanted) {
+    if (threadIdx.x % 32 == 0 && wanted) mbarrier_arrive(empty);
+}
 
 // Warpgroups that shared the tensor cores evenly would finish together, and then leave them idle while all compare
 // their scores. So with short rows they take turns.
@@ -126,7 +112,7 @@ struct Multiplier {
         }
     }
 
-    __device__ void multiply(WgmmaTile& products, CentreRing& centres, bool free_centres, bool first_tile, bool) {
+    __device__ void multiply(WgmmaTile& products, Ring<TILE>& centres, bool free_centres, bool first_tile, bool) {
         unsigned used = 0;
         wgmma_pin(products);
 #pragma unroll
@@ -139,16 +125,16 @@ struct Multiplier {
             for (int i = 4 * step; i < min(4 * step + 4, SUBSTEPS); ++i)
                 wgmma_f16_held(products, held[i], c + i % 4 * 2, true);
             wgmma_commit();
-            if (step > 0) wgmma_wait<1>(), centres.release(used, free_centres);
+            if (step > 0) wgmma_wait<1>(), release(used, free_centres);
             used = centres.empty();
             centres.advance();
         }
         pass_turn();
         wgmma_wait<0>();
         wgmma_pin(products);
-        centres.release(used, free_centres);
+        release(used, free_centres);
         if (first_tile)
-            for (int step = 0; step < STEPS; ++step, unreleased.advance()) unreleased.release(unreleased.empty(), true);
+            for (int step = 0; step < STEPS; ++step, unreleased.advance()) release(unreleased.empty(), true);
     }
 };
 
@@ -165,7 +151,7 @@ struct Multiplier {
     __device__ Multiplier(Ring<POINTS>& points, int steps, int warp, bool gathered)
         : points(points), start(points), steps(steps), warp(warp), gathered(gathered) {}
 
-    __device__ void multiply(WgmmaTile& products, CentreRing& centres, bool free_centres, bool first_tile,
+    __device__ void multiply(WgmmaTile& products, Ring<TILE>& centres, bool free_centres, bool first_tile,
                              bool last_tile) {
         const bool stay = steps <= points.stages, free_points = !stay || last_tile;
         const bool unfenced = gathered && (!stay || first_tile);
@@ -181,7 +167,7 @@ struct Multiplier {
             for (int i = 0; i < substeps.value; ++i) wgmma_f16<false, false>(products, x + 2 * i, c + 2 * i, true);
             wgmma_commit();
             wgmma_wait<1>();
-            if (!first) points.release(used_points, free_points), centres.release(used_centres, free_centres);
+            if (!first) release(used_points, free_points), release(used_centres, free_centres);
             used_points = points.empty(), used_centres = centres.empty();
             points.advance(), centres.advance();
         };
@@ -191,7 +177,7 @@ struct Multiplier {
         take_step(std::integral_constant<int, SUBSTEPS>(), steps == 1);
         wgmma_wait<0>();
         wgmma_pin(products);
-        points.release(used_points, free_points), centres.release(used_centres, free_centres);
+        release(used_points, free_points), release(used_centres, free_centres);
     }
 };
 

@@ -4,8 +4,7 @@
 // cores busy.
 //
 // Rows too long to stay come from L2 again for each tile. With ZIGZAG their features come in alternate directions, so
-// that a tile starts with what is freshest there. L2 then sets the pace, so a CLUSTER of blocks shares the centres by
-// multicast.
+// that a tile starts with what is freshest there.
 #include "dependent_launch.cuh"
 #include "sm90_pipeline.cuh"
 #include "argmin.cuh"
@@ -26,19 +25,17 @@ __global__ void __launch_bounds__(THREADS, 1)
     if (progress->stop) return;
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     const int steps = ceil_div(screen.pitch, STEP), tiles = ONE_TILE ? 1 : screen.padded / TILE;
-    const bool points_stay = steps <= point_stages, centres_stay = CLUSTER == 1 && tiles * steps == centre_stages;
+    const bool points_stay = steps <= point_stages, centres_stay = tiles * steps == centre_stages;
     const int start = blockIdx.x * POINTS, stride = gridDim.x * POINTS;
     const Selected selected = Selected::of(selection);
-    // The blocks of a cluster make as many turns as its first, if need be with points past the last.
-    const int end = selected.count + blockIdx.x % CLUSTER * POINTS;
-    if (start >= end) return;
+    const int count = selected.count;
+    if (start >= count) return;
     const unsigned base = shared_address(memory);
     static_assert(2 * 16 * MAX_STAGES <= 1024);
     Ring<POINTS> points{base, base + 1024, point_stages};
-    CentreRing centres{base + 16 * MAX_STAGES, points.tiles + point_stages * points.BYTES, centre_stages};
+    Ring<TILE> centres{base + 16 * MAX_STAGES, points.tiles + point_stages * points.BYTES, centre_stages};
     if (warp == 0) points.init(selected.listed ? GATHERERS : 1), centres.init(1), mbarrier_publish();
     __syncthreads();
-    if constexpr (CLUSTER > 1) cluster_arrive(), cluster_wait();
 
     if (warp < MATH_WARPS) {
         claim_registers<MATH_REGISTERS>();
@@ -51,7 +48,7 @@ __global__ void __launch_bounds__(THREADS, 1)
                 return selected.norm(first + place + 8 * int(threadIdx.x % 2), screen.point_norms);
             };
             float next_norm = norm_from(start);
-            for (int first = start; first < end; first += stride) {
+            for (int first = start; first < count; first += stride) {
                 const float norm = next_norm;
                 next_norm = norm_from(first + stride);
                 Multiplier multiplier(points, steps, warp, selected.listed);
@@ -72,7 +69,7 @@ __global__ void __launch_bounds__(THREADS, 1)
         release_registers<32>();
         const int passes = points_stay ? 1 : tiles;
         if (warp >= MATH_WARPS + 2 && selected.listed) {
-            for (int first = start; first < end; first += stride) {
+            for (int first = start; first < count; first += stride) {
                 int rows[POINTS / GATHERERS];
 #pragma unroll
                 for (int i = 0; i < POINTS / GATHERERS; ++i)
@@ -82,14 +79,13 @@ __global__ void __launch_bounds__(THREADS, 1)
             }
             copy_async_commit(), copy_async_wait<0>();
         } else if (warp == MATH_WARPS && !selected.listed) {
-            for (int first = start; first < end; first += stride)
+            for (int first = start; first < count; first += stride)
                 for (int pass = 0; pass < passes; ++pass)
                     points.fill(maps.points, first, steps, passes == 1, ZIGZAG && pass % 2);
         } else if (warp == MATH_WARPS + 1) {
-            for (int first = start; first < (centres_stay ? start + 1 : end); first += stride)
+            for (int first = start; first < (centres_stay ? start + 1 : count); first += stride)
                 for (int tile = 0; tile < tiles; ++tile)
                     centres.fill(maps.centres, tile * TILE, steps, false, ZIGZAG && !points_stay && tile % 2);
-            centres.drain();
         }
     }
 }

@@ -28,14 +28,7 @@ class Workspace:
         self.bind(kernel, blocks, threads, *args, dependent=False)(self.stream)
 
     def bind(
-        self,
-        kernel: RawKernel,
-        blocks: Extent,
-        threads: int,
-        *args: Any,
-        shared: int = 0,
-        cluster: int = 1,
-        dependent: bool = True,
+        self, kernel: RawKernel, blocks: Extent, threads: int, *args: Any, shared: int = 0, dependent: bool = True
     ) -> Launch:
         """Hopper sets a `dependent` launch up while the one before still runs, so its kernel must await that."""
-        return bound(self._context, kernel, blocks, threads, args, shared, cluster, dependent and self._dependent)
+        return bound(self._context, kernel, blocks, threads, args, shared, dependent and self._dependent)
