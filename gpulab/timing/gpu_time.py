@@ -1,13 +1,15 @@
 """GPU time: from traces where CUPTI works, taken under the conditions in which calls are timed, else from events."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from time import perf_counter
 from typing import NamedTuple
 
+from gpulab.cuda import cupti
+from gpulab.cuda.devices import Device
 from gpulab.errors import TracingError
 from gpulab.timing.contender import Contender
-from gpulab.timing.events import EventClock, Stopwatch
+from gpulab.timing.events import NOTHING, EventClock, Stopwatch
 from gpulab.timing.options import Options
 from gpulab.timing.sampling import Budget, sample_rounds, settled
 from gpulab.timing.statistics import median
@@ -79,10 +81,55 @@ def sample_gpu(
             if options.method == "trace":
                 raise
             why = [f"{NOT_TRACED} {error}"]
-    stopwatch = Stopwatch(options.device)
+    stopwatch = Stopwatch(options.device, one_stream=options.graph)
     clocks = {each.name: EventClock(each, stopwatch) for each in contenders}
     taken = settled(sample_rounds({name: each.sample for name, each in clocks.items()}, **budget._asdict()))
     return {name: GpuSamples(times, "events", clocks[name].notes(median(times)) + why) for name, times in taken.items()}
+
+
+class RankingClock:
+    """For many contenders in turn. Events cost least, but without a hold they would rank by the host's time."""
+
+    def __init__(self, device: Device) -> None:
+        self._device, self._attachment = device, ExitStack()
+        self._stopwatch: Stopwatch | None = None
+        self._tracer: CallTracer | None = None
+
+    @property
+    def method(self) -> str:
+        return "trace" if self._tracer else "events"
+
+    def sampler(self, contender: Contender) -> Callable[[], float]:
+        if self._stopwatch is None:
+            self._stopwatch = Stopwatch(self._device)
+            self._tracer = self._attached() if self._stopwatch.obstacle else None
+        by_events = EventClock(contender, self._stopwatch).sample
+        if self._tracer is None:
+            return by_events
+        cupti.discard()  # Untraced calls have left records.
+        by_trace = _TraceClock(contender, self._tracer).sample
+
+        def sample() -> float:
+            """A call that leaves the GPU alone is charged its host time, and one too long to trace its span."""
+            try:
+                return by_trace() or by_events()
+            except TracingError:
+                return by_events()
+
+        return sample
+
+    def release(self) -> None:
+        """Let CUPTI go, until the next sampler."""
+        self._stopwatch = self._tracer = None
+        self._attachment.close()
+
+    def _attached(self) -> CallTracer | None:
+        with suppress(TracingError), ExitStack() as attachment:
+            tracer = attachment.enter_context(tracing(calls=False))
+            tracer.trace(NOTHING)  # Some machines' traces are empty.
+            self._attachment = attachment.pop_all()
+            return tracer
+        return None
 
 
 class _TraceClock:
