@@ -18,7 +18,7 @@ from gpulab.cuda.memory import memory_pool
 from gpulab.cuda.prototypes import CU
 from gpulab.cuda.streams import Stream
 from gpulab.errors import CudaError, OutOfMemoryError
-from gpulab.kernels.kmeans.plan import MOST_ROUNDS, Plan, Problem, with_clusters
+from gpulab.kernels.kmeans.plan import MOST_QUEUES, MOST_ROUNDS, Plan, Problem, with_clusters
 from gpulab.kernels.kmeans.structs import MOST_PASSES, Conclusion
 from gpulab.kernels.rounding import ceil_div
 
@@ -97,7 +97,7 @@ def regions(problem: Problem, plan: Plan, needs: Needs) -> Mapping[str, int]:
         "stretches": problem.cosine * 4 * n,
         "labels": label * n,
         "before": iterated * label * n,
-        # In turn: partial statistics, and shortlists with the list of points to screen.
+        # In turn: partial statistics, shortlists with the list of points to screen, and the merging's queues.
         "scratch": max(_PART_BYTES * summary_slices(problem) * d, 16 * part * plan.screens),
         "winners": 8 * max(most, problem.slots),
         "offset": 8 * d,
@@ -119,6 +119,7 @@ def regions(problem: Problem, plan: Plan, needs: Needs) -> Mapping[str, int]:
             # In turn: the clusters' sketches, and a pass's workspace with its merges.
             "sketches": 16 * most,
             "seed": 4,
+            "queued": 4 * MOST_QUEUES * plan.screens,
             "drawn": 4 * most,
             "counts": 4 * (MOST_PASSES + 3),
             "ranges": 8 * n * has_ranges(problem, plan),

@@ -83,10 +83,29 @@ struct Merges {
     int* counts;    // of these two
 };
 
-// Joins the cheapest clusters to their partners, and leaves only each group's root in `clusters`. Only mutual partners
-// form a cycle, and of those the first stays. It works in two words a cluster: in shared memory if that has `room` for
-// as many clusters, and otherwise in `spill`.
-__global__ void __launch_bounds__(ALONE, 1) choose_merges(Clusters clusters, Merges merges, int room, unsigned* spill) {
+// The bits of what it costs a cluster to join its partner. Only mutual partners form a cycle, and of those the first
+// stays.
+__device__ inline unsigned price_of(Clusters clusters, int own) {
+    const unsigned long long offer = clusters.partners[own];
+    const int partner = unsigned(offer);
+    const bool mutual = unsigned(clusters.partners[partner]) == own;
+    // A partner that prefers another may have grown by then. Light ones would otherwise draw in many at once.
+    const float caution = 1 + clusters.lightness(partner) / clusters.lightness(own);
+    return mutual && own < partner ? ~0u : __float_as_uint(__uint_as_float(offer >> 32) * (mutual ? 1 : caution));
+}
+
+// For more clusters than one block could soon look up.
+__global__ void __launch_bounds__(THREADS) price_merges(Clusters clusters, unsigned* prices) {
+    await_previous_kernel();
+    const int own = blockIdx.x * THREADS + threadIdx.x;
+    if (own < clusters.counts[0] && clusters.counts[0] > clusters.counts[1]) prices[own] = price_of(clusters, own);
+}
+
+// Joins the cheapest clusters to their partners, and leaves only each group's root in `clusters`. It works in two words
+// a cluster: in shared memory if that has `room` for as many clusters, and otherwise in `spill`. That starts with the
+// prices, if they are `priced`.
+__global__ void __launch_bounds__(ALONE, 1)
+    choose_merges(Clusters clusters, Merges merges, int room, unsigned* spill, bool priced) {
     constexpr unsigned JOINED = 1u << 31;
     extern __shared__ unsigned words[];
     __shared__ int joined;
@@ -99,13 +118,7 @@ __global__ void __launch_bounds__(ALONE, 1) choose_merges(Clusters clusters, Mer
     if (wanted) {
 #pragma unroll 4
         for (int own = threadIdx.x; own < count; own += ALONE) {
-            const unsigned long long offer = clusters.partners[own];
-            const int partner = unsigned(offer);
-            const bool mutual = unsigned(clusters.partners[partner]) == own;
-            // A partner that prefers another may have grown by then. Light ones would otherwise draw in many at once.
-            const float caution = 1 + clusters.lightness(partner) / clusters.lightness(own);
-            const float price = __uint_as_float(offer >> 32) * (mutual ? 1 : caution);
-            prices[own] = mutual && own < partner ? ~0u : __float_as_uint(price), roots[own] = partner;
+            prices[own] = priced ? spill[own] : price_of(clusters, own), roots[own] = unsigned(clusters.partners[own]);
         }
     }
     const unsigned long long dearest = wanted ? bound_of(key_of, count, wanted) : 0;

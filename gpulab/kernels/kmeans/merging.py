@@ -2,23 +2,22 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import groupby
 
-from gpulab.cuda.launch import Launch
 from gpulab.kernels.kmeans.dataset import Dataset
+from gpulab.kernels.kmeans.partners import finding_partners, tile_for
 from gpulab.kernels.kmeans.plan import OVERSAMPLING, kernel_of
-from gpulab.kernels.kmeans.structs import MOST_PASSES, Clusters, Merges, Schedule, Screen
+from gpulab.kernels.kmeans.structs import MOST_PASSES, Clusters, Merges, Schedule
 from gpulab.kernels.kmeans.workspace import THREADS
 from gpulab.kernels.rounding import ceil_div
 
 _SHARE, _LEAST_SHARE = 0.25, 0.03
 """A pass merges this share of the clusters that are too many, and at least this share of the number wanted."""
-_SIDE, _SCREENED_TILE, _SCREENED_SHARED, _ALONE, _MOST_BLOCKS = 16, 128, 4 * 256 * 80, 1024, 4096
-_SCREENED_WORK, _REPORTED_WORK = 2**28, 2**40
-"""From this many clusters squared x features on, tensor cores repay their launches, and a pass is worth waiting for."""
-_FEW, _SOME = 384, 1536
-"""Up to these numbers of clusters, only tiles of a quarter and of half the usual side keep the GPU busy."""
+_ALONE, _PRICED_ALONE = 1024, 4096
+"""The threads of a kernel that is a single block, and the most clusters that it prices for itself."""
+_REPORTED_WORK = 2**40
+"""From this many clusters squared x features on, a pass is worth waiting for."""
 
 
 def merge(data: Dataset, candidates: int, report: Callable[[float], None] = lambda _: None) -> None:
@@ -32,13 +31,14 @@ def merge(data: Dataset, candidates: int, report: Callable[[float], None] = lamb
     data.launch(kernel("list_clusters"), 1, clusters, schedule, threads=_ALONE)
     room = min(candidates, data.gpu.shared_per_block // 8 - 256)
     blocks = min(ceil_div(candidates, 4), 3 * data.gpu.sm_count)
-    merging = [
-        data.bind(kernel("choose_merges"), 1, _ALONE, clusters, merges, room, spill, shared=8 * room),
-        data.bind(kernel("merge_groups"), blocks, THREADS, clusters, merges),
-    ]
-    for tile, alike in groupby(counts[:-1], partial(_tile_for, data)):
+    merging = data.bind(kernel("merge_groups"), blocks, THREADS, clusters, merges)
+    for (_, priced), alike in groupby(counts[:-1], lambda count: (tile_for(data, count), count > _PRICED_ALONE)):
         passes = list(alike)
-        launches = _finding_partners(data, clusters, passes[0], tile) + merging
+        launches = finding_partners(data, clusters, passes[0])
+        if priced:
+            launches.append(data.bind(kernel("price_merges"), ceil_div(passes[0], THREADS), THREADS, clusters, spill))
+        choosing = (clusters, merges, room, spill, priced)
+        launches += [data.bind(kernel("choose_merges"), 1, _ALONE, *choosing, shared=8 * room), merging]
         for count in passes:
             for launch in launches:
                 launch(data.stream)
@@ -48,7 +48,8 @@ def merge(data: Dataset, candidates: int, report: Callable[[float], None] = lamb
     data.bind(kernel("make_centres"), wanted, THREADS, clusters, data.sphere, memory["centres"])(data.stream)
 
 
-def counts_of_passes(count: int, wanted: int) -> list[int]:
+@lru_cache
+def counts_of_passes(count: int, wanted: int) -> tuple[int, ...]:
     """How many clusters there are at first, and after each pass.
 
     Each merge changes the costs of those near it, so passes get shorter as the costs grow. At least half of the
@@ -59,24 +60,4 @@ def counts_of_passes(count: int, wanted: int) -> list[int]:
         merges = max(count - OVERSAMPLING * wanted, math.ceil(_SHARE * excess), int(_LEAST_SHARE * wanted))
         counts.append(count := count - min(merges, excess, count // 2))
     assert len(counts) <= MOST_PASSES
-    return counts
-
-
-def _tile_for(data: Dataset, count: int) -> int:
-    if data.plan.screens and count * count * data.problem.features >= _SCREENED_WORK:
-        return _SCREENED_TILE
-    return _SIDE * (1 if count <= _FEW else 2 if count <= _SOME else 4)
-
-
-def _finding_partners(data: Dataset, clusters: Clusters, most: int, tile: int) -> list[Launch]:
-    blocks = min(math.comb(ceil_div(most, tile) + 1, 2), _MOST_BLOCKS)
-    if tile < _SCREENED_TILE:
-        return [data.bind(kernel_of("sm50_partners", "find_partners", EACH=tile // _SIDE), blocks, THREADS, clusters)]
-    kernel, screen = partial(data.plan.partner_kernel, data.problem), Screen.from_buffer_copy(data.screen)
-    screen.centres = data.memory["totals"]  # It is idle until the next iteration.
-    arguments, blocks = (THREADS, clusters, screen, data.memory["sketches"]), min(blocks, 2 * data.gpu.sm_count)
-    return [
-        data.bind(kernel("sketch_means"), ceil_div(most, THREADS // 32), *arguments),
-        data.bind(kernel("bound_costs"), blocks, *arguments, shared=_SCREENED_SHARED),
-        data.bind(kernel("screen_partners"), blocks, *arguments, shared=_SCREENED_SHARED),
-    ]
+    return tuple(counts)

@@ -31,6 +31,8 @@ OVERSAMPLING, MOST_ROUNDS = 4, 16
 """The seeding draws at least this many candidates for each centre, in at most this many batches."""
 WHOLE_BATCH, ALLOWED_ROUNDS = 1024, 6
 """Up to this many centres a batch is as large as k, and distant groups may take at least this many rounds."""
+MOST_QUEUES = 512
+"""Of pairs of clusters that the merging must measure, one for each block that screens them."""
 FLOAT32 = np.dtype(np.float32)
 ELEMENTS: tuple[np.dtype[Any], ...] = (FLOAT32, np.dtype(np.float16), BFLOAT16)
 """The types that the kernels read as they are."""
@@ -165,7 +167,8 @@ class Plan:
         return problem.row_kernel("recheck", "recheck", MOST_POINTS=RECHECK_SPAN, BLOCKS_PER_SM=RECHECK_BLOCKS)
 
     def partner_kernel(self, problem: Problem, name: str) -> RawKernel:
-        return kernel_of("sm80_partners", name, VECTOR=math.gcd(problem.features, 4))
+        file = "sm90_partners" if self.path == "wgmma" else "sm80_partners"
+        return kernel_of(file, name, VECTOR=math.gcd(problem.features, 4))
 
     def direct_kernel(self, problem: Problem, name: str) -> RawKernel:
         depth = min(max(power_of_two(problem.features), 4), self.depth)

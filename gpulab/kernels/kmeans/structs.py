@@ -49,6 +49,10 @@ class Merges(Structure):
     _fields_ = _all(c_void_p, "joiners roots counts")
 
 
+class Queues(Structure):
+    _fields_ = (*_all(c_void_p, "pairs lengths"), ("room", c_int))
+
+
 class Schedule(Structure):
     _fields_ = (("counts", c_int * (MOST_PASSES + 1)),)
 

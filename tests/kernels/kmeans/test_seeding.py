@@ -15,7 +15,7 @@ from gpulab.kernels.kmeans.arguments import MOST_CLUSTERS
 from gpulab.kernels.kmeans.dataset import Dataset
 from gpulab.kernels.kmeans.means import Means
 from gpulab.kernels.kmeans.memory import has_ranges
-from gpulab.kernels.kmeans.plan import OVERSAMPLING, Problem, choose_plan
+from gpulab.kernels.kmeans.plan import OVERSAMPLING, Problem, choose_plan, paths_of, plan_on
 from gpulab.kernels.kmeans.seeding import oversample
 
 seeded = settings(derandomize=True, database=None, deadline=None)
@@ -111,17 +111,22 @@ def test_a_bucket_draws_in_proportion_to_weight_and_squared_distance(gpu):
     np.testing.assert_allclose(np.bincount(kinds[drawn]) / buckets, np.array([2, 4, 4.5]) / 10.5, atol=0.035)
 
 
+def plan_for(gpu, path, points, clusters):
+    """On the path of this index, or on the newest that the GPU has."""
+    return plan_on(paths_of(gpu.architecture)[: path + 1][-1], Problem(*points.shape, clusters))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(("count", "features", "wanted"), [(2, 1, 1), (65, 33, 20), (330, 300, 100), (1700, 32, 430)])
-@pytest.mark.parametrize(("screened_work", "apart"), [(np.inf, 0), (0, 0), (0, 1000)])
-def test_merging_follows_wards_costs_in_float64(
-    gpu, normal, monkeypatch, count, features, wanted, screened_work, apart
-):
-    monkeypatch.setattr(merging, "_SCREENED_WORK", screened_work)
-    monkeypatch.setattr(merging, "_MOST_BLOCKS", 2)
+@pytest.mark.parametrize(("path", "apart"), [(0, 0), (1, 0), (1, 1000), (2, 0), (2, 1000)])
+def test_merging_follows_wards_costs_in_float64(gpu, normal, monkeypatch, count, features, wanted, path, apart):
+    """Groups that lie far apart leave more pairs than the queues hold."""
+    monkeypatch.setattr("gpulab.kernels.kmeans.partners._SCREENED_WORK", 0)
+    monkeypatch.setattr("gpulab.kernels.kmeans.partners._MOST_BLOCKS", 2)
+    monkeypatch.setattr(merging, "_PRICED_ALONE", 200)
     means, weights = normal(count, features) + 100, np.exp(2 * normal(count))
     means[::3] += apart
-    data = Dataset(means, wanted, gpu, seeded=True)
+    data = Dataset(means, wanted, gpu, seeded=True, plan=plan_for(gpu, path, means, wanted))
     data.memory.fill("masses")
     data.memory.write(data.candidates, means, np.float32)
     data.memory.write("masses", weights, np.float32)
@@ -168,6 +173,26 @@ def test_merging_gives_the_same_where_shared_memory_has_no_room_for_a_pass(gpu, 
         data.memory.write(data.candidates, means, np.float32)
         data.memory.write("masses", weights, np.float32)
         merging.merge(data, 6000)
+        results.append(data.centres())
+    np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("path", [1, 2])
+@pytest.mark.parametrize(("count", "features"), [(9000, 96), (2500, 712), (21_001, 16)])
+def test_tensor_cores_miss_no_partner_among_many_tiles_whatever_their_memory_held(gpu, path, count, features):
+    """Sums of small whole numbers are exact in any order, so one pass must agree bit for bit, ties included."""
+    random, results = np.random.default_rng(0), []
+    means, weights = np.float32(random.integers(-9, 9, (count, features))), random.integers(0, 30, count)
+    wanted = int(np.count_nonzero(weights)) - count // 50
+    for each in (0, path):
+        data = Dataset(means.repeat(8, axis=0), wanted, gpu, seeded=True, plan=plan_for(gpu, each, means, wanted))
+        data.memory.fill("totals", 0xFC007E00)
+        data.memory.write(data.candidates, means, np.float32)
+        data.memory.write("masses", weights, np.float32)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(merging, "counts_of_passes", lambda *ends: ends)
+            merging.merge(data, count)
         results.append(data.centres())
     np.testing.assert_array_equal(*results)
 

@@ -210,6 +210,7 @@ def test_every_kernel_builds(architecture, build_for):
             kernels.append(choose_plan(other, architecture).screen_kernel(other))
         kernels += [problem.gather_kernel(problem.dtype), *plan_on("direct", problem).kernels(problem)]
         kernels.append(plan_on("mma", problem).screen_kernel(problem))
+        kernels.append(plan_on("mma", problem).partner_kernel(problem, "screen_partners"))
     for kernel, image in zip(kernels, build_for(architecture, kernels), strict=True):
         assert kernel.name.encode() in image
 
