@@ -15,7 +15,7 @@ _SIDE, _SCREENED_TILE, _BOUNDING, _STAGES = 16, 128, 8, 4
 _MOST_BLOCKS, _MEASURING_BLOCKS = 4096, 8
 _SCREENED_WORK = 2**28
 """From this many clusters squared x features on, tensor cores repay their launches."""
-_FEW, _SOME = 512, 1536
+_FEW, _SOME = 512, 1024
 """Up to these numbers of clusters, only tiles of a quarter and of half the usual side keep the GPU busy."""
 _tile_map = lru_cache(tile_map)
 

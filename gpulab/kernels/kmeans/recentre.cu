@@ -95,7 +95,6 @@ __global__ void __launch_bounds__(THREADS)
     double total = 0, explained = 0;
     float longest = 0;
     bool empty = false;
-#pragma unroll 8
     for (int i = threadIdx.x; i < sums.clusters; i += THREADS) {
         const float other = __ldcg(shifts + i);
         total += other, longest = fmaxf(longest, other), empty |= other == EMPTY;

@@ -61,8 +61,6 @@ __device__ inline void squared_distances(float (&sums)[EACH][EACH], Clusters clu
 }
 
 __global__ void __launch_bounds__(THREADS, 2) find_partners(Clusters clusters) {
-    // The block's own choices come first, since atomics on so few addresses would queue.
-    __shared__ unsigned long long best_a[TILE], best_b[THREADS / 32][TILE];
     await_previous_kernel();
     const int count = clusters.count();
     const TilePairs pairs = {unsigned(ceil_div(count, TILE))};
@@ -89,22 +87,14 @@ __global__ void __launch_bounds__(THREADS, 2) find_partners(Clusters clusters) {
                 if (a < b && b < count) for_a[i] = min(for_a[i], cost << 32 | b), for_b = min(for_b, cost << 32 | a);
             }
             for_b = min(for_b, shuffled(for_b, SIDE));
-            if (threadIdx.x % 32 < SIDE) best_b[threadIdx.x / 32][j * SIDE + threadIdx.x % SIDE] = for_b;
+            if (threadIdx.x % 32 < SIDE) clusters.offer(b, for_b);
         }
 #pragma unroll
         for (int i = 0; i < EACH; ++i) {
 #pragma unroll
             for (int distance = SIDE / 2; distance > 0; distance /= 2)
                 for_a[i] = min(for_a[i], shuffled(for_a[i], distance));
-            if (threadIdx.x % SIDE == 0) best_a[i * SIDE + threadIdx.x / SIDE] = for_a[i];
-        }
-        __syncthreads();
-        if (threadIdx.x < TILE) {
-            unsigned long long for_b = NO_PARTNER;
-#pragma unroll
-            for (const auto& of_warp : best_b) for_b = min(for_b, of_warp[threadIdx.x]);
-            clusters.offer(tiles.x * TILE + threadIdx.x, best_a[threadIdx.x]),
-                clusters.offer(tiles.y * TILE + threadIdx.x, for_b);
+            if (threadIdx.x % SIDE == 0) clusters.offer(own_a + i * SIDE, for_a[i]);
         }
     }
 }
