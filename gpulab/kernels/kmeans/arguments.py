@@ -15,7 +15,7 @@ from gpulab.cuda.exchange import device_for
 from gpulab.cuda.ordering import fork
 from gpulab.errors import InputError
 from gpulab.kernels.kmeans.centring import UNCHANGED, Centring, unit_rows
-from gpulab.kernels.kmeans.dataset import Matrix
+from gpulab.kernels.kmeans.placing import Matrix
 from gpulab.kernels.kmeans.statistics import LARGEST
 
 MOST_POINTS, MOST_FEATURES, MOST_CLUSTERS = 2_000_000_000, 2**16, 2**20
@@ -150,8 +150,9 @@ def centred(centres: NDArray[Any], name: str, centring: Centring) -> NDArray[np.
 
 def _small_array(given: Any, name: str) -> NDArray[Any]:
     """In float32 if it is given so and its values are within LARGEST, and otherwise in float64."""
-    if type(given) is np.ndarray and given.dtype == np.float32 and given.ndim and np.vdot(given, given) <= LARGEST**2:
-        return given  # The checks below would take as long as an iteration.
+    plain = type(given) is np.ndarray and given.dtype == np.float32 and given.ndim and given.size
+    if plain and given.min() >= -LARGEST and given.max() <= LARGEST:
+        return np.asarray(given)  # The checks below would take as long as an iteration.
     layout = exchange.device_layout(given, name, _TAKES, bfloat16=True)
     try:
         host = given if layout is None else _fetched(given, layout)

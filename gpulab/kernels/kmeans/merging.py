@@ -2,45 +2,54 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
+from itertools import groupby
 
-from gpulab.cuda.launch import Launch
-from gpulab.kernels.kmeans.dataset import THREADS, Dataset
+from gpulab.kernels.kmeans.dataset import Dataset
+from gpulab.kernels.kmeans.partners import finding_partners, tile_for
 from gpulab.kernels.kmeans.plan import OVERSAMPLING, kernel_of
-from gpulab.kernels.kmeans.structs import MOST_PASSES, Clusters, Schedule, Screen
+from gpulab.kernels.kmeans.structs import MOST_PASSES, Clusters, Merges, Schedule
+from gpulab.kernels.kmeans.workspace import THREADS
 from gpulab.kernels.rounding import ceil_div
 
 _SHARE, _LEAST_SHARE = 0.25, 0.03
 """A pass merges this share of the clusters that are too many, and at least this share of the number wanted."""
-_TILE, _SCREENED_TILE, _MOST_COLUMNS, _ALONE = 64, 128, 64, 1024
-_SCREENED_WORK, _REPORTED_WORK = 2**31, 2**38
-"""From this many clusters squared x features on, tensor cores repay their launches, and a pass is worth waiting for."""
+_ALONE, _PRICED_ALONE = 1024, 4096
+"""The threads of a kernel that is a single block, and the most clusters that it prices for itself."""
+_REPORTED_WORK = 2**40
+"""From this many clusters squared x features on, a pass is worth waiting for."""
 
 
 def merge(data: Dataset, candidates: int, report: Callable[[float], None] = lambda _: None) -> None:
     """Make the region "centres" from the means of that many candidates, and their weights in "masses"."""
     memory, wanted, features = data.memory, data.problem.clusters, data.problem.features
     counts, kernel = counts_of_passes(candidates, wanted), partial(kernel_of, "merging")
-    means, keys, roots = (memory[data.candidates], memory["masses"]), memory["sketches"], memory["roots"]
-    clusters = Clusters(*means, memory["drawn"], memory["counts"] + 4, memory["winners"], features)
-    before = Clusters(*means, keys + 8 * candidates, memory["counts"], None, features)
+    means, spill = (memory[data.candidates], memory["masses"]), memory["sketches"]
+    clusters = Clusters(*means, memory["drawn"], memory["counts"] + 8, memory["winners"], features)
+    merges = Merges(spill + 8 * candidates, spill + 12 * candidates, memory["counts"])
     schedule = Schedule((*counts, *[wanted] * (MOST_PASSES + 1 - len(counts))))
     data.launch(kernel("list_clusters"), 1, clusters, schedule, threads=_ALONE)
-    launches = [
-        *_finding_partners(data, clusters, candidates),
-        data.bind(kernel("choose_merges"), 1, _ALONE, clusters, before, keys, roots),
-        data.bind(kernel("merge_groups"), candidates, THREADS, before, keys, roots),
-    ]
-    for done, count in enumerate(counts[:-1], 1):
-        for launch in launches:
-            launch(data.stream)
-        if count * count * features >= _REPORTED_WORK:
-            data.stream.synchronize()
-            report(done / len(counts))
-    data.launch(kernel("make_centres"), wanted, clusters, data.sphere, memory["centres"])
+    room = min(candidates, data.gpu.shared_per_block // 8 - 256)
+    blocks = min(ceil_div(candidates, 4), 3 * data.gpu.sm_count)
+    merging = data.bind(kernel("merge_groups"), blocks, THREADS, clusters, merges)
+    for (_, priced), alike in groupby(counts[:-1], lambda count: (tile_for(data, count), count > _PRICED_ALONE)):
+        passes = list(alike)
+        launches = finding_partners(data, clusters, passes[0])
+        if priced:
+            launches.append(data.bind(kernel("price_merges"), ceil_div(passes[0], THREADS), THREADS, clusters, spill))
+        choosing = (clusters, merges, room, spill, priced)
+        launches += [data.bind(kernel("choose_merges"), 1, _ALONE, *choosing, shared=8 * room), merging]
+        for count in passes:
+            for launch in launches:
+                launch(data.stream)
+            if count * count * features >= _REPORTED_WORK:
+                data.stream.synchronize()
+                report((counts.index(count) + 1) / len(counts))
+    data.bind(kernel("make_centres"), wanted, THREADS, clusters, data.sphere, memory["centres"])(data.stream)
 
 
-def counts_of_passes(count: int, wanted: int) -> list[int]:
+@lru_cache
+def counts_of_passes(count: int, wanted: int) -> tuple[int, ...]:
     """How many clusters there are at first, and after each pass.
 
     Each merge changes the costs of those near it, so passes get shorter as the costs grow. At least half of the
@@ -51,24 +60,4 @@ def counts_of_passes(count: int, wanted: int) -> list[int]:
         merges = max(count - OVERSAMPLING * wanted, math.ceil(_SHARE * excess), int(_LEAST_SHARE * wanted))
         counts.append(count := count - min(merges, excess, count // 2))
     assert len(counts) <= MOST_PASSES
-    return counts
-
-
-def _finding_partners(data: Dataset, clusters: Clusters, most: int) -> list[Launch]:
-    if not data.plan.screens or most * most * clusters.features < _SCREENED_WORK:
-        tiles = ceil_div(most, _TILE)
-        return [
-            data.bind(
-                kernel_of("sm50_partners", "find_partners"), (tiles, min(tiles, _MOST_COLUMNS)), THREADS, clusters
-            )
-        ]
-    kernel, tiles = partial(data.plan.partner_kernel, data.problem), ceil_div(most, _SCREENED_TILE)
-    screen = Screen.from_buffer_copy(data.screen)
-    screen.centres = data.memory["totals"]  # It is idle until the next iteration.
-    arguments = (clusters, screen, data.memory["sketches"])
-    columns, bind = min(tiles, _MOST_COLUMNS), partial(data.bind, dependent=False)
-    return [
-        bind(kernel("sketch_means"), ceil_div(most, THREADS // 32), THREADS, *arguments),
-        bind(kernel("bound_costs"), tiles * columns, THREADS, *arguments, columns),
-        bind(kernel("screen_partners"), tiles * columns, THREADS, *arguments, columns),
-    ]
+    return tuple(counts)
