@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,8 @@ OVERSAMPLING, MOST_ROUNDS = 4, 16
 """The seeding draws at least this many candidates for each centre, in at most this many batches."""
 WHOLE_BATCH, ALLOWED_ROUNDS = 1024, 6
 """Up to this many centres a batch is as large as k, and distant groups may take at least this many rounds."""
+MOST_QUEUES = 512
+"""Of pairs of clusters that the merging must measure, one for each block that screens them."""
 FLOAT32 = np.dtype(np.float32)
 ELEMENTS: tuple[np.dtype[Any], ...] = (FLOAT32, np.dtype(np.float16), BFLOAT16)
 """The types that the kernels read as they are."""
@@ -63,19 +65,19 @@ class Problem:
         """The length of a row of the screen's copies."""
         return round_up(self.features, 8)
 
-    @property
+    @cached_property
     def batch(self) -> int:
         """The candidates of one round of the seeding. They fill the same tiles as the centres, so no kernel is new."""
         return min(max(ceil_div(self.clusters, 2), min(self.clusters, WHOLE_BATCH), 16), self.count)
 
-    @property
+    @cached_property
     def candidates(self) -> int:
         """The most that the seeding draws. Distant groups need more rounds, which memory may not allow."""
         least = ceil_div(OVERSAMPLING * self.clusters, self.batch)
         room = max(self.count * self.dtype.itemsize // 32, 4096) // self.batch
         return self.batch * max(min(max(2048 // self.batch, ALLOWED_ROUNDS), MOST_ROUNDS, room), least)
 
-    @property
+    @cached_property
     def averaged(self) -> int:
         """The candidates whose means are taken at a time, in the memory of the centres' sums."""
         return max(self.clusters, min(self.candidates, max(self.count // 128, 2**16 // (self.features + 1))))
@@ -165,7 +167,8 @@ class Plan:
         return problem.row_kernel("recheck", "recheck", MOST_POINTS=RECHECK_SPAN, BLOCKS_PER_SM=RECHECK_BLOCKS)
 
     def partner_kernel(self, problem: Problem, name: str) -> RawKernel:
-        return kernel_of("sm80_partners", name, VECTOR=math.gcd(problem.features, 4))
+        file = "sm90_partners" if self.path == "wgmma" else "sm80_partners"
+        return kernel_of(file, name, VECTOR=math.gcd(problem.features, 4))
 
     def direct_kernel(self, problem: Problem, name: str) -> RawKernel:
         depth = min(max(power_of_two(problem.features), 4), self.depth)
@@ -191,7 +194,7 @@ class Plan:
         return [
             *own,
             problem.row_kernel("seeding", "draw_batch"),
-            kernel_of("sm50_partners", "find_partners"),
+            *(kernel_of("sm50_partners", "find_partners", EACH=each) for each in (1, 2, 4)),
             kernel_of("merging", "choose_merges"),
             self.accumulate_kernel(problem, plain=True),
             problem.row_kernel("summary", "sample_features"),

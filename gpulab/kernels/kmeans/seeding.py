@@ -1,6 +1,7 @@
 """Choosing the first centres."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -8,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpulab.kernels.kmeans.assignment import assignment
-from gpulab.kernels.kmeans.dataset import THREADS, Dataset
+from gpulab.kernels.kmeans.dataset import Dataset
 from gpulab.kernels.kmeans.means import Means
 from gpulab.kernels.kmeans.memory import has_ranges
 from gpulab.kernels.kmeans.merging import merge
 from gpulab.kernels.kmeans.plan import OVERSAMPLING
 from gpulab.kernels.kmeans.structs import Selection
+from gpulab.kernels.kmeans.workspace import THREADS
 from gpulab.kernels.rounding import ceil_div
 
 _LEAST_ROUNDS = 4
@@ -43,19 +45,23 @@ def oversample(data: Dataset, random: np.random.Generator, report: Report = lamb
     """Fill the region "drawn" with the candidates' points, and "before" with each point's nearest. Returns how many."""
     problem, memory, size = data.problem, data.memory, data.problem.batch
     batch, slots = data.with_clusters(size), problem.slots // size * size
-    ranges = memory["ranges"] if has_ranges(problem, data.plan) else None
-    labelling, draw_batch = assignment(batch, Selection(ranges=ranges)), problem.row_kernel("seeding", "draw_batch")
+    kernel, draws = partial(problem.row_kernel, "seeding"), (memory["seed"], memory["winners"], slots)
     memory.fill("winners")
-    memory.write("winners", _draw(data, size, random), np.uint64)
+    memory.fill("seed", int(random.integers(2**32)))
+    data.launch(kernel("draw_first"), min(data.blocks, 2 * data.gpu.sm_count), data.points, size, *draws)
+    ranges = memory["ranges"] if has_ranges(problem, data.plan) else None
+    if ranges and data.plan.parts > 1:
+        # The bounds depend on the worst rounding of any point, and the draws on the bounds.
+        for first in range(0, problem.count, data.plan.part(problem)):
+            data.bind_copy(data.part_from(first))(data.stream)
+    labelling, draw_batch = assignment(batch, Selection(ranges=ranges)), kernel("draw_batch")
     done, rounds = 0, (least := max(ceil_div(OVERSAMPLING * problem.clusters, size), _LEAST_ROUNDS))
     while done < rounds:
         _enlist(batch, slots, memory["drawn"] + 4 * done * size)
         for launch in labelling:
             launch(data.stream)
         among = (memory["drawn"], done * size, size, memory["labels"], memory["before"], ranges)
-        data.bind_sum(draw_batch, *among, int(random.integers(2**63)), memory["winners"], slots, place=done)(
-            data.stream
-        )
+        data.bind_sum(draw_batch, *among, *draws, place=done, dependent=True)(data.stream)
         done += 1
         if done == rounds or problem.count * problem.features * size >= _REPORTED_WORK:
             # A round that halves the inertia went to distant groups, and may have passed over the rest.
