@@ -67,6 +67,13 @@ def test_the_cost_model_fills_the_gpu_and_spares_large_operands_a_copy(chips):
     assert plan(32, 32, 500_000).slices > 1
 
 
+def test_only_operands_that_few_tiles_want_leave_l2_first():
+    plan = Plan("split_k", False, 128, 64)
+    assert plan.read_once(product(4096, 64, 4096)) == (True, False)
+    assert plan.read_once(product(128, 4096, 4096)) == (False, True)
+    assert plan.read_once(product(4096, 4096, 4096)) == (False, False)
+
+
 @pytest.mark.parametrize("shape", [(5_000_000, 1024, 2048), (1024, 2_000_000, 4096), (1024, 1024, 4_000_000)])
 def test_huge_float32_operands_are_not_copied_for_speed(chips, shape):
     m, n, k = shape
@@ -111,6 +118,7 @@ def test_every_kernel_builds_for_hopper(itemsize, more, build_for):
         Plan("persistent", False, 128, 512 // itemsize, "direct", "packed"),
         *[Plan("persistent", False, 128, 128, "halves", "halves")] * (itemsize == 4),
         Plan("split_k", True, 128, 128),
+        *[Plan("split_k", True, 192, 184)] * (itemsize == 2),
         Plan("split_k", False, 64, 8, "threads", "threads"),
     ]
     kernels = [kernel for plan in plans for kernel in plan.kernels(product(100, 100, 100, itemsize)._replace(**more))]
