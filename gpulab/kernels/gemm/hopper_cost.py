@@ -184,7 +184,7 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
         if not copied:
             # Where Y's rows run along memory, a tile's width also moves the next tile off the lines.
             moves = side.mn_major and not is_x and tiles[1] > 1
-            alignment = gcd(side.alignment, plan.tile_y * problem.itemsize) if moves else side.alignment
+            alignment = min(side.alignment, gcd(plan.tile_y * problem.itemsize * moves, LINE_BYTES))
             counts["lines_off_line"] += requested * (1 - alignment / LINE_BYTES)
             counts["lines_off_sector"] += requested * (alignment < _SECTOR_BYTES)
             counts["dram_off_sector"] += dram * (side.alignment < _SECTOR_BYTES)
