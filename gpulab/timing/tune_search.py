@@ -143,6 +143,7 @@ class Search:
         if failure is MemoryError:
             for other in [each for each in self._shortlist if each is not self._pacer]:
                 self._drop(other)
+            spares.release()
         elif failure in self._confirmed:
             return
         if self._screen(entry, self._made([entry], here=True).pop()):

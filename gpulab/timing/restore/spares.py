@@ -21,7 +21,12 @@ def recycling() -> Iterator[None]:
     try:
         yield
     finally:
+        release()
         _spares.reset(token)
+
+
+def release() -> None:
+    if kept := _spares.get():
         kept.clear()
 
 

@@ -27,9 +27,12 @@ def test_only_a_small_block_of_the_same_gpu_and_size_is_reused_and_only_within_t
         asked = [(0, 64), (1, 64), (0, 32), (0, 64), (0, 2**26), (0, 2**26)]
         assert [Block(*each).pointer for each in asked] == [1, 2, 3, 1, 4, 5]
         late = Block(0, 32)
+        spares.release()
+        assert len(alive) == 1
+        Block(0, 8)
     del late
     assert not alive
-    assert [Block(0, 64).pointer for _ in range(2)] == [6, 7]
+    assert [Block(0, 64).pointer for _ in range(2)] == [7, 8]
 
 
 def test_blocks_in_use_never_share_memory_and_few_are_kept(alive):
