@@ -51,7 +51,7 @@ class Bench:
         call = Call(self._product, plan, chip_of(self._device, self._device.architecture), self._device.index)
         out = self._product.out
         arrays.fill_bytes(out.pointer, out.size * out.dtype.itemsize, 0xFF)
-        time = self._replay(lambda stream: [call.at(addresses, stream) for addresses in self._addresses])
+        time = self._replay(lambda stream: [call.at((*addresses, 1.0, 0.0), stream) for addresses in self._addresses])
         rows = [out.pointer + row * out.strides[0] for row in (0, out.shape[0] // 2, out.shape[0] - 1)]
         got = np.array(
             [arrays.to_host(DeviceArray(row, out.shape[1:], out.strides[1:], out.dtype)) for row in rows], float

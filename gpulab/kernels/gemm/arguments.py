@@ -16,9 +16,8 @@ TAKES = "matmul takes float16, bfloat16 or float32"
 _OVERLAP_EFFORT = 100_000
 
 
-def check_layouts(a: Any, b: Any, out: Any, alpha: Any, beta: Any) -> None:
+def check_layouts(a: Any, b: Any, out: Any) -> None:
     """`a`, `b` and `out` are NumPy arrays or DeviceArrays; `out` may be None."""
-    check_factors(alpha, beta, out)
     given = {"a": a, "b": b} | ({} if out is None else {"out": out})
     check_types(**given)
     for name, array in given.items():

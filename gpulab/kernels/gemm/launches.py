@@ -4,6 +4,7 @@ import ctypes
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 from gpulab.cuda.launch import Launch
 from gpulab.cuda.scratch import StreamMemory, with_scratch
@@ -16,12 +17,13 @@ from gpulab.kernels.gemm.problem import Multicast, Operand, Output, Problem, Pro
 from gpulab.kernels.rounding import ceil_div
 
 _HELPER_THREADS = 128
-_A, _B, _OUT, _SCRATCH = range(4)
-_NOWHERE = (-1, -1, -1, -1)
+_A, _B, _OUT, _ALPHA, _BETA, _SCRATCH = range(6)
+_UNSET = (None,) * 6
 
-Addresses = tuple[int, int, int]
+Variables = tuple[int, int, int, float, float]
+"""What may change from call to call: the addresses of a, b and out, then alpha and beta."""
 Source = tuple[int, int]
-"""One of the four addresses above, and an offset from it."""
+"""One of those or the scratch memory's address, and an offset from it."""
 
 
 class Maps(ctypes.Structure):
@@ -40,40 +42,40 @@ class Call:
 
     def __init__(self, product: Product, plan: Plan | None, chip: Chip, index: int) -> None:
         self._index, self._lock = index, threading.Lock()
-        self._own = product.a.pointer, product.b.pointer, product.out.pointer
+        self._own = product.a.pointer, product.b.pointer, product.out.pointer, product.alpha, product.beta
         self._scratch_bytes = sum(scratch_parts(plan, product.problem)) if plan else 0
-        self._setters: list[list[tuple[Callable[[int], object], int]]] = [[], [], [], []]
+        self._setters: list[list[tuple[Callable[[Any], object], int]]] = [[] for _ in _UNSET]
         self._launches = [
             each.live() for each in (self._bind(product, plan, chip) if plan else self._scale_only(product))
         ]
-        self._now = _NOWHERE
+        self._now: tuple[float | None, ...] = _UNSET
         self._kept: StreamMemory | None = None  # the default stream's, which saves asking for it again
 
     def __call__(self, stream: Stream) -> None:
         self.at(self._own, stream)
 
-    def at(self, addresses: Addresses, stream: Stream) -> None:
-        """Run on a, b and out at other addresses. Those of a and b must be the same modulo LINE_BYTES."""
+    def at(self, variables: Variables, stream: Stream) -> None:
+        """The addresses of a and b must be the same as at first modulo LINE_BYTES."""
         kept = self._kept
         if not self._scratch_bytes:
-            self._launch(addresses, 0, stream)
+            self._launch(variables, 0, stream)
         elif kept and not stream.handle:
             with kept.lock:
-                self._launch(addresses, kept.reserve(self._scratch_bytes, stream), stream)
+                self._launch(variables, kept.reserve(self._scratch_bytes, stream), stream)
         else:
-            kept = with_scratch(self._index, self._scratch_bytes, stream, partial(self._launch, addresses))
+            kept = with_scratch(self._index, self._scratch_bytes, stream, partial(self._launch, variables))
             if not stream.handle:
                 self._kept = kept
 
-    def _launch(self, addresses: Addresses, scratch: int, stream: Stream) -> None:
-        wanted = (*addresses, scratch)
+    def _launch(self, variables: Variables, scratch: int, stream: Stream) -> None:
+        wanted = (*variables, scratch)
         with self._lock:
             if wanted != (now := self._now):
-                self._now = _NOWHERE  # in case this is interrupted
-                for address, old, setters in zip(wanted, now, self._setters):  # noqa: B905
-                    if address != old:
+                self._now = _UNSET  # in case this is interrupted
+                for new, old, setters in zip(wanted, now, self._setters):  # noqa: B905
+                    if new != old:
                         for setter, offset in setters:
-                            setter(address + offset)
+                            setter(new + offset)
                 self._now = wanted
             for launch in self._launches:
                 launch(stream)
@@ -84,6 +86,7 @@ class Call:
     def _scale_only(self, product: Product) -> Iterator[Launch]:
         out = Output.of(product.out, 0.0, product.beta, 0, *product.operands)
         self._track(out, (_OUT, 0))
+        self._track(out, (_BETA, 0), "beta")
         yield _reduce(out, product.problem, dependent=False)
 
     def _bind(self, product: Product, plan: Plan, chip: Chip) -> Iterator[Launch]:
@@ -94,6 +97,8 @@ class Call:
         )
         for struct, source in zip((out.whole_x, out.whole_y, out), (*sources, (_OUT, 0)), strict=True):
             self._track(struct, source)
+        self._track(out, (_ALPHA, 0), "alpha")
+        self._track(out, (_BETA, 0), "beta")
         copies = scratch_parts(plan, problem)
         if plan.slices > 1:
             self._track(out, (_SCRATCH, copies[0] + copies[1]), "partials")

@@ -12,17 +12,17 @@ from gpulab.cuda.exchange import Operand, device_for
 from gpulab.cuda.ordering import Homes, fork, run_ordered
 from gpulab.cuda.streams import Stream, default_stream
 from gpulab.cuda.tensor_map import LINE_BYTES
-from gpulab.kernels.gemm.arguments import TAKES, check_layouts, check_path, overlap
+from gpulab.kernels.gemm.arguments import TAKES, check_factors, check_layouts, check_path, overlap
 from gpulab.kernels.gemm.batches import as_batches, product_shape
 from gpulab.kernels.gemm.chip import chip_of
 from gpulab.kernels.gemm.cost import best_plan
-from gpulab.kernels.gemm.launches import Addresses, Call
+from gpulab.kernels.gemm.launches import Call, Variables
 from gpulab.kernels.gemm.problem import Product
 from gpulab.kernels.gemm.tuning import tuned_plan
 from gpulab.timing.phases import phase
 
 _Call = tuple[Any, ...]
-"""The identities of a, b and out, then the other arguments, and the context."""
+"""The identities of a, b and out, then the options, and the context."""
 
 _planned: dict[_Call, "_Planned"] = {}  # whatever the addresses
 _checked: dict[_Call, "_Planned"] = {}  # at these addresses
@@ -35,20 +35,23 @@ def multiply(
     a: Any, b: Any, out: Any, alpha: float, beta: float, stream: Any, device: Any, path: str, tune: bool
 ) -> Any:
     """`matmul`, without gradients."""
+    if type(alpha) is not float or type(beta) is not float or (beta and out is None):
+        check_factors(alpha, beta, out)
+        alpha, beta = float(alpha), float(beta)
     (key_a, home_a), (key_b, home_b) = library_of(a).identify(a), library_of(b).identify(b)
     key_out, home_out = (_NO_OUT, home_a) if out is None else library_of(out).identify(out)
-    call = key_a, key_b, key_out, alpha, beta, device, path, bool(tune), context.current_id() if _planned else None
+    call = key_a, key_b, key_out, device, path, bool(tune), context.current_id() if _planned else None
     try:
         planned = _checked.get(call)
     except TypeError:  # something unhashable, which the checks below will name
         planned = key_out = None
     on_gpu = key_a and key_b and key_out
     if planned or (on_gpu and (planned := _recognized(call))):
-        return planned.run((key_a[0], key_b[0], key_out[0]), a, out, stream, (home_a, home_b, home_out))
+        return planned.run((key_a[0], key_b[0], key_out[0], alpha, beta), a, out, stream, (home_a, home_b, home_out))
 
     given = [exchange.operand(_bare(x), name, TAKES, bfloat16=True) for x, name in ((a, "a"), (b, "b"))]
     target = None if out is None else exchange.target(_bare(out), TAKES, bfloat16=True)
-    check_layouts(given[0], given[1], target, alpha, beta)
+    check_layouts(given[0], given[1], target)
     check_path(path)
     gpu = device_for([*given, target], device)
     with context.activate(gpu):
@@ -58,8 +61,8 @@ def multiply(
             spare, into = _destination(given, target, beta)
         # The look-up above misses arrays whose GPU was not the current one.
         layouts = _anywhere((*call[:-1], context.current_id())) if on_gpu else ()
-        planned = _planned.get(layouts) or _Planned((left, right, into), float(alpha), float(beta), gpu, path, tune)
-        at = left.pointer, right.pointer, into.pointer
+        planned = _planned.get(layouts) or _Planned((left, right, into), gpu, path, tune)
+        at = left.pointer, right.pointer, into.pointer, alpha, beta
         if on_gpu:
             _remember(_planned, layouts, planned)
         if spare is None:
@@ -113,13 +116,7 @@ class _Planned:
     """A product of arrays laid out like these, in the context that was current when it was made."""
 
     def __init__(
-        self,
-        layouts: tuple[DeviceArray, DeviceArray, DeviceArray],
-        alpha: float,
-        beta: float,
-        gpu: Device,
-        path: str,
-        tune: bool,
+        self, layouts: tuple[DeviceArray, DeviceArray, DeviceArray], gpu: Device, path: str, tune: bool
     ) -> None:
         assert gpu.index is not None
         self._layouts, self._index, self._out = layouts, gpu.index, layouts[2]
@@ -128,7 +125,7 @@ class _Planned:
         chip.check_path(path)
         self.launch = _nothing
         if self._out.size:
-            product, plan = Product(*as_batches(*layouts), alpha, beta), None
+            product, plan = Product(*as_batches(*layouts)), None
             if (problem := product.problem).depth:
                 path = chip.choose_path(path, problem)
                 plan = tuned_plan(product, chip, path, gpu) if tune else best_plan(problem, chip, path)
@@ -146,12 +143,12 @@ class _Planned:
                 return False
         return True
 
-    def run(self, at: Addresses, like: Any, out: Any, stream: Any, homes: Homes) -> Any:
+    def run(self, at: Variables, like: Any, out: Any, stream: Any, homes: Homes) -> Any:
         """Multiply into `out`, or else into a new array of the same library as `like`."""
         with phase("multiply"):
             if out is None:
                 out, address, home = exchange.empty_like(like, self._out.shape, self._out.dtype)
-                at, homes = (at[0], at[1], address), (homes[0], homes[1], home)
+                at, homes = (at[0], at[1], address, at[3], at[4]), (homes[0], homes[1], home)
             if stream is None and homes == _ON_THE_DEFAULT_STREAM:
                 self.launch(at, default_stream())
             else:
@@ -159,5 +156,5 @@ class _Planned:
         return out
 
 
-def _nothing(addresses: Addresses, stream: Stream) -> None:
+def _nothing(variables: Variables, stream: Stream) -> None:
     """The launch for an empty output."""

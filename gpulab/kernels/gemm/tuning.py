@@ -39,7 +39,7 @@ def tuned_plan(product: Product, chip: Chip, path: str, device: Device) -> Plan:
     # The trials read the operands, which any stream may still be writing, and must leave the user's output alone.
     context.synchronize()
     _memory, spare = arrays.allocate(product.out.shape, product.out.dtype)
-    trial = product._replace(out=spare, beta=0.0)
+    trial = product._replace(out=spare)
     winner = min(finalists, key=lambda plan: _seconds(trial, plan, chip, device, calls))
     with suppress(OSError):  # With a read-only cache, each process tunes for itself.
         write_atomically(entry, json.dumps(winner))

@@ -61,7 +61,7 @@ def test_out_is_refused_exactly_when_its_elements_are_not_its_own(m, n, offset, 
     a = on_device(4096, (m, 2), (4 * steps[0], 4 * steps[1]))
     out = on_device(4096 + 4 * offset, (m, n), (4 * steps[2], 4 * steps[3]))
     try:
-        check_layouts(a, np.ones((2, n), F32), out, 1, 0)
+        check_layouts(a, np.ones((2, n), F32), out)
         accepted = True
     except InputError:
         accepted = False

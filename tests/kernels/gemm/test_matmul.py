@@ -175,6 +175,19 @@ def test_a_plan_serves_arrays_at_other_addresses(gpu, dtype, shape, monkeypatch)
         assert_product(result.get(), pairs[left][0], pairs[right][1])
 
 
+@both_types
+@pytest.mark.parametrize("shape", [(16, 256, 512), (1300, 700, 515), (31, 45, 40_001), (8, 8, 0)])
+def test_a_plan_serves_other_factors(gpu, dtype, shape, monkeypatch):
+    m, n, k = shape
+    a, b, old = (np.rint(uniform(*sides, dtype=dtype)) for sides in ((m, k), (k, n), (m, n)))
+    product, left, right = a.astype(float) @ b.astype(float), arrays.to_device(a), arrays.to_device(b)
+    gpulab.matmul(left, right, arrays.to_device(old))
+    monkeypatch.setattr(multiply, "_Planned", None)
+    for alpha, beta in ((-1, -1), (0.5, 0.0), (0.5, np.float32(2)), (1.0, 0.0)):
+        result = gpulab.matmul(left, right, arrays.to_device(old), alpha=alpha, beta=beta)
+        np.testing.assert_array_equal(result.get(), (alpha * product + beta * old).astype(dtype))
+
+
 def test_scratch_memory_serves_growing_products_on_more_streams_than_keep_their_own(gpu, monkeypatch):
     monkeypatch.setattr(scratch, "_kept", {})
     streams, results = [new_stream() for _ in range(scratch._MOST_STREAMS + 2)], []
