@@ -93,14 +93,17 @@ def test_blocks_that_take_several_tiles(arena, op):
 
 @pytest.mark.parametrize("op", OPS)
 def test_deep_tiles_leave_through_tma(arena, op):
-    a, b = arena.operands(1096, 1000, 520, op)
+    """Or through the writer warps, where the output has gaps or is not aligned."""
+    batch = (2,) * (op == "NT")
+    a, b = arena.operands(1096, 1000, 520, op, batches=(batch, batch))
     arena.chip = arena.chip._replace(clusters=(6,) * 8)  # so that each block takes several
     found = plans_by_kernel(arena, a, b)
     kinds = {
         (plan.in_halves, plan.swap, plan.tile_y // 100): plan for plan in found["persistent"] + found.get("halves", [])
     }
     for plan, scaling in zip(kinds.values(), itertools.cycle(SCALINGS)):
-        arena.add(a, b, plan, *scaling, slack=8)
+        for layout in ({"slack": 8}, {"step": 2}, {"offset": 1, "slack": 3}):
+            arena.add(a, b, plan, *scaling, **layout)
     arena.check()
 
 
