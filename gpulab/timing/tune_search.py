@@ -26,7 +26,6 @@ from gpulab.timing.options import Options, Work
 from gpulab.timing.outputs import REFERENCE
 from gpulab.timing.passes import time_contenders
 from gpulab.timing.race_result import Race
-from gpulab.timing.restore import spares
 from gpulab.timing.sampling import sample_rounds
 from gpulab.timing.session import Session
 from gpulab.timing.statistics import SHORTEST, median, ratio, ratio_interval
@@ -104,7 +103,7 @@ class Search:
     def run(self, reference: object) -> Tuning:
         started, race = perf_counter(), None
         try:
-            with self._bar, spares.recycling(), self._session as session, compiler.remembering_failures():
+            with self._bar, self._session as session, compiler.remembering_failures():
                 self._session.wait()  # An earlier fault is no point's.
                 if reference is not None:
                     self._judge.expect(
@@ -143,7 +142,6 @@ class Search:
         if failure is MemoryError:
             for other in [each for each in self._shortlist if each is not self._pacer]:
                 self._drop(other)
-            spares.release()
         elif failure in self._confirmed:
             return
         if self._screen(entry, self._made([entry], here=True).pop()):

@@ -17,7 +17,6 @@ from gpulab.cuda.devices import gpus
 from gpulab.cuda.launch import RawKernel
 from gpulab.errors import OutOfMemoryError
 from gpulab.timing.restore.regions import Region
-from gpulab.timing.restore.spares import Block
 
 CHECKSUM = RawKernel(Path(__file__).with_name("checksum.ptx"), "checksum")
 _THREADS, _WORDS_PER_THREAD = 256, 64
@@ -29,7 +28,7 @@ class Image:
     def __init__(self, region: Region, name: str) -> None:
         self.region, self.name = region, name
         self.nbytes = len(range(*region.locate()))
-        self.copy: Block | np.ndarray[Any, Any] | None = None
+        self.copy: memory.Buffer | np.ndarray[Any, Any] | None = None
         self.checksum: Hashable = None
 
     def address(self) -> int | None:
@@ -39,7 +38,7 @@ class Image:
 
     def copy_address(self) -> int:
         assert self.copy is not None
-        return self.copy.pointer if isinstance(self.copy, Block) else self.copy.ctypes.data
+        return self.copy.pointer if isinstance(self.copy, memory.Buffer) else self.copy.ctypes.data
 
 
 def room_on(gpu: int | None) -> int:
@@ -56,9 +55,9 @@ def capture(images: Sequence[Image], copied: Sequence[Image]) -> None:
     for gpu, group in _by_gpu(copied):
         on_gpu = 0 if gpu is None else room_on(gpu)
         for image in group:
-            if gpu is not None and image.nbytes <= on_gpu:
+            if image.nbytes <= on_gpu:
                 with suppress(OutOfMemoryError):
-                    image.copy, on_gpu = Block(gpu, image.nbytes), on_gpu - image.nbytes
+                    image.copy, on_gpu = memory.Buffer(image.nbytes), on_gpu - image.nbytes
             if image.copy is None and image.nbytes <= on_host:
                 image.copy, on_host = np.empty(image.nbytes, np.uint8), on_host - image.nbytes
             if image.copy is not None and (address := image.address()):
@@ -150,7 +149,7 @@ def _on_host(spans: list[tuple[int, int]]) -> list[Hashable]:
 
 def _on_gpu(spans: list[tuple[int, int]], gpu: int) -> list[Hashable]:
     sums = np.zeros(len(spans), np.uint64)
-    buffer = Block(gpu, sums.nbytes)
+    buffer = memory.Buffer(sums.nbytes)
     driver.call("cuMemsetD8Async", buffer.pointer, 0, sums.nbytes, 0)
     for index, (low, high) in enumerate(spans):
         # Allocations are aligned to more than a word, so whole words stay within them.
