@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.utils.flop_counter import register_flop_formula
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+from torch.utils.flop_counter import FlopCounterMode, register_flop_formula
 
 from gpulab.errors import InputError
 from gpulab.kernels.gemm.arguments import check_factors, check_path, check_types, refuse_gradients
@@ -24,6 +25,8 @@ def on_tensors(
     a: Tensor, b: Tensor, out: Any, alpha: float, beta: float, stream: Any, device: Any, path: str, tune: bool
 ) -> Any:
     watched = _watched(a, b)
+    if watched and not torch.compiler.is_compiling():
+        _tell_flop_counters()
     if out is None and torch.is_autocast_enabled():
         a, b = _autocast(a), _autocast(b)
     differentiated = _differentiated(a, b)
@@ -68,6 +71,13 @@ def _watched(a: Tensor, b: Tensor) -> bool:
         or a._is_zerotensor()  # Autograd's zeros have no memory, until the dispatcher gives them some.
         or b._is_zerotensor()
     )
+
+
+def _tell_flop_counters() -> None:
+    """A counter copies the formulas when it is made, which can be before this module was imported."""
+    for mode in _get_current_dispatch_mode_stack():
+        if isinstance(counter := getattr(mode, "counter", mode), FlopCounterMode):
+            counter.flop_registry.setdefault(torch.ops.gpulab.matmul, _flops)
 
 
 def _differentiated(a: Tensor, b: Tensor) -> bool:
@@ -206,4 +216,4 @@ for _key, _kernel in (
 torch.library.register_fake("gpulab::matmul", _fake, lib=_library)
 if hasattr(torch.library, "register_vmap"):  # Before PyTorch 2.5, vmap loops over the operator.
     torch.library.register_vmap("gpulab::matmul", _vmapped, lib=_library)
-register_flop_formula(torch.ops.gpulab.matmul)(lambda a, *_, out_shape, **__: 2 * a[-1] * prod(out_shape))
+_flops = register_flop_formula(torch.ops.gpulab.matmul)(lambda a, *_, out_shape, **__: 2 * a[-1] * prod(out_shape))

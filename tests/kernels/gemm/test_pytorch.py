@@ -184,6 +184,19 @@ assert torch.compile(lambda x: gpulab.matmul(x, x[0]), fullgraph=True, backend="
     subprocess.run([sys.executable, "-c", program], check=True, timeout=200)
 
 
+def test_the_first_use_may_be_inside_a_counter_of_operations():
+    pytest.importorskip("torch")
+    program = """
+import gpulab, torch
+from torch.utils.flop_counter import FlopCounterMode
+x = torch.ones(4, 4, device="meta")
+with FlopCounterMode(display=False) as counter:
+    gpulab.matmul(x, x)
+assert counter.get_total_flops() == 2 * 4**3
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=200)
+
+
 @on_gpu
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_autocast(torch, dtype):
