@@ -118,7 +118,7 @@ class RankingClock:
 
         return sample
 
-    def release(self) -> None:
+    def close(self) -> None:
         """Let CUPTI go, until the next sampler."""
         self._stopwatch = self._tracer = None
         self._attachment.close()

@@ -8,7 +8,7 @@ import math
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -103,18 +103,15 @@ class Search:
     def run(self, reference: object) -> Tuning:
         started, race = perf_counter(), None
         try:
-            with self._bar, self._session as session, compiler.remembering_failures():
+            with self._bar, self._session as session, compiler.remembering_failures(), closing(self._gpu_clock):
                 self._session.wait()  # An earlier fault is no point's.
                 if reference is not None:
                     self._judge.expect(
                         session.first_call(REFERENCE, reference)[1] if callable(reference) else reference
                     )
                     session.forget(REFERENCE)
-                try:
-                    self._screen_all()
-                    race = self._decide()
-                finally:
-                    self._gpu_clock.release()
+                self._screen_all()
+                race = self._decide()
         except DeviceFaultError as error:
             if self._running is None:
                 raise
@@ -284,7 +281,7 @@ class Search:
         return field
 
     def _race(self, field: list[_Entry]) -> Race:
-        self._gpu_clock.release()
+        self._gpu_clock.close()
         self._session.forget_all()
         works = {entry.name: self._guarded(entry) for entry in field}
         for entry in field:  # Here a failure is undone, which one in a race's first call is not.

@@ -86,7 +86,7 @@ def test_ranking_takes_traces_that_show_work_where_events_have_no_hold(monkeypat
     clock = gpu_time.RankingClock(None)
     clock.sampler(contender)
     assert (clock.sampler(contender)(), clock.method, len(attached)) == expected
-    clock.release()
+    clock.close()
     assert not attached
 
 
