@@ -20,7 +20,7 @@ from gpulab.cuda.streams import Stream
 from gpulab.errors import CudaError, OutOfMemoryError
 from gpulab.kernels.kmeans.plan import MOST_QUEUES, MOST_ROUNDS, Plan, Problem, with_clusters
 from gpulab.kernels.kmeans.structs import MOST_PASSES, Conclusion
-from gpulab.kernels.rounding import ceil_div, round_up
+from gpulab.kernels.rounding import ceil_div
 
 SUMMARY_VALUES = 7
 _PART_BYTES, _SUMMARY_THREADS = 32, 2**16
@@ -82,7 +82,7 @@ def economized(problem: Problem, plan: Plan, needs: Needs, given: int, resident:
 
 def starts_of(sizes: Mapping[str, int]) -> list[int]:
     """Each region's offset, and then the size of the whole."""
-    return list(accumulate([round_up(size, 256) for size in sizes.values()], initial=0))
+    return list(accumulate([size + 255 & -256 for size in sizes.values()], initial=0))
 
 
 @lru_cache
