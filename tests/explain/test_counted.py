@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gpulab.explain.causes.insides import INSIDE
+from gpulab.explain.causes.kernels import BLOCK_START
 from gpulab.explain.diagnosis import Diagnosis
 from gpulab.trace.counted import USED
 from tools.insides.results import healthy, saved, twins
@@ -36,8 +37,24 @@ def test_nothing_is_found_inside_tuned_kernels():
     ],
 )
 def test_the_evidence_has_the_right_figure(name, evidence, fix):
-    first = next(Diagnosis(sides[0]).findings[0] for _, each, _, sides in saved() if each == name)
+    first = Diagnosis(sides_of(name)[0]).findings[0]
     assert evidence in first.evidence and fix in first.fix
+
+
+def sides_of(name):
+    return next(sides for _, each, _, sides in saved() if each == name)
+
+
+def test_a_kernel_of_one_element_a_thread_is_limited_by_starting_its_blocks_and_not_by_bandwidth():
+    seen = sides_of("cupy_pinned_input")[1]
+    diagnosis = Diagnosis(replace(seen, nbytes=2**24, ceilings=seen.ceilings | {"memory": 3.17e12}))
+    assert diagnosis.roofline.limit.tolist() == ["blocks"] and diagnosis.findings == []
+    assert any("nearest to the ceiling of starting blocks, at 94%" in note for note in diagnosis.notes)
+
+
+def test_no_saved_kernel_starts_its_blocks_faster_than_the_rules_assume():
+    least = min(x.seconds / x.blocks for *_, sides in saved() for seen in sides for x in seen.counted)
+    assert 1 <= least / BLOCK_START < 1.02
 
 
 def test_without_the_widths_a_kernel_that_scatters_more_than_any_width_explains_is_still_found():

@@ -90,6 +90,14 @@ def test_tensor_cores_are_not_recommended_to_a_card_without_them(script):
     assert causes(script.diagnose(capability=86)) == ["precision"]
 
 
+@pytest.mark.parametrize(("nanoseconds", "saved"), [(5.4, 0.5), (0.69, 0.13), (0.6, 0)])
+def test_float32_is_no_quicker_than_its_blocks_can_start(script, nanoseconds, saved):
+    """A block takes so long on an H100 if it moves 16 kB, 2 kB or nothing."""
+    diagnosis = script.launch(1000 * nanoseconds, "cupy_add__float64_float_float64", blocks=10**6).diagnose()
+    found = sum(each.seconds for each in diagnosis.findings if each.cause == "precision")
+    assert found / diagnosis.gpu == pytest.approx(saved, abs=0.005)
+
+
 def test_a_double_that_is_only_a_setting_is_not_float64_work(script):
     assert causes(script.launch(5000, "void adam<float>(float*, double, double)").diagnose()) == []
 

@@ -24,11 +24,11 @@ def access(names, sectors, width):
     return dict(zip(names, (1e6, sectors * 1e6, 32 * width * 1e6), strict=True))
 
 
-def diagnose(script, values, name="mine", registers=32, **facts):
-    script.launch(1000, name, line="cell:3")
+def diagnose(script, values, name="mine", registers=32, blocks=1000, **facts):
+    script.launch(1000, name, blocks, line="cell:3")
     script.ops[-1] = script.ops[-1]._replace(registers=registers)
-    usual = {c.CYCLES: 1e6, c.BLOCKS: 1000, c.INSTRUCTIONS: 1e8, c.THREAD_INSTRUCTIONS: 32e8}
-    return script.diagnose(counted=(c.Counted(name, 1000, 256, 1e-3, 2e12, usual | values),), **facts)
+    usual = {c.CYCLES: 1e6, c.BLOCKS: blocks, c.INSTRUCTIONS: 1e8, c.THREAD_INSTRUCTIONS: 32e8}
+    return script.diagnose(counted=(c.Counted(name, blocks, 256, 1e-3, 2e12, usual | values),), **facts)
 
 
 SCATTERED = access(LOADS, 4, 4) | access(STORES, 32, 4)
@@ -112,6 +112,11 @@ def test_float64_inside_a_kernel_gets_advice_on_its_literals(script):
 @pytest.mark.parametrize(("load", "words"), [(0.2, "mostly waits"), (0.6, "reaches 60% of"), (0.8, "near the ceiling")])
 def test_the_verdict_fits_the_load(script, load, words):
     assert words in diagnose(script, busy(memory=load)).verdict
+
+
+def test_a_kernel_that_its_blocks_starts_limit_is_told_to_have_fewer(script):
+    verdict = diagnose(script, busy(memory=0.5), blocks=1_600_000).verdict
+    assert "near the ceiling of starting blocks, so only fewer blocks, each with more elements, would help" in verdict
 
 
 def test_gpulabs_own_kernels_are_a_librarys(script):

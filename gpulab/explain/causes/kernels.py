@@ -19,10 +19,12 @@ _WARP = 32
 _NARROW = 0.25  # Of the GPU's SMs, or of a warp's lanes.
 _GOOD_BANDWIDTH = 0.5  # Of the ceiling, which is for pure reading.
 _NEAR = 0.6
+BLOCK_START = 0.6e-9
+"""The least time between two blocks' starts, on an H100. It limits a kernel whose blocks each move under 2 kB."""
 _FIRST_TENSOR_CORES, _FIRST_TF32 = 70, 80  # On a GeForce, TF32 runs at the speed of float32.
 _WITHOUT_TENSOR_CORES = r"GTX|\bMX ?\d|\bT\d{3,4}\b"  # The small Turing chips.
 
-# The share of a kernel's time that a fix saves. Speed-ups run from 2x up, so each is within 2x of any of them.
+# The share of a kernel's time that a fix saves, where its speed-up is 2x or more: each is within 2x of any such saving.
 _SAVED_BY_FLOAT32, _SAVED_BY_TENSOR_CORES, _SAVED_BY_PADDING = 0.5, 0.75, 0.6
 
 PRODUCT = r"gemm|nvjet|xmma|cutlass|cudnn|convolve|flash|fmha"
@@ -97,10 +99,16 @@ def precision(seen: Observation, split: Split, faulty: set[Op]) -> Estimate | No
     slowly = "multiply matrices without the tensor cores"
     return Estimate.joined(
         [
-            by_name(doubles, _SAVED_BY_FLOAT32, "work in float64", split, FLOAT32) if doubles else None,
+            by_name(doubles, _saved_by_float32(doubles), "work in float64", split, FLOAT32) if doubles else None,
             by_name(plain, _SAVED_BY_TENSOR_CORES, slowly, split, *faster) if faster else None,
         ]
     )
+
+
+def _saved_by_float32(ops: list[Op]) -> float:
+    """The same blocks have to start, however few bytes they move."""
+    savings = (min(_SAVED_BY_FLOAT32 * op.seconds, max(op.seconds - op.blocks * BLOCK_START, 0)) for op in ops)
+    return sum(savings) / sum(op.seconds for op in ops)
 
 
 def faster_products(model: str, capability: int) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from gpulab.cuda.activity import UPLOAD
+from gpulab.explain.causes.kernels import BLOCK_START
 from gpulab.explain.observation import PCIE_4, Observation
 from gpulab.timing.units import format_rate, format_share
 from gpulab.trace import counted
@@ -15,6 +16,7 @@ ARITHMETIC = ("issue", "integer", "special", "float32", "float64", "tensor")
 _WORDS = {
     "memory": "memory bandwidth",
     "host": "the link to the host",
+    "blocks": "starting blocks",
     "L1": "L1 and shared memory",
     "L2": "the L2 cache",
     "issue": "instruction issue",
@@ -24,6 +26,7 @@ _WORDS = {
     "float64": "float64 arithmetic",
     "tensor": "the tensor cores",
 }
+_REMEDIES = {"L1": "fewer accesses", "L2": "fewer accesses", "blocks": "fewer blocks, each with more elements,"}
 
 Loads = dict[str, float]
 """The share of a kernel's time that each unit would need at its peak."""
@@ -41,6 +44,7 @@ def loads_of(kernel: Counted, seen: Observation) -> Loads:
     loads["L1"] = max(loads["L1"], sectors / 4 / max(seen.sm_count, 1) / cycles)  # An L1 serves 128 bytes a cycle.
     loads["memory"] = memory_share(kernel.total(counted.DRAM), kernel)
     loads["host"] = SECTOR * kernel.total(*counted.HOST) / seen.ceilings.get(UPLOAD, PCIE_4) / kernel.seconds
+    loads["blocks"] = kernel.blocks * BLOCK_START / kernel.seconds
     return {unit: min(load, 1.0) for unit, load in loads.items()}
 
 
@@ -86,6 +90,5 @@ def judge(place: Place) -> str:
         return f"`{place.name}` is near no ceiling, so it mostly waits. Nsight Compute shows on which lines."
     if place.share < NEAR:
         return f"`{place.name}` reaches {format_share(place.share)} of the nominal peak of {_WORDS[place.limit]}."
-    if place.limit in ("L1", "L2"):
-        return f"`{place.name}` is near the ceiling of {_WORDS[place.limit]}, so only fewer accesses would help."
-    return f"`{place.name}` is near the ceiling of {_WORDS[place.limit]}, so only less work or fewer bits would help."
+    remedy = _REMEDIES.get(place.limit, "less work or fewer bits")
+    return f"`{place.name}` is near the ceiling of {_WORDS[place.limit]}, so only {remedy} would help."
