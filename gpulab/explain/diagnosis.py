@@ -93,7 +93,8 @@ class Diagnosis(Result):
         """One launch of each kernel whose hardware counters were read."""
         import pandas as pd  # Late: it is slow to import.
 
-        return pd.DataFrame(loads.roofline(self.observation), columns=list(loads.Place._fields))
+        frame = pd.DataFrame(loads.roofline(self.observation), columns=list(loads.Place._fields))
+        return frame.astype({"operations": float})
 
     def _table(self, kind: str) -> "pd.DataFrame":
         import pandas as pd  # Late: it is slow to import.

@@ -28,7 +28,7 @@ MOST_KERNELS = 8
 _LEAST_SHARE = 0.03  # Of the call.
 _PER_LAUNCH = 40e-6  # What the hooks add.
 _FEWEST_PASSES = 7  # On any chip.
-_PATCHED = 15  # How many times as slow a kernel may be while its bytes are counted.
+_PATCHED = 15  # How many times as slow a kernel may be in a patched copy.
 _WITHOUT = "Kernels are judged by their launches alone, without hardware counters."
 _WITHOUT_WIDTHS = (
     "The widths of loads and stores were not counted, so uncoalesced ones and float64 arrays may be missed."
@@ -133,13 +133,18 @@ class Inspection:
             self._counted = [each for each in found if each.is_plausible]
             if not self._counted:
                 raise TracingError("What they counted does not match the trace. Make every call do the same work.")
-            unsure = [x for x in self._counted if may_be_uncoalesced(x)]
-            if unsure := [x for x in unsure if not is_tuned(self._groups[x.key][0], x, self._seen)]:
-                metrics, keys = [name for names in counted.USED.values() for name in names], [x.key for x in unsure]
-                read = self._read(
-                    hooks, chip, metrics, keys, self._per_call + _PATCHED * sum(x.seconds for x in unsure)
-                )
-                self._counted = [replace(x, values=x.values | read.get(x.key, {})) for x in self._counted]
+            plain = [x for x in self._counted if not is_tuned(self._groups[x.key][0], x, self._seen)]
+            widths = [name for names in counted.USED.values() for name in names]
+            self._add_patched(hooks, chip, widths, list(filter(may_be_uncoalesced, plain)))
+            with suppress(TracingError):  # No finding rests on these, so they come last.
+                self._add_patched(hooks, chip, list(counted.OPERATIONS), plain)
+
+    def _add_patched(self, hooks: Hooks, chip: tuple[bytes, Any], metrics: list[str], kernels: list[Counted]) -> None:
+        """Metrics that CUPTI counts in a patched copy of each kernel."""
+        if kernels:
+            per_call = self._per_call + _PATCHED * sum(x.seconds for x in kernels)
+            read = self._read(hooks, chip, metrics, [x.key for x in kernels], per_call)
+            self._counted = [replace(x, values=x.values | read.get(x.key, {})) for x in self._counted]
 
     def _read(
         self, hooks: Hooks, chip: tuple[bytes, Any], metrics: Sequence[str], keys: list[Key], per_call: float

@@ -7,6 +7,7 @@ from gpulab.trace.kernels import Key
 CYCLES, BLOCKS, DRAM = "sm__cycles_active.max", "sm__ctas_launched.sum", "dram__bytes.sum"
 INSTRUCTIONS, THREAD_INSTRUCTIONS = "smsp__inst_executed.sum", "smsp__thread_inst_executed_pred_on.sum"
 FLOAT32, FLOAT64 = (f"smsp__thread_inst_executed_pipe_{pipe}_pred_on.sum" for pipe in ("fma", "fp64"))
+"""Threads' instructions in those units. The first also multiplies integers, as index arithmetic does."""
 SECTORS, REQUESTS = (
     {way: f"l1tex__t_{what}_pipe_lsu_mem_global_op_{op}.sum" for way, op in (("load", "ld"), ("store", "st"))}
     for what in ("sectors", "requests")
@@ -59,6 +60,13 @@ USED = {
     "store": ("sm__sass_data_bytes_mem_global_op_st.sum",),
 }
 """The bytes that threads asked for. CUPTI counts them in a patched copy of the kernel, which is far slower."""
+
+OPERATIONS = {
+    f"smsp__sass_thread_inst_executed_op_{width}{op}_pred_on.sum": weight
+    for width in "fd"
+    for op, weight in (("add", 1), ("mul", 1), ("fma", 2))
+}
+"""The operations in each float32 and float64 instruction. These too are counted in a patched copy."""
 
 
 @dataclass(frozen=True)

@@ -64,3 +64,5 @@ def test_a_chip_has_every_metric_in_a_few_passes(chip):
         assert len({*counted.HOST} & {*plan.metrics}) == 1 and {*counted.TENSOR} & {*plan.metrics}
         widths = counters.Plan(exits, chip, [*counted.USED["load"], *counted.USED["store"]])
         assert len(widths.metrics) >= 2 and widths.passes <= 3
+        operations = counters.Plan(exits, chip, list(counted.OPERATIONS))
+        assert (operations.metrics, operations.passes) == (list(counted.OPERATIONS), 1)

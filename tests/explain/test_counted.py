@@ -52,6 +52,12 @@ def test_a_kernel_of_one_element_a_thread_is_limited_by_starting_its_blocks_and_
     assert any("nearest to the ceiling of starting blocks, at 94%" in note for note in diagnosis.notes)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_librarys_product_has_its_operations_without_a_patched_copy(dtype):
+    roofline = Diagnosis(sides_of(f"cublas_4096x4096x4096_{dtype}")[0]).roofline
+    assert roofline.operations[0] == pytest.approx(2 * 4096**3, rel=0.01)
+
+
 def test_no_saved_kernel_starts_its_blocks_faster_than_the_rules_assume():
     least = min(x.seconds / x.blocks for *_, sides in saved() for seen in sides for x in seen.counted)
     assert 1 <= least / BLOCK_START < 1.02

@@ -9,7 +9,7 @@ import gpulab
 from gpulab.cuda import counters
 from gpulab.explain.causes.insides import INSIDE
 from tools.insides import CASES
-from tools.insides.launches import LARGE, bound, kernel_named, over
+from tools.insides.launches import LARGE, MEDIUM, bound, kernel_named, over
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
 import_module("tools.insides.planted")
@@ -57,6 +57,12 @@ def test_a_copy_is_at_the_ceiling_with_nothing_declared():
     (place,) = diagnosis.roofline.itertuples()
     assert place.limit == "memory" and place.nbytes == pytest.approx(2 * 2**28, rel=0.15), diagnosis
     assert not steady(diagnosis) and "near the ceiling of memory bandwidth" in diagnosis.verdict, diagnosis
+
+
+@pytest.mark.parametrize(("kernel", "each"), [("wide_copy", 0), ("twice", 1), ("chains", 2 * 256)])
+def test_operations_are_those_of_the_source(kernel, each):
+    diagnosis = explain(bound(over(MEDIUM, kernel, MEDIUM)))
+    assert diagnosis.roofline.operations.tolist() == [pytest.approx(each * MEDIUM, rel=0.01)], diagnosis
 
 
 def test_counting_leaves_the_data_as_one_call_does_and_tracing_usable():

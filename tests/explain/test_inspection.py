@@ -9,6 +9,7 @@ import pytest
 from gpulab.cuda import context, counters, cupti, devices, driver, launch_hooks
 from gpulab.errors import CudaError
 from gpulab.explain import inspection
+from gpulab.explain.causes.loads import operations_of
 from gpulab.timing.contender import Contender
 from gpulab.trace import counted
 
@@ -30,7 +31,8 @@ class Gpu:
             if self.callback:
                 self.callback(None, 1, 307, ctypes.addressof(data))
             if not site and self.open is not None:
-                self.open.append({counted.BLOCKS: blocks, counted.CYCLES: 1.5e6, counted.DRAM: nbytes})
+                sizes = {counted.BLOCKS: blocks, counted.CYCLES: 1.5e6, counted.DRAM: nbytes}
+                self.open.append(sizes | dict.fromkeys(counted.OPERATIONS, nbytes))
 
     def driver_call(self, name, *args):
         if name == "cuStreamQuery" and self.is_stuck and self.open:
@@ -58,6 +60,8 @@ class Gpu:
     def answer(self, name, params):
         if name.endswith("NumOfPasses"):
             params.numOfPasses = PASSES
+        elif name.endswith("Enable"):
+            self.ranges = {}
         elif name.endswith("PushRange"):
             self.open = self.ranges[params.pRangeName] = []
         elif name.endswith("PopRange"):
@@ -122,7 +126,7 @@ def test_one_typical_launch_of_each_kernel_that_matters_is_counted(fake, inspect
         ("other", 5, 9e-4),
     ]
     assert seen.counted[0].memory_peak == 2e12 and seen.notes == ()
-    assert fake.calls == 1 + PASSES and fake.is_clean
+    assert fake.calls == 1 + 2 * PASSES and fake.is_clean
 
 
 @pytest.mark.parametrize(
@@ -178,6 +182,18 @@ def test_without_time_to_count_the_widths_the_rest_is_kept_with_a_note(fake, ins
     monkeypatch.setattr(inspection, "_PATCHED", 10_000)
     seen = inspect.run()
     assert len(seen.counted) == 2 and "widths" in seen.notes[0] and "too long" in seen.notes[0] and fake.is_clean
+
+
+def test_operations_are_counted_for_each_kernel_but_a_tuned_one(inspect, monkeypatch):
+    assert list(map(operations_of, inspect.run().counted)) == [8 * 3, 8 * 5]
+    monkeypatch.setattr(inspection, "shipped_in", lambda trace: ("main",))
+    assert list(map(operations_of, inspect.run().counted)) == [None, 8 * 5]
+
+
+def test_without_time_to_count_operations_they_are_unknown_and_the_rest_is_kept(fake, inspect, monkeypatch):
+    monkeypatch.setattr(inspection, "_PATCHED", 10_000)
+    seen = inspect.run()
+    assert list(map(operations_of, seen.counted)) == [None, None] and seen.notes == () and fake.is_clean
 
 
 def test_beside_a_busy_process_nothing_is_counted(fake, inspect):

@@ -128,11 +128,23 @@ def test_declared_bytes_do_not_hide_the_ceiling_that_a_kernel_is_near(script):
 
 
 def test_wide_accesses_are_coalesced_and_at_the_ceiling(script):
-    diagnosis = diagnose(script, access(LOADS, 16, 16) | busy(memory=0.9, L2=0.5))
+    diagnosis = diagnose(script, access(LOADS, 16, 16) | busy(memory=0.9, L2=0.5) | dict.fromkeys(c.OPERATIONS, 0))
     assert diagnosis.findings == [] and "near the ceiling of memory bandwidth" in diagnosis.verdict
     assert diagnosis.roofline.iloc[0].tolist() == ["mine", 1e-3, 1.8e9, 0, "memory", pytest.approx(0.9)]
     assert diagnosis.to_dict()["roofline"] == diagnosis.roofline.to_dict("records")
     assert any("1.80 TB/s" in note and "90%" in note for note in diagnosis.notes)
+
+
+def test_index_arithmetic_is_no_operation(script):
+    products = {name: 1e8 * ("fmul" in name) for name in c.OPERATIONS}
+    diagnosis = diagnose(script, busy(float32=0.9) | {c.FLOAT32: 4e8} | products)
+    assert diagnosis.roofline.operations.tolist() == [1e8] and any("100 Gop/s" in note for note in diagnosis.notes)
+
+
+def test_operations_that_were_not_counted_are_blank(script):
+    diagnosis = diagnose(script, busy(float32=0.9) | {c.FLOAT32: 30e8})
+    assert diagnosis.roofline.operations.isna().all() and diagnosis.roofline.operations.dtype == float
+    assert diagnosis.to_dict()["roofline"][0]["operations"] is None and "op/s" not in str(diagnosis)
 
 
 def test_low_bandwidth_stays_for_a_kernel_that_moves_more_than_it_must(script):

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gpulab.cuda.activity import UPLOAD
-from gpulab.explain.causes.kernels import BLOCK_START
+from gpulab.explain.causes.kernels import BLOCK_START, PRODUCT, named
 from gpulab.explain.observation import PCIE_4, Observation
 from gpulab.timing.units import format_rate, format_share
 from gpulab.trace import counted
@@ -12,6 +12,7 @@ from gpulab.trace.names import short_name
 
 SECTOR = 32
 NEAR, _WAITING = 0.7, 0.4
+_MOSTLY = 0.7  # Of a product's instructions. With so many multiply-adds, few of them can be for indices.
 ARITHMETIC = ("issue", "integer", "special", "float32", "float64", "tensor")
 _WORDS = {
     "memory": "memory bandwidth",
@@ -58,8 +59,8 @@ class Place(NamedTuple):
     name: str
     seconds: float
     nbytes: float
-    operations: float
-    """Of the tensor cores, and two for each thread's instruction in the float32 and float64 units."""
+    operations: float | None
+    """None where they could not be counted."""
     limit: str
     """The busiest unit."""
     share: float
@@ -69,15 +70,25 @@ def roofline(seen: Observation) -> list[Place]:
     places = []
     for kernel in seen.counted:
         limit, share = max(loads_of(kernel, seen).items(), key=lambda item: item[1])
-        operations = 2 * kernel.total(counted.FLOAT32, counted.FLOAT64) + kernel.total(*counted.TENSOR)
-        work = kernel.total(counted.DRAM), operations
+        work = kernel.total(counted.DRAM), operations_of(kernel)
         places.append(Place(short_name(kernel.name), kernel.seconds, *work, limit, share))
     return places
 
 
+def operations_of(kernel: Counted) -> float | None:
+    if tensor := kernel.total(*counted.TENSOR):
+        return tensor
+    if counted.OPERATIONS.keys() <= kernel.values.keys():
+        return sum(weight * kernel.values[name] for name, weight in counted.OPERATIONS.items())
+    products = kernel.total(counted.FLOAT32, counted.FLOAT64)
+    if named(kernel.name, PRODUCT) and products >= _MOSTLY * kernel.total(counted.THREAD_INSTRUCTIONS):
+        return 2 * products
+    return None
+
+
 def describe(place: Place) -> str:
-    counts = place.limit in ("float32", "float64", "tensor")
-    arithmetic = f" and runs {format_rate(place.operations / place.seconds, 'op')}" * counts
+    operations = place.operations if place.limit in ("float32", "float64", "tensor") else None
+    arithmetic = f" and runs {format_rate(operations / place.seconds, 'op')}" if operations else ""
     return (
         f"By its counters, `{place.name}` moves {format_rate(place.nbytes / place.seconds, 'B')}{arithmetic}. It is "
         f"nearest to the ceiling of {_WORDS[place.limit]}, at {format_share(place.share)}."
