@@ -62,7 +62,8 @@ def by_counters(op: Op, kernel: Counted, seen: Observation) -> Fault | None:
     if root := faults.get("host_memory") or faults.get("atomic_contention"):  # The rest can be their symptoms.
         return root
     if plain and own and (few := few_threads(op, seen, _FEW_THREADS)):
-        share = min(few.share, 1 - max((loads | {"blocks": 0}).values()) / _REACHABLE)
+        busiest = max(loads[unit] for unit in loads if unit != "blocks")  # Larger blocks are fewer to start.
+        share = min(few.share, 1 - busiest / _REACHABLE)
         faults |= {few.cause: few._replace(share=share)} if share >= 2 * _LEAST_SAVED else {}
     return max(faults.values(), key=lambda each: each.share, default=None)
 

@@ -24,12 +24,10 @@ class FragmentWriter {
     }
 
     __device__ void write_along_y(Element* pair, int y, const float* s) const {
-        struct alignas(2 * sizeof(Element)) Pair {
-            Element first, second;
-        };
+        using Two = Pair<Element>;
         if (y >= out.ys) return;
-        *reinterpret_cast<Pair*>(pair) = {Element(out.alpha * s[0]), Element(out.alpha * s[1])};
-        *reinterpret_cast<Pair*>(pair + 8 * out.x_stride) = {Element(out.alpha * s[2]), Element(out.alpha * s[3])};
+        *reinterpret_cast<Two*>(pair) = {Element(out.alpha * s[0]), Element(out.alpha * s[1])};
+        *reinterpret_cast<Two*>(pair + 8 * out.x_stride) = {Element(out.alpha * s[2]), Element(out.alpha * s[3])};
     }
 
   public:

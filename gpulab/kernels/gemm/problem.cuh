@@ -26,6 +26,12 @@ __device__ inline unsigned rounded_pair(float first, float second) {
     return reinterpret_cast<const unsigned&>(pair);
 }
 
+// Two neighbours, which one instruction stores.
+template <class T>
+struct alignas(2 * sizeof(T)) Pair {
+    T first, second;
+};
+
 constexpr int BATCH_AXES = 6;
 
 // Where a batch's matrices start. The fastest axis comes first, and a broadcast one has a stride of 0.
@@ -118,12 +124,9 @@ struct Output {
 
     template <class T>
     __device__ void put(T* first, long long down, long long across, int x, int y, float4 values) const {
-        struct alignas(2 * sizeof(T)) Pair {
-            T first, second;
-        };
-        if (across == 1 && (size_t(first) | down * sizeof(T)) % sizeof(Pair) == 0 && holds(x + 8, y + 1)) {
-            *reinterpret_cast<Pair*>(first) = {T(values.x), T(values.y)};
-            *reinterpret_cast<Pair*>(first + 8 * down) = {T(values.z), T(values.w)};
+        if (across == 1 && (size_t(first) | down * sizeof(T)) % sizeof(Pair<T>) == 0 && holds(x + 8, y + 1)) {
+            *reinterpret_cast<Pair<T>*>(first) = {T(values.x), T(values.y)};
+            *reinterpret_cast<Pair<T>*>(first + 8 * down) = {T(values.z), T(values.w)};
             return;
         }
         if (holds(x, y)) first[0] = T(values.x);
