@@ -65,6 +65,20 @@ def test_operations_are_those_of_the_source(kernel, each):
     assert diagnosis.roofline.operations.tolist() == [pytest.approx(each * MEDIUM, rel=0.01)], diagnosis
 
 
+CHASE = """__global__ void chase(const double* __restrict__ next, double* __restrict__ ends) {
+    double at = blockIdx.x;
+    for (int hop = 0; hop < 1000; ++hop) at = next[int(at)];
+    ends[blockIdx.x * blockDim.x + threadIdx.x] = at;
+}"""
+
+
+def test_a_float64_kernel_that_only_waits_is_promised_nothing_from_float32():
+    order = gpulab.to_device(np.random.default_rng(0).permutation(2**20).astype(float))
+    chase, ends = gpulab.Kernel(CHASE, "chase"), gpulab.to_device(np.zeros(128 * 128))
+    diagnosis = explain(lambda: chase(128, 128, order, ends))
+    assert diagnosis.observation.counted and "precision" not in [each.cause for each in diagnosis.findings], diagnosis
+
+
 def test_counting_leaves_the_data_as_one_call_does_and_tracing_usable():
     x, y = (gpulab.to_device(np.ones(2**24, np.float32)) for _ in range(2))
     add = kernel_named("add_to")

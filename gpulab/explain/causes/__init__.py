@@ -36,10 +36,11 @@ def find_causes(seen: Observation, split: Split | None) -> list[Finding]:
     estimates: dict[str, Estimate | None] = {rule.__name__: rule(seen) for rule in (host.throttled, host.shared_gpu)}
     if split:
         estimates |= {rule.__name__: rule(seen, split) for rule in _OF_TRACES}
-        inside, faulty, busy = insides.look_inside(seen, split)
-        estimates |= inside
-        estimates["precision"] = Estimate.joined([inside.get("precision"), kernels.precision(seen, split, faulty)])
-        estimates["low_bandwidth"] = kernels.low_bandwidth(seen, split, faulty | busy)
+        inside = insides.look_inside(seen, split)
+        estimates |= inside.estimates
+        by_name = kernels.precision(seen, split, inside.faulty, inside.measured)
+        estimates["precision"] = Estimate.joined([inside.estimates.get("precision"), by_name])
+        estimates["low_bandwidth"] = kernels.low_bandwidth(seen, split, inside.faulty | inside.busy)
     found: dict[str, Estimate] = {}
     for cause, each in estimates.items():
         if each:

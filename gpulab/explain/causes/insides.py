@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from gpulab.cuda.activity import Op
 from gpulab.explain.causes.kernels import (
@@ -15,7 +16,7 @@ from gpulab.explain.causes.kernels import (
 )
 from gpulab.explain.causes.launches import Fault, by_launch, describe_launch
 from gpulab.explain.causes.loads import describe, loads_of, roofline
-from gpulab.explain.causes.waste import by_counters
+from gpulab.explain.causes.waste import by_counters, is_tuned
 from gpulab.explain.finding import Estimate
 from gpulab.explain.observation import Observation
 from gpulab.explain.split import KERNELS, Split
@@ -35,16 +36,29 @@ _BUSY = 0.6
 _JUDGED_BY_NAME = rf"direct_copy_kernel|indexing_backward|(im|vol)2col|col2(im|vol)|{FALLBACK_CONVOLUTION}"
 
 
-def look_inside(seen: Observation, split: Split) -> tuple[dict[str, Estimate], set[Op], set[Op]]:
-    """The estimates by cause, the kernels that have one, and those that keep another unit busier than memory."""
+class Inside(NamedTuple):
+    estimates: dict[str, Estimate]
+    """By cause."""
+    faulty: set[Op]
+    """The kernels that have one."""
+    busy: set[Op]
+    """Those that keep another unit busier than memory."""
+    measured: set[Op]
+    """Those whose counters have shown what float32 would save."""
+
+
+def look_inside(seen: Observation, split: Split) -> Inside:
     found: dict[str, list[Estimate]] = defaultdict(list)
-    faulty, busy = set[Op](), set[Op]()
+    faulty, busy, measured = set[Op](), set[Op](), set[Op]()
     counted = {kernel.key: kernel for kernel in seen.counted}
     judged = set(sizeable(split)) - set(narrow_kernels(seen, split))
     for ops in alike(op for op in alone(split.trace) if op in judged).values():
         op = typical(ops)
         if kernel := counted.get(key_of(op)):
-            fault = None if named(op.name, _JUDGED_BY_NAME) else by_counters(op, kernel, seen)
+            by_name = named(op.name, _JUDGED_BY_NAME)
+            fault = None if by_name else by_counters(op, kernel, seen)
+            if not (by_name or is_tuned(op, kernel, seen)):
+                measured.update(ops)
             loads = loads_of(kernel, seen)
             if max(loads[unit] for unit in loads if unit != "memory") >= max(_BUSY, loads["memory"]):
                 busy.update(ops)
@@ -54,7 +68,7 @@ def look_inside(seen: Observation, split: Split) -> tuple[dict[str, Estimate], s
             faulty.update(ops)
             evidence = f"`{short_name(ops[0].name)}` {fault.evidence}{lines_of(ops, split)}"
             found[fault.cause].append(Estimate(fault.share * split.cost(union(ops), KERNELS), evidence, fault.variants))
-    return {cause: _together(parts) for cause, parts in found.items()}, faulty, busy
+    return Inside({cause: _together(parts) for cause, parts in found.items()}, faulty, busy, measured)
 
 
 def notes_on_kernels(seen: Observation, split: Split) -> Iterator[str]:

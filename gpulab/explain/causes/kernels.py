@@ -90,9 +90,9 @@ def low_bandwidth(seen: Observation, split: Split, limited: set[Op]) -> Estimate
     )
 
 
-def precision(seen: Observation, split: Split, faulty: set[Op]) -> Estimate | None:
-    """A product in `faulty` has a cause inside it, which is to be mended first."""
-    doubles = [op for op in sizeable(split) if is_named_double(op)]
+def precision(seen: Observation, split: Split, faulty: set[Op], measured: set[Op]) -> Estimate | None:
+    """A product in `faulty` has a cause inside it, which is to be mended first. Counters have judged the `measured`."""
+    doubles = [op for op in sizeable(split) if is_named_double(op) and op not in measured]
     plain = [op for op in sizeable(split) if named(op.name, _PLAIN_PRODUCT) and not is_named_double(op)]
     plain = [op for op in plain if op not in faulty]
     faster = faster_products(seen.model, seen.capability) if plain else ()

@@ -197,18 +197,21 @@ def _host_memory(op: Op, kernel: Counted, loads: Loads) -> Waste | None:
 
 def _float64(op: Op, kernel: Counted, loads: Loads) -> Waste | None:
     """Conversions and the longer routines of float64 take other units' time too, and its arrays twice the bytes."""
-    if is_named_double(op) or not (doubles := kernel.total(counted.FLOAT64)):
+    doubles, declared = kernel.total(counted.FLOAT64), is_named_double(op)
+    if not (doubles or declared):
         return None
     share, after = doubles / kernel.total(counted.THREAD_INSTRUCTIONS), {"float64": 0.0}
     converting = loads["special"] * (share >= _SOME_DOUBLES)
     if max(loads["float64"], converting) >= _WASTEFUL * max(loads[unit] for unit in ARITHMETIC):
         after |= _scaled(loads, max(share, 0.4), "issue", "integer") | _scaled(loads, 0.25, "special")
+    narrower = after | _scaled(loads, 0.5, "memory", "L1", "L2")
+    if declared:
+        return Waste("precision", narrower, "works in float64, at twice float32's bytes.", (FLOAT32,))
     words = f"does {format_share(share)} of its instructions in float64, which its name does not show."
     fixes = [FLOAT32 if is_from_a_library(op) else FLOAT32_INSIDE]
     if _loads_doubles(kernel):
         fixes.append(FLOAT32)
-        after |= _scaled(loads, 0.5, "memory", "L1", "L2")
-        words += " It loads float64 too, at twice the bytes."
+        after, words = narrower, f"{words} It loads float64 too, at twice the bytes."
     return Waste("precision", after, words, tuple(dict.fromkeys(fixes)))
 
 
