@@ -282,6 +282,17 @@ def test_two_things_that_recur_are_reported_apart():
     assert trace.seconds * trace.repeats == pytest.approx(2.1e-3, rel=0.01)
 
 
+@pytest.mark.parametrize("parts", [2, 3, 4, 8, 32])
+def test_micro_batches_without_a_known_optimizer_lose_none_of_the_updates_time(parts):
+    program = Program()
+    for _ in range(30):
+        program.each("abcdefxyzw" * parts)
+        program.launch("update", length=1000 * parts)
+    course, trace = program.chart()
+    assert course.steps * trace.seconds * trace.repeats == pytest.approx(program.gpu, rel=0.02)
+    assert [(each.every, each.what) for each in course.recurring] == [(parts, "update")] * (course.steps != 30)
+
+
 @pytest.mark.parametrize(("kernel", "expected"), [(1, 500), (6, 600), (50, 5000)])
 def test_overhead_is_taken_off_only_where_the_gpu_waited_for_it(kernel, expected):
     program = Program(launch=7)
