@@ -68,8 +68,11 @@ def report(source: Path, architecture: str) -> str:
 
 
 @contextmanager
-def remembering_failures() -> Iterator[None]:
-    """Within it, on any thread, what has failed to compile is not compiled again."""
+def many_builds() -> Iterator[None]:
+    """Within it, on any thread, what has failed is not compiled again, and NVRTC comes before nvcc.
+
+    Starting nvcc's processes takes longer than a small kernel's build.
+    """
     _failures.append({})
     try:
         yield
@@ -124,7 +127,7 @@ def _compilers() -> Iterator[ModuleType]:
 def _compile(source: Path, architecture: str, defines: Mapping[str, int], job: str = "compile_file") -> bytes:
     """By the first compiler that can. An nvcc on PATH may be too old for the card, or lack its g++."""
     failures, flags = [], options(defines) + ["-lineinfo"] * source.read_bytes().startswith(LINE_INFO)
-    for compiler in _compilers():
+    for compiler in list(_compilers())[::-1] if _failures else _compilers():
         try:
             return bytes(getattr(compiler, job)(source, architecture, flags))
         except CompileError as error:
