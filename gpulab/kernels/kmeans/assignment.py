@@ -1,10 +1,8 @@
 """Giving each point its nearest centre."""
 
-from functools import lru_cache
-
 from gpulab.cuda.launch import Launch
-from gpulab.cuda.tensor_map import tile_map
 from gpulab.kernels.kmeans.dataset import Dataset
+from gpulab.kernels.kmeans.launches import kept_tile_map
 from gpulab.kernels.kmeans.plan import HEAVY_POINT, RECHECK_BLOCKS, RECHECK_SPAN, kernel_of, span_for
 from gpulab.kernels.kmeans.structs import Maps, Points, Selection
 from gpulab.kernels.kmeans.workspace import THREADS
@@ -12,7 +10,6 @@ from gpulab.kernels.rounding import ceil_div
 
 DIRECT_THREADS = 128
 _MMA_WARPS, _SELECTED = 4, 8 * THREADS
-_tile_map = lru_cache(tile_map)
 
 
 def selections(data: Dataset) -> tuple[Selection, Selection]:
@@ -80,8 +77,8 @@ def _screen(data: Dataset, part: Points, ends: tuple[Selection, int, int]) -> La
         return data.bind(kernel, ceil_div(part.count, _MMA_WARPS * 16 * plan.rows), 32 * _MMA_WARPS, *arguments)
     points, pitch = 64 * plan.rows, problem.pitch
     maps = Maps(
-        _tile_map(screen.points, 2, part.count, pitch, 2 * pitch, points),
-        _tile_map(screen.centres, 2, screen.padded, pitch, 2 * pitch, plan.tile),
+        kept_tile_map(screen.points, 2, part.count, pitch, 2 * pitch, points),
+        kept_tile_map(screen.centres, 2, screen.padded, pitch, 2 * pitch, plan.tile),
     )
     *stages, shared = plan.stages(problem, data.gpu.shared_per_block)
     blocks = min(ceil_div(part.count, points), data.gpu.sm_count)

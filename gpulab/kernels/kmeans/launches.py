@@ -5,12 +5,15 @@ the memory pool hands out the same block again.
 """
 
 from ctypes import Structure
+from functools import lru_cache
 from typing import Any
 
 from gpulab.cuda.launch import Extent, Launch, RawKernel
+from gpulab.cuda.tensor_map import tile_map
 
 MOST_KEPT = 1024
 _kept: dict[tuple[Any, ...], Launch] = {}
+kept_tile_map = lru_cache(tile_map)
 
 
 def bound(

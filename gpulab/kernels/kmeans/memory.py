@@ -15,12 +15,11 @@ from numpy.typing import DTypeLike, NDArray
 from gpulab.cuda import context, driver
 from gpulab.cuda.devices import gpus
 from gpulab.cuda.memory import memory_pool
-from gpulab.cuda.prototypes import CU
-from gpulab.cuda.streams import Stream
+from gpulab.cuda.streams import Stream, new_stream
 from gpulab.errors import CudaError, OutOfMemoryError
 from gpulab.kernels.kmeans.plan import MOST_QUEUES, MOST_ROUNDS, Plan, Problem, with_clusters
 from gpulab.kernels.kmeans.structs import MOST_PASSES, Conclusion
-from gpulab.kernels.rounding import ceil_div
+from gpulab.kernels.rounding import ceil_div, round_up
 
 SUMMARY_VALUES = 7
 _PART_BYTES, _SUMMARY_THREADS = 32, 2**16
@@ -82,7 +81,7 @@ def economized(problem: Problem, plan: Plan, needs: Needs, given: int, resident:
 
 def starts_of(sizes: Mapping[str, int]) -> list[int]:
     """Each region's offset, and then the size of the whole."""
-    return list(accumulate([size + 255 & -256 for size in sizes.values()], initial=0))
+    return list(accumulate([round_up(size, 256) for size in sizes.values()], initial=0))
 
 
 @lru_cache
@@ -192,7 +191,7 @@ class Arena:
 
 @cache
 def _side_stream(context_id: int | None) -> Stream:
-    return Stream(int(driver.call("cuStreamCreate", CU["STREAM_NON_BLOCKING"])))
+    return new_stream()
 
 
 def _free(address: int, handle: int, pooled: bool) -> None:

@@ -1,11 +1,12 @@
 """Finding the cluster with which each is cheapest to merge."""
 
 import math
-from functools import lru_cache, partial
+from functools import partial
 
 from gpulab.cuda.launch import Launch
-from gpulab.cuda.tensor_map import LINE_BYTES, tile_map
+from gpulab.cuda.tensor_map import LINE_BYTES
 from gpulab.kernels.kmeans.dataset import Dataset
+from gpulab.kernels.kmeans.launches import kept_tile_map
 from gpulab.kernels.kmeans.plan import MOST_QUEUES, kernel_of
 from gpulab.kernels.kmeans.structs import Clusters, Maps, Queues, Screen
 from gpulab.kernels.kmeans.workspace import THREADS
@@ -17,7 +18,6 @@ _SCREENED_WORK = 2**28
 """From this many clusters squared x features on, tensor cores repay their launches."""
 _FEW, _SOME = 512, 1024
 """Up to these numbers of clusters, only tiles of a quarter and of half the usual side keep the GPU busy."""
-_tile_map = lru_cache(tile_map)
 
 
 def tile_for(data: Dataset, count: int) -> int:
@@ -53,7 +53,7 @@ def finding_partners(data: Dataset, clusters: Clusters, most: int) -> list[Launc
 
 def _maps(screen: Screen, count: int, stride: int) -> Maps:
     """Of all the clusters' copies, and of one in `stride`."""
-    rows, pitch = partial(_tile_map, screen.centres, 2), screen.pitch
+    rows, pitch = partial(kept_tile_map, screen.centres, 2), screen.pitch
     return Maps(
         rows(count, pitch, 2 * pitch, _SCREENED_TILE),
         rows(ceil_div(count, stride), pitch, 2 * pitch * stride, 2 * _SCREENED_TILE),

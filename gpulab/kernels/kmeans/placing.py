@@ -15,14 +15,8 @@ from gpulab.cuda.launch import RawKernel
 from gpulab.cuda.ordering import fork
 from gpulab.errors import InputError
 from gpulab.kernels.kmeans.centring import UNCHANGED, Centring
-from gpulab.kernels.kmeans.memory import (
-    Arena,
-)
-from gpulab.kernels.kmeans.plan import (
-    ELEMENTS,
-    FLOAT32,
-    Problem,
-)
+from gpulab.kernels.kmeans.memory import Arena
+from gpulab.kernels.kmeans.plan import ELEMENTS, FLOAT32, Problem
 from gpulab.kernels.kmeans.structs import Points, Sphere
 from gpulab.kernels.kmeans.upload import upload
 from gpulab.kernels.kmeans.workspace import THREADS, Workspace
