@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gpulab.cuda import compiler, nvrtc
+from gpulab.cuda import compiler, driver, nvrtc
 from gpulab.cuda.context import activate
 from gpulab.cuda.devices import gpu_required, gpus
 from gpulab.cuda.nvcc import find as find_nvcc
@@ -40,6 +40,14 @@ def gpu():
     """The first GPU, current for the whole test."""
     with activate(gpus()[0]):
         yield gpus()[0]
+
+
+@pytest.fixture(params=["this driver", "before CUDA 12.5"])
+def each_driver(request, monkeypatch):
+    if request.param != "this driver":
+        provides, new = driver.provides, ("cuCtxRecordEvent", "cuCtxWaitEvent")
+        monkeypatch.setattr(driver, "provides", lambda symbol: symbol not in new and provides(symbol))
+    return request.param
 
 
 @pytest.fixture

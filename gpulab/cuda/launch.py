@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -151,8 +151,7 @@ class Launch:
         self._packed = function.pack(values)
         self._plain = function.pycuda if cluster == 1 and not dependent else None
         self._pointers: Any = (ctypes.c_char_p * len(values))(*values)
-        self._handle = ctypes.c_void_p(function.handle)
-        self._configs: dict[int, Any] = {}
+        self._on_streams: dict[int, Callable[[], int]] = {}
         self._shape = (grid, block, shared, cluster, dependent)
 
     def live(self) -> Callable[[Stream], None]:
@@ -174,12 +173,14 @@ class Launch:
             self._by_driver(stream)
 
     def _by_driver(self, stream: Stream) -> None:
-        config = self._configs.get(stream.handle)
-        if config is None:
-            config = ctypes.byref(_config(*self._shape, stream.handle))
-            self._configs = {**dict(list(self._configs.items())[-3:]), stream.handle: config}
-        if status := driver.unchecked("cuLaunchKernelEx")(config, self._handle, self._pointers, None):
+        if status := (self._on_streams.get(stream.handle) or self._on(stream.handle))():
             raise driver.failure(status, f"Launching {self._function.signature.name}")
+
+    def _on(self, stream: int) -> Callable[[], int]:
+        config, handle = ctypes.byref(_config(*self._shape, stream)), ctypes.c_void_p(self._function.handle)
+        bound = partial(driver.unchecked("cuLaunchKernelEx"), config, handle, self._pointers, None)
+        self._on_streams = {**dict(list(self._on_streams.items())[-3:]), stream: bound}
+        return bound
 
 
 def _xyz(extent: Extent) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from gpulab.cuda import context, driver
 from gpulab.cuda.devices import attribute, gpus
+from gpulab.cuda.events import Event, can_order_every_stream
 from gpulab.cuda.graphs import relaxed_capture
 from gpulab.cuda.prototypes import CU, CUmemPoolProps
 from gpulab.errors import CudaError
@@ -138,7 +139,7 @@ def allocation(nbytes: int) -> Allocation:
 
 
 def _free(pointer: int, handle: int, nbytes: int, pooled: bool) -> None:
-    """cuMemFree waits for every stream. So does this before pooled memory is reused, but once for many blocks."""
+    """cuMemFree waits for every stream. Before pooled memory is reused, the default stream does, once for many."""
     pending = _pending[handle]
     if pooled:
         pending.append((pointer, nbytes))
@@ -149,7 +150,10 @@ def _free(pointer: int, handle: int, nbytes: int, pooled: bool) -> None:
         while True:
             blocks.append(pending.popleft())
     with suppress(CudaError), context.using(handle):
-        context.synchronize()
+        if pooled and can_order_every_stream():
+            Event().record_after_every_stream()
+        else:
+            context.synchronize()
         # They serve the next results of their size. What is left of the last lot goes back to the pool.
         spare: defaultdict[int, list[int]] = defaultdict(list)
         for address, size in blocks:

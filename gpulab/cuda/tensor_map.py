@@ -2,7 +2,6 @@
 
 import ctypes
 from collections.abc import Callable
-from functools import partial
 from typing import TypeVar
 
 from gpulab.cuda import driver
@@ -52,6 +51,12 @@ def aligned(kind: type[S]) -> S:
     return kind.from_buffer(room, -ctypes.addressof(room) % _ALIGNMENT)
 
 
-def mover(tensor_map: TensorMap) -> Callable[[int], object]:
-    """A function that points this map at another address. The caller keeps the map alive."""
-    return partial(driver.function("cuTensorMapReplaceAddress"), ctypes.addressof(tensor_map))
+def mover(tensor_map: TensorMap) -> Callable[[int], None]:
+    """A function that points this map at another address."""
+    replace, place = driver.unchecked("cuTensorMapReplaceAddress"), ctypes.byref(tensor_map)
+
+    def move(address: int) -> None:
+        if status := replace(place, ctypes.c_void_p(address)):
+            raise driver.failure(status, "cuTensorMapReplaceAddress")
+
+    return move

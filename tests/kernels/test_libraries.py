@@ -16,6 +16,7 @@ from scipy.spatial.distance import cdist
 import gpulab
 from gpulab import parallel
 from gpulab.cuda import arrays, context, driver, exchange
+from gpulab.cuda.events import Event, can_order_every_stream
 from gpulab.cuda.graphs import Graph
 from gpulab.cuda.streams import new_stream
 from gpulab.errors import InputError, OutOfMemoryError
@@ -244,7 +245,7 @@ def test_record_stream_keeps_a_results_memory(torch, delay, kernel):
         del later
 
 
-def test_a_gpuarray_may_be_dropped_while_any_stream_has_yet_to_read_it(delay):
+def test_a_gpuarray_may_be_dropped_while_any_stream_has_yet_to_read_it(delay, each_driver):
     given, other, copy = (arrays.to_device(values.ravel()) for values in (SQUARE, SQUARE + 9, 0 * SQUARE))
     result, stream = parallel.sort(given), new_stream()
     context.synchronize()
@@ -255,6 +256,17 @@ def test_a_gpuarray_may_be_dropped_while_any_stream_has_yet_to_read_it(delay):
         parallel.sort(other)
     stream.synchronize()
     assert_right(copy, "sort")
+
+
+def test_dropping_small_gpuarrays_does_not_wait_for_the_gpu(delay):
+    given, held = arrays.to_device(SQUARE), Event()
+    for _ in range(50):
+        gpulab.matmul(given, given)
+    delay(0, 20)
+    held.record()
+    for _ in range(50):
+        gpulab.matmul(given, given)
+    assert held.reached() != can_order_every_stream()
 
 
 @pytest.mark.parametrize("kernel", WITH_ARRAY_RESULT)

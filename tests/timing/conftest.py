@@ -1,15 +1,5 @@
 import pytest
 
-from gpulab.cuda import driver
-
-
-@pytest.fixture(params=["this driver", "before CUDA 12.5"])
-def each_driver(request, monkeypatch):
-    if request.param != "this driver":
-        provides, new = driver.provides, ("cuCtxRecordEvent", "cuCtxWaitEvent")
-        monkeypatch.setattr(driver, "provides", lambda symbol: symbol not in new and provides(symbol))
-    return request.param
-
 
 class Clock:
     """Simulated time, which passes only when a piece of work says so."""

@@ -17,7 +17,7 @@ from gpulab.kernels.gemm.problem import Multicast, Operand, Output, Problem, Pro
 from gpulab.kernels.rounding import ceil_div
 
 _HELPER_THREADS = 128
-_A, _B, _OUT, _ALPHA, _BETA, _SCRATCH = range(6)
+_A, _B, _OUT, _ALPHA, _BETA, _SCRATCH = _SOURCES = tuple(range(6))
 _UNSET = (None,) * 6
 
 Variables = tuple[int, int, int, float, float]
@@ -72,10 +72,10 @@ class Call:
         with self._lock:
             if wanted != (now := self._now):
                 self._now = _UNSET  # in case this is interrupted
-                for new, old, setters in zip(wanted, now, self._setters):  # noqa: B905
-                    if new != old:
-                        for setter, offset in setters:
-                            setter(new + offset)
+                for source in _SOURCES:
+                    if wanted[source] != now[source]:
+                        for setter, offset in self._setters[source]:
+                            setter(wanted[source] + offset)
                 self._now = wanted
             for launch in self._launches:
                 launch(stream)

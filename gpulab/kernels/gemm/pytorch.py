@@ -9,7 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from torch.utils.flop_counter import FlopCounterMode, register_flop_formula
 
@@ -25,7 +27,7 @@ def on_tensors(
     a: Tensor, b: Tensor, out: Any, alpha: float, beta: float, stream: Any, device: Any, path: str, tune: bool
 ) -> Any:
     watched = _watched(a, b)
-    if watched and not torch.compiler.is_compiling():
+    if watched and not is_compiling():
         _tell_flop_counters()
     if out is None and torch.is_autocast_enabled():
         a, b = _autocast(a), _autocast(b)
@@ -61,12 +63,12 @@ def on_tensors(
 def _watched(a: Tensor, b: Tensor) -> bool:
     """Whether a compiler, a tracer, a transform or a subclass has to see the operator."""
     return bool(
-        torch.compiler.is_compiling()
+        is_compiling()
         or type(a) not in _PLAIN
         or type(b) not in _PLAIN
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._get_tracing_state()
+        or _len_torch_dispatch_stack()
+        or _are_functorch_transforms_active()
+        or _get_tracing_state()
         or a.is_meta
         or a._is_zerotensor()  # Autograd's zeros have no memory, until the dispatcher gives them some.
         or b._is_zerotensor()
@@ -162,7 +164,7 @@ def _gradient(layout: Any, left: Tensor, right: Tensor, options: tuple[float, st
 
 def _product(a: Tensor, b: Tensor, alpha: float, path: str, tune: bool) -> Any:
     if _watched(a, b):
-        if torch.compiler.is_compiling() or not torch._C._are_functorch_transforms_active():
+        if is_compiling() or not _are_functorch_transforms_active():
             return torch.ops.gpulab.matmul.default(a, b, alpha, path, tune)
         if sum(each.key().name == "Jvp" for each in torch._C._functorch.get_interpreter_stack()) > 1:
             # PyTorch runs a Function's jvp with forward mode off, so the outer derivative would be zero.
