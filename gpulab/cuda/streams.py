@@ -53,7 +53,7 @@ def as_default(stream: Stream) -> Iterator[None]:
 def new_stream() -> Stream:
     """A stream in the current context that does not wait for the default one."""
     handle, owner = int(driver.call("cuStreamCreate", CU["STREAM_NON_BLOCKING"])), _Owner()
-    weakref.finalize(owner, driver.release, "cuStreamDestroy", handle)
+    weakref.finalize(owner, driver.release, "cuStreamDestroy", handle).atexit = False  # Its context may have gone.
     return Stream(handle, owner=owner)
 
 

@@ -48,7 +48,7 @@ def differing(a: NDArray[Any], b: NDArray[Any], allowed: Precision | float) -> N
         return unequal
     wide = np.result_type(a, b, np.float32)
     finite = np.asarray(np.isfinite(a) & np.isfinite(b))
-    x, y = a[finite].astype(wide, copy=False), b[finite].astype(wide, copy=False)
+    x, y = ((each.ravel() if finite.all() else each[finite]).astype(wide, copy=False) for each in (a, b))
     with np.errstate(over="ignore", invalid="ignore"):
         error = np.abs(y - x)
         if not isinstance(allowed, Precision):
@@ -92,6 +92,6 @@ def _typical(values: NDArray[Any]) -> float:
 
     The largest counts for little, or one outlier would excuse every other element.
     """
-    sizes = np.abs(values[values != 0])
+    sizes = np.abs(values if values.all() else values[values != 0])
     some = sizes[:: (sizes.size // _SAMPLED) | 1]
     return float(max(np.quantile(some, 0.75), sizes.max() / 1000)) if sizes.size else 0.0

@@ -277,7 +277,8 @@ class Search:
                 assert entry.timing is not None
                 entry.score = lowest * compare(samples[entry.name], samples[leader.name])
                 entry.timing = self._timing(entry, samples[entry.name], entry.timing.first_call or 0)
-            field = sorted(field, key=_score)[: max(len(field) // 2, _FINALISTS)]
+            close = sum(ratio_interval(samples[each.name], samples[leader.name])[0] <= 1 for each in field)
+            field = sorted(field, key=_score)[: max(min(len(field) // 2, close), _FINALISTS)]
         return field
 
     def _race(self, field: list[_Entry]) -> Race:

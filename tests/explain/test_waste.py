@@ -108,13 +108,15 @@ def test_a_users_kernel_is_not_taken_for_a_librarys_by_a_word_in_its_name(script
     ("values", "expected"),
     [
         (DOUBLES | busy(memory=0.9, issue=0.2), {"precision": 0.5}),
-        (busy(memory=0.9), {"precision": 0.5}),
+        (access(LOADS, 8, 8) | busy(memory=0.9), {"precision": 0.5}),
+        (access(LOADS, 4, 0) | busy(memory=0.9), {}),
+        (DOUBLES | CONFLICTING | busy(L1=0.9, memory=0.5), {"precision": 0.5, "bank_conflicts": 0.44}),
         ({c.FLOAT64: 30e8} | busy(float64=0.9, issue=0.09), {"precision": 0.9}),
         (DOUBLES | busy(memory=0.05, issue=0.02), {}),
         (DOUBLES | busy(memory=0.2, integer=0.9), {}),
         (access(LOADS, 32, 8) | busy(L2=0.8), {"uncoalesced": 0.75}),
     ],
-    ids=["streaming", "copying", "a card with few float64 units", "waiting", "integers", "scattered"],
+    ids=["streaming", "copying", "floats", "conflicts", "few float64 units", "waiting", "integers", "scattered"],
 )
 def test_counters_say_what_float32_saves_a_kernel_that_is_named_double(script, values, expected):
     findings = diagnose(script, values, "mine(double*)").findings

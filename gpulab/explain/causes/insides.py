@@ -1,4 +1,4 @@
-"""Causes inside the kernels that matter. Each kernel gets one at most, since the worst hides the others."""
+"""Causes inside the kernels that matter. Each kernel gets only its worst, since that hides the others."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -56,15 +56,15 @@ def look_inside(seen: Observation, split: Split) -> Inside:
         op = typical(ops)
         if kernel := counted.get(key_of(op)):
             by_name = named(op.name, _JUDGED_BY_NAME)
-            fault = None if by_name else by_counters(op, kernel, seen)
+            faults = [] if by_name else by_counters(op, kernel, seen)
             if not (by_name or is_tuned(op, kernel, seen)):
                 measured.update(ops)
             loads = loads_of(kernel, seen)
             if max(loads[unit] for unit in loads if unit != "memory") >= max(_BUSY, loads["memory"]):
                 busy.update(ops)
         else:
-            fault = _without_counters(op, seen, split)
-        if fault:
+            faults = _without_counters(op, seen, split)
+        for fault in faults:
             faulty.update(ops)
             evidence = f"`{short_name(ops[0].name)}` {fault.evidence}{lines_of(ops, split)}"
             found[fault.cause].append(Estimate(fault.share * split.cost(union(ops), KERNELS), evidence, fault.variants))
@@ -89,10 +89,9 @@ def _is_users(op: Op, seen: Observation) -> bool:
     return not (is_from_a_library(op) or named(op.name, _JUDGED_BY_NAME) or op.name in seen.shipped)
 
 
-def _without_counters(op: Op, seen: Observation, split: Split) -> Fault | None:
-    if not _is_users(op, seen) or is_near_a_ceiling(seen, split):
-        return None
-    return by_launch(op, seen)
+def _without_counters(op: Op, seen: Observation, split: Split) -> list[Fault]:
+    fault = _is_users(op, seen) and not is_near_a_ceiling(seen, split) and by_launch(op, seen)
+    return [fault] if fault else []
 
 
 def _together(parts: list[Estimate]) -> Estimate:

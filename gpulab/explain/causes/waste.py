@@ -49,7 +49,8 @@ class Waste(NamedTuple):
     """The load of something that is no unit, and that the fix removes."""
 
 
-def by_counters(op: Op, kernel: Counted, seen: Observation) -> Fault | None:
+def by_counters(op: Op, kernel: Counted, seen: Observation) -> list[Fault]:
+    """The worst, and beside it float64 that was asked for, which the user may need."""
     loads = loads_of(kernel, seen)
     rules: list[Callable[[Op, Counted, Loads], Waste | None]] = [_host_memory]
     plain, own = not is_tuned(op, kernel, seen), not is_from_a_library(op) and op.name not in seen.shipped
@@ -60,12 +61,13 @@ def by_counters(op: Op, kernel: Counted, seen: Observation) -> Fault | None:
     faults = {cause: Fault(cause, _saved(loads, each), each.evidence, each.variants) for cause, each in wastes.items()}
     faults = {cause: each for cause, each in faults.items() if each.share >= _LEAST_SAVED}
     if root := faults.get("host_memory") or faults.get("atomic_contention"):  # The rest can be their symptoms.
-        return root
+        return [root]
+    chosen = [faults.pop("precision")] if "precision" in faults and is_named_double(op) else []
     if plain and own and (few := few_threads(op, seen, _FEW_THREADS)):
         busiest = max(loads[unit] for unit in loads if unit != "blocks")  # Larger blocks are fewer to start.
         share = min(few.share, 1 - busiest / _REACHABLE)
         faults |= {few.cause: few._replace(share=share)} if share >= 2 * _LEAST_SAVED else {}
-    return max(faults.values(), key=lambda each: each.share, default=None)
+    return sorted(faults.values(), key=lambda each: -each.share)[:1] + chosen
 
 
 def is_tuned(op: Op, kernel: Counted, seen: Observation) -> bool:
@@ -206,7 +208,8 @@ def _float64(op: Op, kernel: Counted, loads: Loads) -> Waste | None:
         after |= _scaled(loads, max(share, 0.4), "issue", "integer") | _scaled(loads, 0.25, "special")
     narrower = after | _scaled(loads, 0.5, "memory", "L1", "L2")
     if declared:
-        return Waste("precision", narrower, "works in float64, at twice float32's bytes.", (FLOAT32,))
+        streams = may_be_uncoalesced(kernel) and not _uncoalesced(op, kernel, loads)  # Wide, and not scattered.
+        return Waste("precision", narrower if streams else after, "works in float64.", (FLOAT32,))
     words = f"does {format_share(share)} of its instructions in float64, which its name does not show."
     fixes = [FLOAT32 if is_from_a_library(op) else FLOAT32_INSIDE]
     if _loads_doubles(kernel):
