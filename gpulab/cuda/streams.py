@@ -53,7 +53,8 @@ def as_default(stream: Stream) -> Iterator[None]:
 def new_stream() -> Stream:
     """A stream in the current context that does not wait for the default one."""
     handle, owner = int(driver.call("cuStreamCreate", CU["STREAM_NON_BLOCKING"])), _Owner()
-    weakref.finalize(owner, driver.release, "cuStreamDestroy", handle).atexit = False  # Its context may have gone.
+    finalizer: Any = weakref.finalize(owner, driver.release, "cuStreamDestroy", handle)
+    finalizer.atexit = False  # Its context may have gone by then.
     return Stream(handle, owner=owner)
 
 
