@@ -30,12 +30,12 @@ _BATCHES = (1, 4, 8, 16, 24, 32, 48, 64, 96, 128, 128, 160, 192, 256, 256, 320, 
 def shapes() -> list[Shape]:
     """Random ones of the study's kinds, layers of a model at small batches or with few outputs, and middling ones."""
     draw, found = random.Random(_SEED), random_shapes(120, _SEED)
-    for index in range(140):
+    for index in range(400):
         n, k = (round_up(round(math.exp(draw.uniform(math.log(700), math.log(10_000)))), 64) for _ in "nk")
         sizes = (draw.choice(_BATCHES), n) if index % 6 else (n + draw.randrange(64), draw.randrange(8, 100))
         found.append(Shape(*sizes, k, draw.choice(("NN", "NT"))))
-    for index in range(110):
-        unit = 8 if index < 50 else 64
+    for index in range(200):
+        unit = 8 if index % 2 else 64
         m, n, k = (round_up(round(math.exp(draw.uniform(math.log(200), math.log(6000)))), unit) for _ in "mnk")
         found.append(Shape(m, n, k, draw.choice(("NN", "NT", "NN", "NT", "TN"))))
     return found
@@ -52,7 +52,7 @@ def contenders(ranked: list[tuple[float, Plan]]) -> list[Plan]:
     return list(dict.fromkeys([*near[:count], *list(kinds.values())[:count], *sampled]))
 
 
-def main(path: str, most: str = "1000") -> None:
+def main(path: str, most: str = "2000") -> None:
     device = gpus()[0]
     with context.activate(device), Path(path).open("w") as file:
         chip, bench = chip_of(device, device.architecture), Bench(device)

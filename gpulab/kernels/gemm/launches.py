@@ -11,6 +11,7 @@ from gpulab.cuda.scratch import StreamMemory, with_scratch
 from gpulab.cuda.streams import Stream
 from gpulab.cuda.tensor_map import TensorMap, aligned, mover, tile_map
 from gpulab.kernels.gemm.chip import Chip
+from gpulab.kernels.gemm.grids import bands_of, cuts_of
 from gpulab.kernels.gemm.packing import bind_packing, packed, packed_bytes, packings
 from gpulab.kernels.gemm.plan import SOURCES, Plan
 from gpulab.kernels.gemm.problem import Multicast, Operand, Output, Problem, Product
@@ -121,9 +122,11 @@ class Call:
         if plan.on_hopper:
             maps = self._maps(operands, sources, jobs.each[1].low_offset * problem.itemsize, plan, problem)
             hints = Hints(*plan.steps_ahead(problem), *plan.read_once(problem))
-            rest: tuple[object, ...] = (plan.cluster, multicast, hints, int(plan.overlaid))
             if plan.schedule == "persistent":
-                grid, rest = (min(grid[0], chip.clusters[together - 1] * together), 1), (multicast, hints)
+                grid = min(grid[0], chip.clusters[together - 1] * together), 1
+                rest: tuple[object, ...] = (multicast, hints, bands_of(plan, problem))
+            else:
+                rest = plan.cluster, multicast, hints, cuts_of(plan, problem), int(plan.overlaid)
             arguments = (maps, *operands, out, plan.stages, *rest)
             yield kernel.bind(grid, threads, *arguments, shared=shared, cluster=together, dependent=True)
         else:

@@ -107,10 +107,15 @@ class Plan(NamedTuple):
         x, y = problem.sides(self.swap)
         return ceil_div(x.rows, self.tile_x), ceil_div(y.rows, self.tile_y)
 
-    def clusters(self, problem: Problem) -> int:
-        """How many clusters (or lone blocks) it takes to give each tile its own."""
+    def clusters_along(self, problem: Problem) -> tuple[int, int]:
+        """The same in clusters, or lone blocks."""
         tiles_x, tiles_y = self.tiles(problem)
-        return problem.matrices * ceil_div(tiles_x, self.multicast_x) * ceil_div(tiles_y, self.multicast_y)
+        return ceil_div(tiles_x, self.multicast_x), ceil_div(tiles_y, self.multicast_y)
+
+    def clusters(self, problem: Problem) -> int:
+        """How many it takes to give each tile of the batch its own."""
+        down, across = self.clusters_along(problem)
+        return problem.matrices * down * across
 
     def steps_ahead(self, problem: Problem) -> tuple[int, int, int]:
         """How many first steps of X and of Y a block prefetches, and how many last ones overlap the next launch."""

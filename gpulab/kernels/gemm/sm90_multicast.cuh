@@ -9,11 +9,21 @@ struct Sharers {
     unsigned short mask;
 };
 
+// Divides a number below 2^31 by multiplying (Granlund and Montgomery). A block's first request waits for its place in
+// the grid, and each plain division on the way there takes a tenth of a microsecond.
+struct Divisor {
+    unsigned value, multiplier, shift;
+
+    __device__ friend unsigned operator/(unsigned n, Divisor by) { return __umulhi(n, by.multiplier) + n >> by.shift; }
+    __device__ friend unsigned operator%(unsigned n, Divisor by) { return n - n / by * by.value; }
+};
+
 // Each side is 1, 2 or 4.
 struct Multicast {
     int xs, ys;
 
     __device__ int size() const { return xs * ys; }
+    __device__ int groups_in(unsigned blocks) const { return blocks >> xs / 2 + ys / 2; }
     // A cluster that also splits K holds several such groups.
     __device__ int first() const { return block_in_cluster() & -size(); }
     __device__ int x() const { return blockIdx.x & xs - 1; }

@@ -29,34 +29,44 @@ struct Handover {
     }
 };
 
-// A cluster's tiles. They go down bands of X, so that the tiles in progress form a square and share operands in L2.
+// A matrix's tiles go down bands of X, so that the tiles in progress form a square and share operands in L2.
+struct Bands {
+    Divisor per_matrix, per_band, height, last_height;
+    int full;  // how many have the full height
+    int across, count;
+};
+
+// A cluster's tiles.
 struct Walk {
+    const Bands& bands;
     Multicast multicast;
-    int down, across, count, index = blockIdx.x / multicast.size(), clusters = gridDim.x / multicast.size(), x0, y0;
+    int index, clusters, x0, y0;
     unsigned matrix;
-    int height;  // of this band
+    Divisor height;  // of this band
     int2 in_band;
 
-    __device__ Walk(const Output& out, Multicast multicast)
-        : multicast(multicast), down(ceil_div(out.xs, multicast.xs * TILE_X)),
-          across(ceil_div(out.ys, multicast.ys * TILE_Y)), count(down * across * (BATCHED ? out.matrices : 1)) {
+    __device__ Walk(const Bands& bands, Multicast multicast)
+        : bands(bands), multicast(multicast), index(multicast.groups_in(blockIdx.x)),
+          clusters(multicast.groups_in(gridDim.x)) {
         locate();
     }
 
-    __device__ bool last() const { return index + clusters >= count; }
+    __device__ bool last() const { return index + clusters >= bands.count; }
 
     // The band's tiles that are multiplied at one time, along X and Y.
-    __device__ int2 in_progress() const { return {height, min(across, ceil_div(clusters, height))}; }
+    __device__ int2 in_progress() const {
+        return make_int2(height.value, min(bands.across, (clusters + height.value - 1) / height));
+    }
 
     __device__ void next() { index += clusters, locate(); }
 
     __device__ void locate() {
-        const InBatch<unsigned> place(index, down * across);
-        matrix = place.matrix;
-        const unsigned tallest = 16 >> multicast.xs / 2, band = place.piece / (tallest * across);
-        const unsigned inside = place.piece - band * tallest * across;
-        height = min(tallest, down - band * tallest), in_band = make_int2(inside % height, inside / height);
-        x0 = ((band * tallest + in_band.x) * multicast.xs + multicast.x()) * TILE_X;
+        matrix = BATCHED ? index / bands.per_matrix : 0;
+        const unsigned piece = index - matrix * bands.per_matrix.value;
+        const unsigned band = piece / bands.per_band, inside = piece % bands.per_band;
+        height = band < bands.full ? bands.height : bands.last_height;
+        in_band = make_int2(inside % height, inside / height);
+        x0 = ((band * bands.height.value + in_band.x) * multicast.xs + multicast.x()) * TILE_X;
         y0 = (in_band.y * multicast.ys + multicast.y()) * TILE_Y;
     }
 };
@@ -68,7 +78,7 @@ __device__ inline void multiply_tiles(WgmmaTile& sums, Walk& walk, Ring& ring, c
 #if !FLOAT32
     Multiplier multiplier(ring, warp, walk.multicast);
 #endif
-    for (bool waiting = false;; waiting = true, walk.next()) {
+    for ([[maybe_unused]] bool waiting = false;; waiting = true, walk.next()) {
 #if FLOAT32
         multiply(sums, ring, steps, warp, walk.multicast);
 #else
@@ -88,19 +98,23 @@ __device__ inline void multiply_tiles(WgmmaTile& sums, Walk& walk, Ring& ring, c
     }
 }
 
-__global__ void __launch_bounds__(THREADS, 1) gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out,
-                                                   int stages, Multicast multicast, Hints hints) {
+__global__ void __launch_bounds__(THREADS, 1)
+    gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out, int stages, Multicast multicast,
+         Hints hints, const __grid_constant__ Bands bands) {
     const int warp = warp_index(), steps = ceil_div(x.depth, STEP);
     Ring ring(stages);
     if (threadIdx.x == MATH_THREADS) Requests<true, true>::prefetch_maps(maps);
-    if (warp == 0) {
-        ring.init(1, multicast.size() * MATH_WARPS);
-        if (threadIdx.x == 0) mbarrier_init(ring.spare_barrier(), WRITER_THREADS);
-        mbarrier_publish();
-    }
+    ring.init(warp, 1, multicast.size() * MATH_WARPS);
+    if (warp == 4 && elected()) mbarrier_init(ring.spare_barrier(), WRITER_THREADS);
+    mbarrier_publish();
     __syncthreads();
     cluster_arrive();
-    Walk walk(out, multicast);
+    Walk walk(bands, multicast);
+    const Requests<true, true> requests(maps, multicast, hints);
+    if (warp == MATH_WARPS && elected())
+        requests.prefetch(Corner(walk.x0, walk.y0, x, y, walk.matrix), Share(steps, 0, 1), walk.in_band,
+                          walk.in_progress());
+    __syncwarp();
     cluster_wait();
     if (warp != MATH_WARPS) await_previous_kernel();
 
@@ -123,9 +137,6 @@ __global__ void __launch_bounds__(THREADS, 1) gemm(const __grid_constant__ Maps 
                     mbarrier_arrive(ring.spare_barrier());
                 }
         } else if (elected()) {
-            const Requests<true, true> requests(maps, multicast, hints);
-            requests.prefetch(Corner(walk.x0, walk.y0, x, y, walk.matrix), Share(steps, 0, 1), walk.in_band,
-                              walk.in_progress());
             for (;; walk.next()) {
                 requests.fill(ring, Corner(walk.x0, walk.y0, x, y, walk.matrix), Share(steps, 0, 1));
                 if (walk.last()) break;

@@ -62,13 +62,17 @@ struct Ring {
         current = barriers = shared_address(memory), tiles = barriers + 1024;
     }
 
-    // Call with all of one warp.
-    __device__ void init(int loaders, int readers) const {
-        const int lane = threadIdx.x % 32;
-        if (lane >= stages) return;
-        const unsigned first = barriers + 24 * lane;
-        mbarrier_init(first, loaders), mbarrier_init(first + 8, readers);
-        if constexpr (SPLITTER_THREADS) mbarrier_init(first + 16, SPLITTER_THREADS);
+    // Call with all warps. Barriers are made one at a time, and quickest by a lone lane with no loop around it.
+    __device__ void init(int warp, int loaders, int readers) const {
+        constexpr int FITTING = 227 * 1024 / STAGE_BYTES,
+                      EACH = ceil_div(FITTING < MAX_STAGES ? FITTING : MAX_STAGES, 4);
+        if (warp >= 4 || !elected()) return;
+#pragma unroll
+        for (int i = 0; i < EACH; ++i) {
+            const unsigned first = barriers + 24 * (EACH * warp + i);
+            mbarrier_init(first, loaders), mbarrier_init(first + 8, readers);
+            if constexpr (SPLITTER_THREADS) mbarrier_init(first + 16, SPLITTER_THREADS);
+        }
     }
 
     __device__ unsigned full() const { return current; }

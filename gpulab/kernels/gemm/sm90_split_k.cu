@@ -14,29 +14,39 @@ static_assert(!(SPLITTER_THREADS && LOADER_WARPS));
 static_assert(!(BORROW || SPLITTER_THREADS) || THREADS == MATH_THREADS + 128);
 using OwnRequests = Requests<!X_BY_THREADS, !Y_BY_THREADS>;
 
+// The clusters' tiles, and each block's steps of K: `each`, and one more in the first `longer` parts.
+struct Cuts {
+    Divisor together, per_matrix, across;
+    int down, each, longer;
+};
+
 __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     gemm(const __grid_constant__ Maps maps, Operand all_x, Operand all_y, Output all_out, int stages, int cluster,
-         Multicast multicast, Hints hints, int overlaid) {
+         Multicast multicast, Hints hints, Cuts cuts, int overlaid) {
     const int warp = warp_index(), lane = threadIdx.x % 32, rank = block_in_cluster() >> __ffs(multicast.size()) - 1;
     Ring ring(stages);
     if (threadIdx.x == MATH_THREADS) OwnRequests::prefetch_maps(maps);
-    if (warp == 0) {
-        ring.init(BY_TMA + 32 * GROUPS, EACH_LANE_RELEASES ? MATH_THREADS : MATH_WARPS * multicast.size());
-        if (lane == 0) Exchange::init(ring, cluster);
-        mbarrier_publish();
-    }
+    ring.init(warp, BY_TMA + 32 * GROUPS, EACH_LANE_RELEASES ? MATH_THREADS : MATH_WARPS * multicast.size());
+    if (warp == 0 && elected()) Exchange::init(ring, cluster);
+    mbarrier_publish();
     __syncthreads();
     const bool clustered = cluster * multicast.size() > 1;
     if (clustered) cluster_arrive();
-    const unsigned down = ceil_div(all_out.xs, multicast.xs * TILE_X),
-                   across = ceil_div(all_out.ys, multicast.ys * TILE_Y);
-    const InBatch<unsigned> place(blockIdx.x / (cluster * multicast.size()), down * across);
-    const Operand x = all_x.matrix(place.matrix), y = all_y.matrix(place.matrix);
-    const Output out = all_out.matrix(place.matrix);
-    const int2 tile = make_int2(place.piece / across, place.piece % across);
+    const unsigned number = blockIdx.x / cuts.together, matrix = BATCHED ? number / cuts.per_matrix : 0;
+    const unsigned piece = number - matrix * cuts.per_matrix.value;
+    const Operand x = all_x.matrix(matrix), y = all_y.matrix(matrix);
+    const Output out = all_out.matrix(matrix);
+    const int2 tile = make_int2(piece / cuts.across, piece % cuts.across);
     const int x0 = (tile.x * multicast.xs + multicast.x()) * TILE_X,
               y0 = (tile.y * multicast.ys + multicast.y()) * TILE_Y;
-    const Share steps(ceil_div(x.depth, STEP), blockIdx.y * cluster + rank, gridDim.y * cluster);
+    const int part = blockIdx.y * cluster + rank;
+    Share steps(cuts.each + (part < cuts.longer), 0, 1);
+    steps.first = part * cuts.each + min(part, cuts.longer);
+    const OwnRequests requests(maps, multicast, hints);
+    const Corner corner(x0, y0, all_x, all_y, matrix);
+    if (BY_TMA && warp == MATH_WARPS && elected())
+        requests.prefetch(corner, steps, tile, make_int2(cuts.down, cuts.across.value));
+    __syncwarp();
     if (clustered) cluster_wait();  // every block's barriers now exist
 
     if (warp < MATH_WARPS) {
@@ -57,9 +67,6 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     } else {
         if constexpr (BORROW) release_registers<BLOCKS_PER_SM == 2 ? 32 : 40>();
         if (BY_TMA && warp == MATH_WARPS && elected()) {
-            const OwnRequests requests(maps, multicast, hints);
-            const Corner corner(x0, y0, all_x, all_y, place.matrix);
-            requests.prefetch(corner, steps, tile, make_int2(down, across));
             requests.fill(ring, corner, steps, max(steps.count - 1 - hints.lead, 0));
             if (multicast.size() > 1) ring.await_all_empty();
         }
