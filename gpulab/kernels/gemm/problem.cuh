@@ -136,12 +136,19 @@ struct Output {
     }
 };
 
-// The steps that part `part` of `parts` takes, out of `steps`.
+// The steps that one part of K takes.
 struct Share {
     int first, count;
-    __device__ Share(int steps, int part, int parts) {
-        const int each = steps / parts, extra = steps % parts;
-        first = part * each + min(part, extra);
-        count = each + (part < extra);
+};
+
+// Each part takes `each` steps, and the first `longer` ones another.
+struct Split {
+    int each, longer;
+
+    __device__ static Split evenly(int steps, int parts) { return {steps / parts, steps % parts}; }
+
+    __device__ Share share(int part) const {
+        const int count = each + (part < longer);
+        return {part * each + min(part, longer), count};
     }
 };

@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(THREADS, 2) gemm(Operand all_x, Operand all_y,
     const int x0 = tile.piece / tiles_y * TILE_X, y0 = tile.piece % tiles_y * TILE_Y;
     const int x_place = out.along_y ? threadIdx.x / SIDE : threadIdx.x % SIDE;
     const int y_place = out.along_y ? threadIdx.x % SIDE : threadIdx.x / SIDE;
-    const Share steps(ceil_div(x.depth, STEP), blockIdx.y, gridDim.y);
+    const Share steps = Split::evenly(ceil_div(x.depth, STEP), gridDim.y).share(blockIdx.y);
     int k_left = x.depth - steps.first * STEP;
     X x_feed(x, x0, steps.first * STEP);
     Y y_feed(y, y0, steps.first * STEP);

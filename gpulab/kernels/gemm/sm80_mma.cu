@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(THREADS) gemm(Operand all_x, Operand all_y, Ou
     const Output out = all_out.matrix(tile.matrix);
     const int x0 = tile.piece / tiles_y * TILE_X, y0 = tile.piece % tiles_y * TILE_Y;
     const int warp = threadIdx.x / 32, warp_x = warp / 2 * TILE_X / 2, warp_y = warp % 2 * TILE_Y / 2;
-    const Share steps(ceil_div(x.depth, STEP), blockIdx.y, gridDim.y);
+    const Share steps = Split::evenly(ceil_div(x.depth, STEP), gridDim.y).share(blockIdx.y);
     const auto stage = [&](int step) { return shared_address(memory) + step % STAGES * (X_BYTES + Y_BYTES); };
     const auto prefetch = [&](int step) {
         if (step < steps.count) {

@@ -9,15 +9,6 @@ struct Sharers {
     unsigned short mask;
 };
 
-// Divides a number below 2^31 by multiplying (Granlund and Montgomery). A block's first request waits for its place in
-// the grid, and each plain division on the way there takes a tenth of a microsecond.
-struct Divisor {
-    unsigned value, multiplier, shift;
-
-    __device__ friend unsigned operator/(unsigned n, Divisor by) { return __umulhi(n, by.multiplier) + n >> by.shift; }
-    __device__ friend unsigned operator%(unsigned n, Divisor by) { return n - n / by * by.value; }
-};
-
 // Each side is 1, 2 or 4.
 struct Multicast {
     int xs, ys;

@@ -112,7 +112,7 @@ __global__ void __launch_bounds__(THREADS, 1)
     Walk walk(bands, multicast);
     const Requests<true, true> requests(maps, multicast, hints);
     if (warp == MATH_WARPS && elected())
-        requests.prefetch(Corner(walk.x0, walk.y0, x, y, walk.matrix), Share(steps, 0, 1), walk.in_band,
+        requests.prefetch(Corner(walk.x0, walk.y0, x, y, walk.matrix), Share{0, steps}, walk.in_band,
                           walk.in_progress());
     __syncwarp();
     cluster_wait();
@@ -138,7 +138,7 @@ __global__ void __launch_bounds__(THREADS, 1)
                 }
         } else if (elected()) {
             for (;; walk.next()) {
-                requests.fill(ring, Corner(walk.x0, walk.y0, x, y, walk.matrix), Share(steps, 0, 1));
+                requests.fill(ring, Corner(walk.x0, walk.y0, x, y, walk.matrix), Share{0, steps});
                 if (walk.last()) break;
             }
             ring.await_all_empty();

@@ -4,6 +4,7 @@
 #pragma once
 #define TMA_STACKED BATCHED
 #include "dependent_launch.cuh"
+#include "divisor.cuh"
 #include "halves.cuh"
 #include "sm90_multicast.cuh"
 #include "tile.cuh"
@@ -62,7 +63,7 @@ struct Ring {
         current = barriers = shared_address(memory), tiles = barriers + 1024;
     }
 
-    // Call with all warps. Barriers are made one at a time, and quickest by a lone lane with no loop around it.
+    // Call with all warps. Lanes would take turns, each behind a fence of its own, so four warps make a run each.
     __device__ void init(int warp, int loaders, int readers) const {
         constexpr int FITTING = 227 * 1024 / STAGE_BYTES,
                       EACH = ceil_div(FITTING < MAX_STAGES ? FITTING : MAX_STAGES, 4);

@@ -14,10 +14,11 @@ static_assert(!(SPLITTER_THREADS && LOADER_WARPS));
 static_assert(!(BORROW || SPLITTER_THREADS) || THREADS == MATH_THREADS + 128);
 using OwnRequests = Requests<!X_BY_THREADS, !Y_BY_THREADS>;
 
-// The clusters' tiles, and each block's steps of K: `each`, and one more in the first `longer` parts.
+// The blocks in a cluster, a matrix's clusters in all and along each side, and each block's steps.
 struct Cuts {
     Divisor together, per_matrix, across;
-    int down, each, longer;
+    int down;
+    Split of_k;
 };
 
 __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
@@ -39,9 +40,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     const int2 tile = make_int2(piece / cuts.across, piece % cuts.across);
     const int x0 = (tile.x * multicast.xs + multicast.x()) * TILE_X,
               y0 = (tile.y * multicast.ys + multicast.y()) * TILE_Y;
-    const int part = blockIdx.y * cluster + rank;
-    Share steps(cuts.each + (part < cuts.longer), 0, 1);
-    steps.first = part * cuts.each + min(part, cuts.longer);
+    const Share steps = cuts.of_k.share(blockIdx.y * cluster + rank);
     const OwnRequests requests(maps, multicast, hints);
     const Corner corner(x0, y0, all_x, all_y, matrix);
     if (BY_TMA && warp == MATH_WARPS && elected())
