@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
@@ -91,7 +92,8 @@ def _texts(column: pd.Series) -> pd.Series:
     """Floats all get the decimals of the longest, so that their points line up. Tiny ones get an exponent."""
     form = "{}"
     if pd.api.types.is_float_dtype(column):
-        decimals = max((len(f"{value:.12f}".rstrip("0").partition(".")[2]) for value in column.dropna()), default=0)
+        digits = (np.format_float_positional(value, 12, fractional=False, trim="-") for value in column.dropna())
+        decimals = max((len(each.partition(".")[2]) for each in digits), default=0)
         form = f"{{:,.{decimals}f}}" if decimals <= 4 else "{:.3g}"
     return column.astype(object).map(form.format, na_action="ignore").where(column.notna(), "")
 
