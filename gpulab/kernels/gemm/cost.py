@@ -17,6 +17,7 @@ _MULTIPLY_ADDS = {("fma", 2): 130e3, ("fma", 4): 130e3, ("mma", 2): 1200e3, ("mm
 _FETCHED_BYTES = 30e3
 _STEP_LATENCY = 0.4
 _RESIDENT_BLOCKS = 2
+_MOST_TILES = 2**31 - 2**16  # Kernels count them in an int.
 
 
 def best_plan(problem: Problem, chip: Chip, path: str) -> Plan:
@@ -31,6 +32,8 @@ def _best_plan(problem: Problem, chip: Chip, path: str) -> Plan:
 def ranked_plans(problem: Problem, chip: Chip, path: str) -> list[tuple[float, Plan]]:
     """Every candidate after its predicted time, quickest first."""
     plans = list(candidates(problem, chip, path))
+    # An output that fits in any GPU's memory has a plan that is left.
+    plans = [plan for plan in plans if plan.clusters(problem) * plan.cluster * plan.multicast <= _MOST_TILES] or plans
     if path == "wgmma":
         asked = Demands(*np.array([demands(plan, problem, chip) for plan in plans], float).T)
         times = predict(asked, Rates()).tolist()

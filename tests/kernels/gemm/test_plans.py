@@ -81,6 +81,11 @@ def test_huge_float32_operands_are_not_copied_for_speed(chips, shape):
     assert sum(scratch_parts(best_plan(problem, chips["Hopper"], "wgmma"), problem)) < 2**32
 
 
+def test_no_plan_has_more_tiles_than_a_kernel_can_count(chips):
+    problem = product(1, 32, 512)._replace(matrices=2**30)
+    assert max(plan.clusters(problem) for _, plan in ranked_plans(problem, chips["Hopper"], "wgmma")) == 2**30
+
+
 def test_paths_follow_the_architecture(chips):
     problems = [product(32, 32, 32, itemsize) for itemsize in (2, 4)]
     chosen = {name: [chip.choose_path("auto", each) for each in problems] for name, chip in chips.items()}
