@@ -104,20 +104,23 @@ def test_a_users_kernel_is_not_taken_for_a_librarys_by_a_word_in_its_name(script
     assert finding.cause == "bank_conflicts"
 
 
-@pytest.mark.parametrize(
-    ("values", "expected"),
-    [
-        (DOUBLES | busy(memory=0.9, issue=0.2), {"precision": 0.5}),
-        (access(LOADS, 8, 8) | busy(memory=0.9), {"precision": 0.5}),
-        (access(LOADS, 4, 0) | busy(memory=0.9), {}),
-        (DOUBLES | CONFLICTING | busy(L1=0.9, memory=0.5), {"precision": 0.5, "bank_conflicts": 0.44}),
-        ({c.FLOAT64: 30e8} | busy(float64=0.9, issue=0.09), {"precision": 0.9}),
-        (DOUBLES | busy(memory=0.05, issue=0.02), {}),
-        (DOUBLES | busy(memory=0.2, integer=0.9), {}),
-        (access(LOADS, 32, 8) | busy(L2=0.8), {"uncoalesced": 0.75}),
-    ],
-    ids=["streaming", "copying", "floats", "conflicts", "few float64 units", "waiting", "integers", "scattered"],
-)
+NAMED_DOUBLE = {
+    "streaming": (DOUBLES | busy(memory=0.9, issue=0.2), {"precision": 0.5}),
+    "copying": (access(LOADS, 8, 8) | busy(memory=0.9), {"precision": 0.5}),
+    "structs": (dict(zip(LOADS, (7e6, 24 * 7e6, 1.8e9), strict=True)) | busy(memory=0.9), {"precision": 0.5}),
+    "beside broadcasts": (DOUBLES | access(LOADS, 4.5, 0) | busy(memory=0.9), {"precision": 0.5}),
+    "floats": (access(LOADS, 4, 0) | busy(memory=0.9), {}),
+    "converted floats": (DOUBLES | access(LOADS, 4, 0) | {c.SPECIAL: 1e6} | busy(memory=0.9), {}),
+    "conflicts": (DOUBLES | CONFLICTING | busy(L1=0.9, memory=0.5), {"precision": 0.5, "bank_conflicts": 0.44}),
+    "few float64 units": ({c.FLOAT64: 30e8} | busy(float64=0.9, issue=0.09), {"precision": 0.9}),
+    "waiting": (DOUBLES | busy(memory=0.05, issue=0.02), {}),
+    "integers": (DOUBLES | busy(memory=0.2, integer=0.9), {}),
+    "scattered": (access(LOADS, 32, 8) | busy(L2=0.8), {"uncoalesced": 0.75}),
+    "no instructions counted": (busy(memory=0.1) | {c.THREAD_INSTRUCTIONS: 0}, {}),
+}
+
+
+@pytest.mark.parametrize(("values", "expected"), NAMED_DOUBLE.values(), ids=NAMED_DOUBLE)
 def test_counters_say_what_float32_saves_a_kernel_that_is_named_double(script, values, expected):
     findings = diagnose(script, values, "mine(double*)").findings
     assert {each.cause: each.seconds / 1e-3 for each in findings} == pytest.approx(expected, rel=0.03)

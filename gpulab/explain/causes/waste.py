@@ -202,20 +202,26 @@ def _float64(op: Op, kernel: Counted, loads: Loads) -> Waste | None:
     doubles, declared = kernel.total(counted.FLOAT64), is_named_double(op)
     if not (doubles or declared):
         return None
-    share, after = doubles / kernel.total(counted.THREAD_INSTRUCTIONS), {"float64": 0.0}
+    share, after = doubles / max(kernel.total(counted.THREAD_INSTRUCTIONS), 1), {"float64": 0.0}
     converting = loads["special"] * (share >= _SOME_DOUBLES)
     if max(loads["float64"], converting) >= _WASTEFUL * max(loads[unit] for unit in ARITHMETIC):
         after |= _scaled(loads, max(share, 0.4), "issue", "integer") | _scaled(loads, 0.25, "special")
     narrower = after | _scaled(loads, 0.5, "memory", "L1", "L2")
     if declared:
-        streams = may_be_uncoalesced(kernel) and not _uncoalesced(op, kernel, loads)  # Wide, and not scattered.
-        return Waste("precision", narrower if streams else after, "works in float64.", (FLOAT32,))
+        return Waste("precision", narrower if _streams_doubles(op, kernel, loads) else after, "works in float64.", (FLOAT32,))
     words = f"does {format_share(share)} of its instructions in float64, which its name does not show."
     fixes = [FLOAT32 if is_from_a_library(op) else FLOAT32_INSIDE]
     if _loads_doubles(kernel):
         fixes.append(FLOAT32)
         after, words = narrower, f"{words} It loads float64 too, at twice the bytes."
     return Waste("precision", after, words, tuple(dict.fromkeys(fixes)))
+
+
+def _streams_doubles(op: Op, kernel: Counted, loads: Loads) -> bool:
+    """Whether its accesses are wide or its float64 comes without conversions, and scattering is not the limit."""
+    unconverted = _WARP * kernel.total(counted.SPECIAL) < kernel.total(counted.FLOAT64) / 4
+    scattered = (waste := _uncoalesced(op, kernel, loads)) and _saved(loads, waste) >= _LEAST_SAVED
+    return (may_be_uncoalesced(kernel) or unconverted) and not scattered
 
 
 def _loads_doubles(kernel: Counted) -> bool:
