@@ -16,7 +16,6 @@ from time import perf_counter
 import numpy as np
 
 import gpulab
-from gpulab.cuda import compiler
 from gpulab.resources import data_path
 
 STORED = data_path("tuning_runs.json")
@@ -56,9 +55,8 @@ def points_of(space):
 
 
 def build_in_turn():
-    with compiler.many_builds():
-        for macros in points_of(MACROS):
-            _ = gpulab.Kernel(SOURCE, "product", defines=macros).signature
+    for macros in points_of(MACROS):
+        _ = gpulab.Kernel(SOURCE, "product", defines=macros).signature
 
 
 def exhaustively(a, b, _):

@@ -68,11 +68,8 @@ def report(source: Path, architecture: str) -> str:
 
 
 @contextmanager
-def many_builds() -> Iterator[None]:
-    """Within it, on any thread, what has failed is not compiled again, and an NVRTC of nvcc's release comes first.
-
-    It is the same compiler, without the processes that take longer to start than a small kernel takes to build.
-    """
+def remembering_failures() -> Iterator[None]:
+    """Within it, on any thread, what has failed to compile is not compiled again."""
     _failures.append({})
     try:
         yield
@@ -124,22 +121,20 @@ def _compilers() -> Iterator[ModuleType]:
         yield nvrtc
 
 
-def _are_one_release() -> bool:
-    program, library = nvcc.find(), nvrtc.library()
-    return bool(program and library and nvcc.version(program) == nvrtc.version(library))
-
-
 def _compile(source: Path, architecture: str, defines: Mapping[str, int], job: str = "compile_file") -> bytes:
-    """By the first compiler that can. An nvcc on PATH may be too old for the card, or lack its g++."""
-    failures, flags = {}, options(defines) + ["-lineinfo"] * source.read_bytes().startswith(LINE_INFO)
-    for compiler in (nvrtc, nvcc) if _failures and _are_one_release() else _compilers():
+    """By the first compiler that can. An nvcc on PATH may be too old for the card, or lack its g++.
+
+    NVRTC starts sooner, but never goes first: its headers differ, so that `pow(x, 2)` of a float has another type.
+    """
+    failures, flags = [], options(defines) + ["-lineinfo"] * source.read_bytes().startswith(LINE_INFO)
+    for compiler in _compilers():
         try:
             return bytes(getattr(compiler, job)(source, architecture, flags))
         except CompileError as error:
-            failures[compiler] = str(error)
+            failures.append(error)
     if failures:
         texts = re.escape(str(cache_folder() / "texts"))
-        raise CompileError(re.sub(rf"{texts}/\w+/(\w+)\.cu", r"\1", failures.get(nvcc) or failures[nvrtc]))
+        raise CompileError(re.sub(rf"{texts}/\w+/(\w+)\.cu", r"\1", str(failures[0])))
     raise CompileError(
         "Neither nvcc nor NVRTC was found in a version that suits the driver, and this kernel is not in the compile "
         f"cache. Run `pip install {libraries.wheel_of('nvrtc')}`, or install the CUDA toolkit (environment.yml has it)."

@@ -103,7 +103,7 @@ class Search:
     def run(self, reference: object) -> Tuning:
         started, race = perf_counter(), None
         try:
-            with self._bar, self._session as session, compiler.many_builds(), closing(self._gpu_clock):
+            with self._bar, self._session as session, compiler.remembering_failures(), closing(self._gpu_clock):
                 self._session.wait()  # An earlier fault is no point's.
                 if reference is not None:
                     self._judge.expect(

@@ -107,19 +107,6 @@ def test_nvrtcs_errors_show_the_line_or_the_fix(without_nvcc, source):
         compiler.build(source, "sm_30", {"EXTRA": 0})
 
 
-def test_among_many_builds_nvrtc_goes_first_and_nvcc_takes_what_it_cannot(source, nvcc, monkeypatch):
-    if not compiler._are_one_release():
-        pytest.skip("not run: needs an NVRTC of nvcc's release")
-    hosted = source.with_name("hosted.cu")
-    hosted.write_text("#include <vector>\n" + source.read_text())
-    with compiler.many_builds():
-        assert compiler.build(hosted, "sm_80", {"EXTRA": 0}).startswith(b"\x7fELF")
-        with pytest.raises(CompileError, match='"EXTRA" is undefined'):
-            compiler.build(hosted, "sm_80", {})
-        monkeypatch.setattr("gpulab.cuda.nvcc.compile_file", None)
-        assert compiler.build(source, "sm_80", {"EXTRA": 0}).startswith(b"\x7fELF")
-
-
 def test_nvrtc_steps_in_for_an_nvcc_that_does_not_work(without_nvcc, source, monkeypatch):
     monkeypatch.setattr("gpulab.cuda.nvcc.find", lambda: "/bin/false")
     assert compiler.build(source, "sm_80", {"EXTRA": 0}).startswith(b"\x7fELF")
