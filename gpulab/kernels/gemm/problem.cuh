@@ -2,6 +2,7 @@
 // The host chooses which of A and B plays X. FLOAT32 and BFLOAT16 pick the element type, and otherwise it is float16.
 // With BATCHED there is a batch of such products, whose tiles are numbered one matrix after another.
 #pragma once
+#include "divisor.cuh"
 #include "rounding.cuh"
 
 #if BFLOAT16
@@ -57,6 +58,8 @@ struct InBatch {
     Number piece;
     __device__ InBatch(Number number, Number each)
         : matrix(BATCHED ? number / each : 0), piece(number - matrix * each) {}
+    __device__ InBatch(Number number, Divisor each)
+        : matrix(BATCHED ? number / each : 0), piece(number - matrix * each.value) {}
 };
 
 // Strides count elements.

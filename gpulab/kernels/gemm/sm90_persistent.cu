@@ -61,9 +61,9 @@ struct Walk {
     __device__ void next() { index += clusters, locate(); }
 
     __device__ void locate() {
-        matrix = BATCHED ? index / bands.per_matrix : 0;
-        const unsigned piece = index - matrix * bands.per_matrix.value;
-        const unsigned band = piece / bands.per_band, inside = piece % bands.per_band;
+        const InBatch<unsigned> place(index, bands.per_matrix);
+        matrix = place.matrix;
+        const unsigned band = place.piece / bands.per_band, inside = place.piece % bands.per_band;
         height = band < bands.full ? bands.height : bands.last_height;
         in_band = make_int2(inside % height, inside / height);
         x0 = ((band * bands.height.value + in_band.x) * multicast.xs + multicast.x()) * TILE_X;

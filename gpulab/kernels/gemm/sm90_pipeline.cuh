@@ -4,7 +4,6 @@
 #pragma once
 #define TMA_STACKED BATCHED
 #include "dependent_launch.cuh"
-#include "divisor.cuh"
 #include "halves.cuh"
 #include "sm90_multicast.cuh"
 #include "tile.cuh"
@@ -14,7 +13,7 @@ constexpr int WARPGROUPS = TILE_X / 64, MATH_WARPS = 4 * WARPGROUPS, MATH_THREAD
 constexpr int X_LINES = tile_lines(TILE_X, X_MN_MAJOR), Y_LINES = tile_lines(TILE_Y, Y_MN_MAJOR);
 constexpr int X_BYTES = X_LINES * LINE_BYTES, Y_PLANE_BYTES = Y_LINES * LINE_BYTES;
 constexpr int Y_BYTES = (FLOAT32 && !IN_HALVES ? 2 : 1) * Y_PLANE_BYTES, STAGE_BYTES = X_BYTES + Y_BYTES;
-constexpr int MAX_STAGES = 24;
+constexpr int MAX_STAGES = 24, FITTING_STAGES = 227 * 1024 / STAGE_BYTES;
 constexpr int SPLITTER_THREADS = Y_SPLIT_HERE ? 96 : 0;
 // Where threads refill what other threads have read, the race checker does not let one lane speak for its warp.
 // Such blocks do not multicast.
@@ -59,14 +58,13 @@ struct Ring {
 
     __device__ explicit Ring(int stages) : stages(stages) {
         extern __shared__ __align__(1024) unsigned char memory[];
-        static_assert(24 * MAX_STAGES + 16 + IN_HALVES * 32 * (227 * 1024 / STAGE_BYTES) <= 1024);
+        static_assert(24 * MAX_STAGES + 16 + IN_HALVES * 32 * FITTING_STAGES <= 1024);
         current = barriers = shared_address(memory), tiles = barriers + 1024;
     }
 
     // Call with all warps. Lanes would take turns, each behind a fence of its own, so four warps make a run each.
     __device__ void init(int warp, int loaders, int readers) const {
-        constexpr int FITTING = 227 * 1024 / STAGE_BYTES,
-                      EACH = ceil_div(FITTING < MAX_STAGES ? FITTING : MAX_STAGES, 4);
+        constexpr int EACH = ceil_div(FITTING_STAGES < MAX_STAGES ? FITTING_STAGES : MAX_STAGES, 4);
         if (warp >= 4 || !elected()) return;
 #pragma unroll
         for (int i = 0; i < EACH; ++i) {

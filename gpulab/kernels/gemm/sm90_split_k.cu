@@ -24,7 +24,7 @@ struct Cuts {
 __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     gemm(const __grid_constant__ Maps maps, Operand all_x, Operand all_y, Output all_out, int stages, int cluster,
          Multicast multicast, Hints hints, Cuts cuts, int overlaid) {
-    const int warp = warp_index(), lane = threadIdx.x % 32, rank = block_in_cluster() >> __ffs(multicast.size()) - 1;
+    const int warp = warp_index(), rank = block_in_cluster() >> __ffs(multicast.size()) - 1;
     Ring ring(stages);
     if (threadIdx.x == MATH_THREADS) OwnRequests::prefetch_maps(maps);
     ring.init(warp, BY_TMA + 32 * GROUPS, EACH_LANE_RELEASES ? MATH_THREADS : MATH_WARPS * multicast.size());
@@ -33,16 +33,15 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     __syncthreads();
     const bool clustered = cluster * multicast.size() > 1;
     if (clustered) cluster_arrive();
-    const unsigned number = blockIdx.x / cuts.together, matrix = BATCHED ? number / cuts.per_matrix : 0;
-    const unsigned piece = number - matrix * cuts.per_matrix.value;
-    const Operand x = all_x.matrix(matrix), y = all_y.matrix(matrix);
-    const Output out = all_out.matrix(matrix);
-    const int2 tile = make_int2(piece / cuts.across, piece % cuts.across);
+    const InBatch<unsigned> place(blockIdx.x / cuts.together, cuts.per_matrix);
+    const Operand x = all_x.matrix(place.matrix), y = all_y.matrix(place.matrix);
+    const Output out = all_out.matrix(place.matrix);
+    const int2 tile = make_int2(place.piece / cuts.across, place.piece % cuts.across);
     const int x0 = (tile.x * multicast.xs + multicast.x()) * TILE_X,
               y0 = (tile.y * multicast.ys + multicast.y()) * TILE_Y;
     const Share steps = cuts.of_k.share(blockIdx.y * cluster + rank);
     const OwnRequests requests(maps, multicast, hints);
-    const Corner corner(x0, y0, all_x, all_y, matrix);
+    const Corner corner(x0, y0, all_x, all_y, place.matrix);
     if (BY_TMA && warp == MATH_WARPS && elected())
         requests.prefetch(corner, steps, tile, make_int2(cuts.down, cuts.across.value));
     __syncwarp();
