@@ -206,16 +206,16 @@ def _float64(op: Op, kernel: Counted, loads: Loads) -> Waste | None:
     converting = loads["special"] * (share >= _SOME_DOUBLES)
     if max(loads["float64"], converting) >= _WASTEFUL * max(loads[unit] for unit in ARITHMETIC):
         after |= _scaled(loads, max(share, 0.4), "issue", "integer") | _scaled(loads, 0.25, "special")
-    narrower = after | _scaled(loads, 0.5, "memory", "L1", "L2")
+    moves_doubles = _streams_doubles(op, kernel, loads) if declared else _loads_doubles(kernel)
+    if moves_doubles:
+        after |= _scaled(loads, 0.5, "memory", "L1", "L2")
     if declared:
-        return Waste(
-            "precision", narrower if _streams_doubles(op, kernel, loads) else after, "works in float64.", (FLOAT32,)
-        )
+        return Waste("precision", after, "works in float64.", (FLOAT32,))
     words = f"does {format_share(share)} of its instructions in float64, which its name does not show."
     fixes = [FLOAT32 if is_from_a_library(op) else FLOAT32_INSIDE]
-    if _loads_doubles(kernel):
+    if moves_doubles:
         fixes.append(FLOAT32)
-        after, words = narrower, f"{words} It loads float64 too, at twice the bytes."
+        words += " It loads float64 too, at twice the bytes."
     return Waste("precision", after, words, tuple(dict.fromkeys(fixes)))
 
 
