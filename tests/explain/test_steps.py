@@ -290,7 +290,7 @@ def test_micro_batches_without_a_known_optimizer_lose_none_of_the_updates_time(p
         program.launch("update", length=1000 * parts)
     course, trace = program.chart()
     assert course.steps * trace.seconds * trace.repeats == pytest.approx(program.gpu, rel=0.02)
-    assert [(each.every, each.what) for each in course.recurring] == [(parts, "update")] * (course.steps != 30)
+    assert [(each.every, each.what) for each in course.recurring] == [(parts, "update")]
 
 
 @pytest.mark.parametrize(("kernel", "expected"), [(1, 500), (6, 600), (50, 5000)])
