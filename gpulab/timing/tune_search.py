@@ -35,7 +35,7 @@ from gpulab.timing.tune_making import Made, Maker
 from gpulab.timing.tune_result import Outcome, Status, Tuning
 
 _SHORTLIST, _FINALISTS = 12, 3
-_SECONDS_EACH, _SECONDS_TO_HALVE = 0.02, 0.3
+_SECONDS_EACH, _SECONDS_TO_HALVE = 0.02, 0.15
 _FEWEST_ROUNDS, _MOST_ROUNDS = 4, 64  # For a point that has not clearly lost.
 _NEW_PACER = 0.7  # Each change of pacer adds its error to all later scores, so it takes a large gain.
 _POINTS_PER_WORKER = 4

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -51,15 +52,15 @@ def room_on(gpu: int | None) -> int:
 
 def capture(images: Sequence[Image], copied: Sequence[Image]) -> None:
     """Note what each holds now. Those in `copied` get a copy while there is room, on their GPU or the host."""
-    on_host = room_on(None) if copied else 0
+    room, taken = cache(partial(room_on, None)), 0  # The host's is slow to ask for, and often not needed.
     for gpu, group in _by_gpu(copied):
         on_gpu = 0 if gpu is None else room_on(gpu)
         for image in group:
             if image.nbytes <= on_gpu:
                 with suppress(OutOfMemoryError):
                     image.copy, on_gpu = memory.Buffer(image.nbytes), on_gpu - image.nbytes
-            if image.copy is None and image.nbytes <= on_host:
-                image.copy, on_host = np.empty(image.nbytes, np.uint8), on_host - image.nbytes
+            if image.copy is None and taken + image.nbytes <= room():
+                image.copy, taken = np.empty(image.nbytes, np.uint8), taken + image.nbytes
             if image.copy is not None and (address := image.address()):
                 _move(image.copy_address(), address, image)
     # The host compares with the copy itself, which is quicker.

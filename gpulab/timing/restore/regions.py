@@ -88,7 +88,8 @@ def _region_of(thing: Any) -> Region | None:
             high = sum(driver.call("cuMemGetAddressRange", low))
         return Region(thing, index, lambda: (low, high))
     layout = arrays.layout_of(thing)
-    return Region(thing, arrays.gpu_index(layout.pointer), lambda: layout.span) if layout.size else None
+    span = layout.span
+    return Region(thing, arrays.gpu_index(layout.pointer), lambda: span) if layout.size else None
 
 
 def _tensor_region(tensor: Any) -> Region:
