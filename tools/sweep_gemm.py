@@ -15,7 +15,7 @@ from tqdm import tqdm
 from gpulab.cuda import context
 from gpulab.cuda.devices import gpus
 from gpulab.cuda.launch import build_together
-from gpulab.inputs.shapes import Shape, random_shapes
+from gpulab.inputs.shapes import OPS, Shape, random_shapes
 from gpulab.kernels.gemm.chip import chip_of
 from gpulab.kernels.gemm.cost import ranked_plans
 from gpulab.kernels.gemm.plan import Plan
@@ -28,16 +28,22 @@ _BATCHES = (1, 4, 8, 16, 24, 32, 48, 64, 96, 128, 128, 160, 192, 256, 256, 320, 
 
 
 def shapes() -> list[Shape]:
-    """Random ones of the study's kinds, layers of a model at small batches or with few outputs, and middling ones."""
+    """Random ones of the study's kinds, a model's layers with few rows or outputs, and middling and deep ones."""
     draw, found = random.Random(_SEED), random_shapes(120, _SEED)
+
+    def size(least: int, most: int, unit: int) -> int:
+        return round_up(round(math.exp(draw.uniform(math.log(least), math.log(most)))), unit)
+
     for index in range(400):
-        n, k = (round_up(round(math.exp(draw.uniform(math.log(700), math.log(10_000)))), 64) for _ in "nk")
+        n, k = (size(700, 10_000, 64) for _ in "nk")
         sizes = (draw.choice(_BATCHES), n) if index % 6 else (n + draw.randrange(64), draw.randrange(8, 100))
         found.append(Shape(*sizes, k, draw.choice(("NN", "NT"))))
     for index in range(200):
-        unit = 8 if index % 2 else 64
-        m, n, k = (round_up(round(math.exp(draw.uniform(math.log(200), math.log(6000)))), unit) for _ in "mnk")
+        m, n, k = (size(200, 6000, 8 if index % 2 else 64) for _ in "mnk")
         found.append(Shape(m, n, k, draw.choice(("NN", "NT", "NN", "NT", "TN"))))
+    for index in range(50):
+        m, n = (size(24, 600, 8 if index % 2 else 64) for _ in "mn")
+        found.append(Shape(m, n, size(8000, 150_000, 64), draw.choice(OPS)))
     return found
 
 
