@@ -15,78 +15,80 @@ _SECTOR_BYTES = 32
 class Rates(NamedTuple):
     """Microseconds for one of each, or a plain factor. `python -m tools.fit_gemm_costs` fits them to an H100."""
 
-    launch_unshared: float = 0.225
-    launch_crowded: float = 0.35
-    launch_clustered: float = 0.238
-    launch_loaders: float = 0.547
-    launch_splitters: float = 0.48
-    launch_stage: float = 0.00866
-    launch_round: float = 2.38
-    launch_uneven: float = 0.405
-    dram: float = 0.875
-    dram_shared: float = 0.443
-    dram_written: float = 0.642
-    dram_off_sector: float = 0.274
-    dram_prefetched: float = 0.0346
-    dram_kept: float = 0.102
-    dram_trip: float = 0.0521
-    dram_trip_multicast: float = 0.015
-    dram_idle_sms: float = 0.0541
-    dram_straggling: float = 0.445
-    dram_uneven: float = 0.0295
-    l2_megabyte: float = 0.0608
-    l2_off_line: float = 0.914
-    l2_off_sector: float = 0.798
-    l2_multicast: float = 0.439
-    l2_halves: float = 0.599
-    column_16: float = 0.00191
-    column_32: float = 0.00454
-    step_32: float = 0.134
-    column_halves: float = 0.00339
-    step_halves: float = 0.0894
-    split_column: float = 0.00199
+    launch_unshared: float = 0.196
+    launch_crowded: float = 0.381
+    launch_clustered: float = 0.243
+    launch_loaders: float = 0.548
+    launch_splitters: float = 0.539
+    launch_stage: float = 0.00584
+    launch_round: float = 2.35
+    launch_uneven: float = 0.355
+    dram: float = 0.877
+    dram_shared: float = 0.441
+    dram_written: float = 0.585
+    dram_off_sector: float = 0.284
+    dram_prefetched: float = 0.0198
+    dram_kept: float = 0.107
+    dram_trip: float = 0.0587
+    dram_trip_multicast: float = 0.0119
+    dram_idle_sms: float = 0.0554
+    dram_straggling: float = 0.473
+    dram_uneven: float = 0.0232
+    l2_megabyte: float = 0.0621
+    l2_off_line: float = 0.84
+    l2_off_sector: float = 0.758
+    l2_multicast: float = 0.441
+    l2_halves: float = 0.585
+    column_16: float = 0.00193
+    column_32: float = 0.00463
+    step_32: float = 0.131
+    column_halves: float = 0.00342
+    step_halves: float = 0.0883
+    split_column: float = 0.00197
     power_kilocolumn: float = 0.0083
-    trip_multicast: float = 0.11
-    trip_held: float = 1.16
-    trip_loaders: float = 0.855
-    step_cramped: float = 0.0329
-    step_doubled: float = 0.0305
-    step_three_groups: float = 0.42
-    step_loaders: float = 0.189
-    step_paired: float = 0.168
-    line_requested: float = 0.000596
-    line_off: float = 1.69
-    line_multicast: float = 0.51
-    line_shared: float = 0.000279
-    request_step: float = 0.00809
-    request_panel: float = 0.0363
-    round_trip: float = 0.739
-    line_by_words: float = 0.00329
-    line_by_registers: float = 0.00509
-    line_transposed: float = 0.00327
-    loader_step: float = 0.0178
-    tile: float = 1.34
-    tile_kilobyte: float = 0.0237
-    tile_staged: float = 0.631
-    tile_three_groups: float = 0.19
-    tile_handed: float = 0.395
-    tile_persistent: float = 0.444
-    wave_shared: float = 0.334
-    wave_uneven: float = 0.294
-    wave_even: float = 0.109
-    exchange_overlaid: float = 0.19
-    exchange_kilobyte: float = 0.0442
-    exchange_piece: float = 0.0702
-    pack: float = 2.08
-    pack_halves: float = 0.383
-    pack_dram: float = 0.796
-    pack_transposed: float = 3.82
-    reduce: float = 0.717
-    reduce_dram: float = 0.95
-    reduce_slice: float = 0.0737
-    tail: float = 0.483
-    sharpness: float = 3.42
-    step_sharpness: float = 7.29
+    trip_multicast: float = 0.114
+    trip_held: float = 1.13
+    trip_loaders: float = 0.835
+    step_cramped: float = 0.0331
+    step_doubled: float = 0.0264
+    step_doubled_odd: float = 0.185
+    step_three_groups: float = 0.445
+    step_loaders: float = 0.234
+    step_paired: float = 0.153
+    line_requested: float = 0.000622
+    line_off: float = 1.49
+    line_multicast: float = 0.531
+    line_shared: float = 0.000281
+    request_step: float = 0.00703
+    request_panel: float = 0.0384
+    round_trip: float = 0.746
+    line_by_words: float = 0.00331
+    line_by_registers: float = 0.00517
+    line_transposed: float = 0.0034
+    loader_step: float = 0.0182
+    tile: float = 1.35
+    tile_kilobyte: float = 0.0243
+    tile_staged: float = 0.63
+    tile_three_groups: float = 0.17
+    tile_handed: float = 0.392
+    tile_persistent: float = 0.45
+    wave_shared: float = 0.339
+    wave_uneven: float = 0.307
+    wave_even: float = 0.104
+    exchange_overlaid: float = 0.173
+    exchange_kilobyte: float = 0.044
+    exchange_piece: float = 0.0732
+    exchange_sliced: float = 0.0874
+    pack: float = 2.1
+    pack_halves: float = 0.3
+    pack_dram: float = 0.805
+    pack_transposed: float = 3.77
+    reduce: float = 0.762
+    reduce_dram: float = 0.699
+    reduce_slice: float = 0.0708
+    tail: float = 0.46
+    sharpness: float = 3.54
+    step_sharpness: float = 7.52
 
 
 class Demands(NamedTuple):
@@ -177,8 +179,7 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
             by_words = not split and (problem.float32 or side.alignment >= 4)
             kind = "transposed" if split and side.mn_major else "by_words" if by_words else "by_registers"
             counts[f"lines_{kind}"] += lines
-        # Rows past the operand's edge are filled with zeros, not fetched.
-        requested = lines / sharers * side.rows / (tiles[0] * plan.tile_x if is_x else tiles[1] * plan.tile_y)
+        requested = lines / sharers * min(side.rows / (plan.tile_x if is_x else plan.tile_y), 1)
         counts["lines_requested"] += requested
         counts["lines_multicast"] += requested * (sharers > 1)
         if not copied:
@@ -272,7 +273,8 @@ def _step(d: Demands, r: Rates) -> Any:
     columns = d.columns * d.warpgroups / 2
     tensor = (1 - d.tf32 - d.halves) * columns * r.column_16 + d.splitters * d.columns * r.split_column
     tensor += d.tf32 * (columns * r.column_32 + r.step_32) + d.halves * (columns * r.column_halves + r.step_halves)
-    crowding = 1 + d.doubled * r.step_doubled + d.shares_sm * (d.warpgroups == 3) * r.step_three_groups
+    crowding = 1 + d.doubled * (r.step_doubled + (d.cluster > 1) * (d.cluster % 2) * r.step_doubled_odd)
+    crowding += d.shares_sm * (d.warpgroups == 3) * r.step_three_groups
     tensor *= crowding + d.loaders * d.tf32 * r.step_loaders
     shared = d.lines_shared * r.line_shared * crowding
     lines = d.lines_requested + d.lines_off_line * r.line_off + d.lines_multicast * r.line_multicast
@@ -292,6 +294,7 @@ def _ending(d: Demands, r: Rates) -> Any:
     """From a tile's last product until it is written."""
     slowed = 1 + d.staged * r.tile_staged + (d.warpgroups == 3) * r.tile_three_groups
     exchange = d.exchanged_kilobytes * r.exchange_kilobyte + d.pieces * r.exchange_piece
+    exchange += d.pieces * (d.slices > 0) * r.exchange_sliced
     return r.tile + d.tile_kilobytes * r.tile_kilobyte * slowed + exchange + d.overlaid * r.exchange_overlaid
 
 

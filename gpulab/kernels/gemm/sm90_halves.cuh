@@ -113,6 +113,7 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
         ring.advance();
         const Parts second(ring, origin);
         wgmma_pin(large), wgmma_pin(small);
+        Turns::await(warp);
         wgmma_begin();
         first.high_by_low(small, false), first.high_by_high(large, false);
         wgmma_commit();
@@ -122,6 +123,7 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
         wgmma_commit();
         second.high_by_low(small, true);
         wgmma_commit();
+        Turns::pass(warp);
         ring.advance();
         wgmma_wait<1>();
         release(first.empty);

@@ -12,6 +12,30 @@ struct Descriptors {
         : x(wgmma_descriptor(ring.tiles + warp / 4 * 64 * LINE_BYTES)), y(wgmma_descriptor(ring.tiles + X_BYTES)) {}
 };
 
+// In float32, two warpgroups take turns at the tensor cores, so that each adds up its products while the other
+// multiplies. Left alone they keep in step, and the tensor cores idle while both add.
+struct Turns {
+    static constexpr bool TAKEN = FLOAT32 && WARPGROUPS == 2;
+    static constexpr int FIRST = 4;  // of two named barriers
+
+    // Make one for the whole kernel, with all math warps. The first warpgroup begins, and takes up the last pass.
+    __device__ explicit Turns(int warp) {
+        if (warp >= 4) pass(warp);
+    }
+
+    __device__ ~Turns() {
+        if (threadIdx.x < MATH_THREADS / 2) await(0);
+    }
+
+    __device__ static void await(int warp) {
+        if constexpr (TAKEN) named_sync(FIRST + warp / 4, MATH_THREADS);
+    }
+
+    __device__ static void pass(int warp) {
+        if constexpr (TAKEN) named_arrive(FIRST + 1 - warp / 4, MATH_THREADS);
+    }
+};
+
 #if !FLOAT32
 
 // One step's instructions are queued before the last step's have finished, so the tensor cores never drain. Between
@@ -85,6 +109,7 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
         if (!READS_AHEAD) ring.await_ready(), floats.load(ring, warp);
         const Tf32Fragments x(floats);
         wgmma_pin(product);
+        Turns::await(warp);
         wgmma_begin();
 #pragma unroll
         for (int i = 0; i < SUBSTEPS; ++i) {
@@ -94,6 +119,7 @@ __device__ inline void multiply(WgmmaTile& sums, Ring& ring, int steps, int warp
 #pragma unroll
         for (int i = 0; i < SUBSTEPS; ++i) wgmma_tf32(product, x.high[i], y_high + 2 * i, true);
         wgmma_commit();
+        Turns::pass(warp);
         const unsigned empty = ring.empty();
         ring.advance();
         if (READS_AHEAD && step + 1 < steps) ring.await_ready(), floats.load(ring, warp);

@@ -16,16 +16,30 @@ constexpr int STAGED = 2;  // a named barrier
 constexpr int PARTS = !FLOAT32 && TILE_Y > 128 ? 2 : 1, PART_COLUMNS = ceil_div(TILE_Y / 8, PARTS) * 8;
 static_assert(TILE_X == 128);
 
-// The math warps' end of the staging buffer.
+// The staging buffer. Beside the barriers of `Turns`, racecheck reports races across a named barrier that the math
+// warps do not wait at, so there an mbarrier says that it is staged.
 struct Handover {
-    unsigned buffer, drained;
+    unsigned buffer, drained, staged = drained + 8;
     int parity = 1;
 
+    __device__ void init() const {
+        mbarrier_init(drained, WRITER_THREADS);
+        if constexpr (Turns::TAKEN) mbarrier_init(staged, MATH_THREADS);
+    }
+
+    // The math warps' end.
     __device__ void operator()(const Rounded& values, int part, bool along_y, int warp) {
         mbarrier_wait(drained, parity), parity ^= 1;
         stage_columns<PART_COLUMNS>(buffer, values, part * PART_COLUMNS, along_y, warp);
         fence_for_async_reads();
-        named_arrive(STAGED, HANDOVER);
+        if constexpr (Turns::TAKEN) mbarrier_arrive(staged);
+        else named_arrive(STAGED, HANDOVER);
+    }
+
+    // The writers' end.
+    __device__ void await_staged() {
+        if constexpr (Turns::TAKEN) mbarrier_wait(staged, parity ^= 1);
+        else named_sync(STAGED, HANDOVER);
     }
 };
 
@@ -39,14 +53,15 @@ struct Bands {
 // A cluster's tiles.
 struct Walk {
     const Bands& bands;
+    const Output& out;
     Multicast multicast;
     int index, clusters, x0, y0;
     unsigned matrix;
     Divisor height;  // of this band
     int2 in_band;
 
-    __device__ Walk(const Bands& bands, Multicast multicast)
-        : bands(bands), multicast(multicast), index(multicast.groups_in(blockIdx.x)),
+    __device__ Walk(const Bands& bands, const Output& out, Multicast multicast)
+        : bands(bands), out(out), multicast(multicast), index(multicast.groups_in(blockIdx.x)),
           clusters(multicast.groups_in(gridDim.x)) {
         locate();
     }
@@ -66,8 +81,9 @@ struct Walk {
         const unsigned band = place.piece / bands.per_band, inside = place.piece % bands.per_band;
         height = band < bands.full ? bands.height : bands.last_height;
         in_band = make_int2(inside % height, inside / height);
-        x0 = ((band * bands.height.value + in_band.x) * multicast.xs + multicast.x()) * TILE_X;
-        y0 = (in_band.y * multicast.ys + multicast.y()) * TILE_Y;
+        const int down = band * bands.height.value + in_band.x;
+        x0 = first_row<TILE_X, X_MN_MAJOR>(down * multicast.xs + multicast.x(), out.xs, out);
+        y0 = first_row<TILE_Y, Y_MN_MAJOR>(in_band.y * multicast.ys + multicast.y(), out.ys, out);
     }
 };
 
@@ -105,11 +121,11 @@ __global__ void __launch_bounds__(THREADS, 1)
     Ring ring(stages);
     if (threadIdx.x == MATH_THREADS) Requests<true, true>::prefetch_maps(maps);
     ring.init(warp, 1, multicast.size() * MATH_WARPS);
-    if (warp == 4 && elected()) mbarrier_init(ring.spare_barrier(), WRITER_THREADS);
+    if (warp == 4 && elected()) Handover{ring.end(), ring.spare_barrier()}.init();
     mbarrier_publish();
     __syncthreads();
     cluster_arrive();
-    Walk walk(bands, multicast);
+    Walk walk(bands, out, multicast);
     const Requests<true, true> requests(maps, multicast, hints);
     if (warp == MATH_WARPS && elected())
         requests.prefetch(Corner(walk.x0, walk.y0, x, y, walk.matrix), Share{0, steps}, walk.in_band,
@@ -121,20 +137,22 @@ __global__ void __launch_bounds__(THREADS, 1)
     if (warp < MATH_WARPS) {
         claim_registers<MATH_REGISTERS>();
         WgmmaTile sums;
+        const Turns turns(warp);
         multiply_tiles(sums, walk, ring, out, steps, warp);
         write_last_tile(sums, ring, out.matrix(walk.matrix), walk.x0, walk.y0, warp);
     } else {
         release_registers<504 - 2 * MATH_REGISTERS>();
         if (warp > MATH_WARPS) {
             const bool by_tma = steps >= 4 * PARTS;  // A shallow tile leaves no time for the slower way.
+            Handover handover{ring.end(), ring.spare_barrier()};
             for (; !walk.last(); walk.next())
 #pragma unroll 1
                 for (int part = 0; part < PARTS; ++part) {
-                    named_sync(STAGED, HANDOVER);
-                    drain_columns<PART_COLUMNS>(ring.end(), out.matrix(walk.matrix), walk.x0, walk.y0,
+                    handover.await_staged();
+                    drain_columns<PART_COLUMNS>(handover.buffer, out.matrix(walk.matrix), walk.x0, walk.y0,
                                                 part * PART_COLUMNS, threadIdx.x - MATH_THREADS - 32, WRITER_THREADS,
                                                 by_tma);
-                    mbarrier_arrive(ring.spare_barrier());
+                    mbarrier_arrive(handover.drained);
                 }
         } else if (elected()) {
             for (;; walk.next()) {

@@ -33,6 +33,15 @@ struct Hints {
     int x_once, y_once;    // whether the operand need not stay
 };
 
+// The first row of a tile. TMA is slower to make up rows beyond an operand's edge than to fetch real ones, and all wait
+// for the slowest block. So a tile at the edge steps back, and repeats some of its neighbour's outputs bit for bit.
+// It cannot where beta makes it read them, or where the operand was scaled tile by tile.
+template <int ROWS, bool MN_MAJOR>
+__device__ inline int first_row(int tile, int rows, const Output& out) {
+    constexpr int WIDEST = MN_MAJOR ? STEP : 16, UNIT = (ROWS | WIDEST) & -(ROWS | WIDEST);  // keeps tiles aligned
+    return IN_HALVES || out.beta != 0 ? tile * ROWS : min(tile * ROWS, max((rows + UNIT - 1 & -UNIT) - ROWS, 0));
+}
+
 // Where a tile's operands start. A batch's map has a plane at every 16 bytes, so it serves any number of batch axes.
 struct Corner {
     int x0, y0, x_plane, y_plane;
@@ -50,7 +59,7 @@ struct Corner {
 
 // Dynamic shared memory: the barriers, then the stages from the next multiple of 1024, then the kernel's own.
 struct Ring {
-    unsigned barriers, tiles;
+    unsigned barriers, last, tiles;
     int stages, parity = 0;
     // The stage's barriers, and its distance from the first in a descriptor's 16-byte units. A lone warp's loop is as
     // slow as its longest chain of instructions, so these are carried along instead of the stage's number.
@@ -59,7 +68,9 @@ struct Ring {
     __device__ explicit Ring(int stages) : stages(stages) {
         extern __shared__ __align__(1024) unsigned char memory[];
         static_assert(24 * MAX_STAGES + 16 + IN_HALVES * 32 * FITTING_STAGES <= 1024);
-        current = barriers = shared_address(memory), tiles = barriers + 1024;
+        // Without the shuffles, the compiler works both out again at every step.
+        current = barriers = __shfl_sync(~0u, shared_address(memory), 0), tiles = barriers + 1024;
+        last = __shfl_sync(~0u, barriers + 24 * (stages - 1), 0);
     }
 
     // Call with all warps. Lanes would take turns, each behind a fence of its own, so four warps make a run each.
@@ -86,7 +97,7 @@ struct Ring {
     __device__ void await_empty() const { mbarrier_wait(empty(), parity ^ 1); }
 
     __device__ void advance() {
-        const bool wraps = current == barriers + 24 * (stages - 1);
+        const bool wraps = current == last;
         current = wraps ? barriers : current + 24, units = wraps ? 0 : units + STAGE_BYTES / 16, parity ^= wraps;
     }
 

@@ -37,8 +37,8 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     const Operand x = all_x.matrix(place.matrix), y = all_y.matrix(place.matrix);
     const Output out = all_out.matrix(place.matrix);
     const int2 tile = make_int2(place.piece / cuts.across, place.piece % cuts.across);
-    const int x0 = (tile.x * multicast.xs + multicast.x()) * TILE_X,
-              y0 = (tile.y * multicast.ys + multicast.y()) * TILE_Y;
+    const int x0 = first_row<TILE_X, X_MN_MAJOR>(tile.x * multicast.xs + multicast.x(), out.xs, out),
+              y0 = first_row<TILE_Y, Y_MN_MAJOR>(tile.y * multicast.ys + multicast.y(), out.ys, out);
     const Share steps = cuts.of_k.share(blockIdx.y * cluster + rank);
     const OwnRequests requests(maps, multicast, hints);
     const Corner corner(x0, y0, all_x, all_y, place.matrix);
@@ -53,6 +53,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         if (threadIdx.x == 0) mbarrier_expect(ring.spare_barrier(), bytes_to_receive(rank, cluster));
         await_previous_kernel<!BY_TMA>();
         WgmmaTile sums;
+        const Turns turns(warp);
         multiply(sums, ring, steps.count, warp, multicast);
         if (cluster > 1) {
             if (overlaid) exchange.await_room(multicast);

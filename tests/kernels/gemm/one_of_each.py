@@ -28,7 +28,7 @@ def runs(float32):
     yield 300, 16, 3 * step, Plan("persistent", False, 128, 16, "direct", split)
     yield 300, 16, 3 * step, Plan("persistent", False, 128, 16, "direct", split, multicast_x=2)
     if float32:  # The infinity sends the second patch through the safe path.
-        yield 140, 16, 4 * step, Plan("persistent", False, 128, 16, "halves", "halves", stages=3)
+        yield 300, 16, 4 * step, Plan("persistent", False, 128, 16, "halves", "halves", stages=3)
         yield 140, 16, 6 * step, Plan("persistent", False, 128, 16, "halves", "halves", stages=3, multicast_x=2)
     else:
         yield 140, 136, 8 * step, Plan("persistent", False, 128, 136)

@@ -148,6 +148,15 @@ def test_same_bits_on_every_run_and_beside_another_stream(gpu, dtype, shape):
             np.testing.assert_array_equal(out.get(), alone[side])
 
 
+@both_types
+@pytest.mark.parametrize("shape", [(200, 1480, 1096), (2440, 2104, 136), (40_000, 72, 136), (136, 200, 30_000)])
+def test_a_tile_that_steps_back_from_the_edge_gives_the_same_bits(dtype, shape):
+    """With beta, no tile steps back."""
+    m, n, k = shape
+    a, b = uniform(m, k, dtype=dtype), uniform(k, n, dtype=dtype)
+    np.testing.assert_array_equal(gpulab.matmul(a, b), gpulab.matmul(a, b, np.zeros((m, n), dtype), beta=1))
+
+
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize("op", ["NN", "TN"])
 def test_an_operand_of_more_than_2_to_the_31_elements(gpu, path, op):
