@@ -179,6 +179,7 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
             by_words = not split and (problem.float32 or side.alignment >= 4)
             kind = "transposed" if split and side.mn_major else "by_words" if by_words else "by_registers"
             counts[f"lines_{kind}"] += lines
+        # A tile at the edge steps back and fetches all of its rows, unless the operand has fewer.
         requested = lines / sharers * min(side.rows / (plan.tile_x if is_x else plan.tile_y), 1)
         counts["lines_requested"] += requested
         counts["lines_multicast"] += requested * (sharers > 1)

@@ -24,7 +24,7 @@ struct Turns {
     }
 
     __device__ ~Turns() {
-        if (threadIdx.x < MATH_THREADS / 2) await(0);
+        if (threadIdx.x < MATH_THREADS / 2) await(0);  // keeping `warp` until here would spill a register
     }
 
     __device__ static void await(int warp) {
