@@ -8,39 +8,29 @@
 #include "overflow.cuh"
 #include "sm90_epilogue.cuh"
 
-constexpr int WRITER_THREADS = 96, THREADS = MATH_THREADS + 32 + WRITER_THREADS,
-              HANDOVER = MATH_THREADS + WRITER_THREADS;
-constexpr int STAGED = 2;  // a named barrier
+constexpr int WRITER_THREADS = 96, THREADS = MATH_THREADS + 32 + WRITER_THREADS;
 // A 16-bit tile waits in half of the registers that its sums took, and is staged while the next is multiplied. A wide
 // one goes in two parts, which leaves room for another stage.
 constexpr int PARTS = !FLOAT32 && TILE_Y > 128 ? 2 : 1, PART_COLUMNS = ceil_div(TILE_Y / 8, PARTS) * 8;
 static_assert(TILE_X == 128);
 
-// The staging buffer. Beside the barriers of `Turns`, racecheck reports races across a named barrier that the math
-// warps do not wait at, so there an mbarrier says that it is staged.
+// The staging buffer, which the math warps fill and the writers drain.
 struct Handover {
     unsigned buffer, drained, staged = drained + 8;
     int parity = 1;
 
-    __device__ void init() const {
-        mbarrier_init(drained, WRITER_THREADS);
-        if constexpr (Turns::TAKEN) mbarrier_init(staged, MATH_THREADS);
-    }
+    __device__ void init() const { mbarrier_init(drained, WRITER_THREADS), mbarrier_init(staged, MATH_THREADS); }
 
     // The math warps' end.
     __device__ void operator()(const Rounded& values, int part, bool along_y, int warp) {
         mbarrier_wait(drained, parity), parity ^= 1;
         stage_columns<PART_COLUMNS>(buffer, values, part * PART_COLUMNS, along_y, warp);
         fence_for_async_reads();
-        if constexpr (Turns::TAKEN) mbarrier_arrive(staged);
-        else named_arrive(STAGED, HANDOVER);
+        mbarrier_arrive(staged);
     }
 
     // The writers' end.
-    __device__ void await_staged() {
-        if constexpr (Turns::TAKEN) mbarrier_wait(staged, parity ^= 1);
-        else named_sync(STAGED, HANDOVER);
-    }
+    __device__ void await_staged() { mbarrier_wait(staged, parity ^= 1); }
 };
 
 // A matrix's tiles go down bands of X, so that the tiles in progress form a square and share operands in L2.
