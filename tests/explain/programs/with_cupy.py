@@ -55,10 +55,8 @@ def hidden_syncs():
         return total
 
     def fixed():
-        total = cp.zeros((), np.float32)
-        for _ in range(100):
-            total += cp.multiply(x, 1.0001, out=x).sum()
-        return float(total)
+        sums = [cp.multiply(x, 1.0001, out=x).sum(keepdims=True) for _ in range(100)]
+        return float(cp.concatenate(sums).sum())
 
     return Twins(slow, fixed)
 

@@ -39,10 +39,8 @@ def hidden_syncs():
         return total
 
     def fixed():
-        total = torch.zeros((), device="cuda")
-        for _ in range(100):
-            total += x.mul_(1.0001).sum()
-        return total.item()
+        sums = [x.mul_(1.0001).sum() for _ in range(100)]
+        return torch.stack(sums).sum().item()
 
     return Twins(slow, fixed)
 
