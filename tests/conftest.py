@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gpulab.cuda import compiler, driver, nvrtc
+from gpulab.cuda import compiler, driver, listings, nvrtc
 from gpulab.cuda.context import activate
 from gpulab.cuda.devices import gpu_required, gpus
 from gpulab.cuda.nvcc import find as find_nvcc
@@ -65,6 +65,11 @@ def delay(gpu):
 @pytest.fixture(scope="session")
 def nvcc():
     return find_nvcc() or pytest.skip("not run: needs nvcc")
+
+
+@pytest.fixture
+def disassembler():
+    return next(listings._disassemblers(), None) or pytest.skip("not run: needs nvdisasm or cuobjdump")
 
 
 @pytest.fixture

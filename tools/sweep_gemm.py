@@ -28,7 +28,7 @@ _BATCHES = (1, 4, 8, 16, 24, 32, 48, 64, 96, 128, 128, 160, 192, 256, 256, 320, 
 
 
 def shapes() -> list[Shape]:
-    """Random ones of the study's kinds, a model's layers with few rows or outputs, and middling and deep ones."""
+    """Random ones of the study's kinds, a model's layers with few rows or outputs, and middling, deep and shallow."""
     draw, found = random.Random(_SEED), random_shapes(120, _SEED)
 
     def size(least: int, most: int, unit: int) -> int:
@@ -44,6 +44,9 @@ def shapes() -> list[Shape]:
     for index in range(50):
         m, n = (size(24, 600, 8 if index % 2 else 64) for _ in "mn")
         found.append(Shape(m, n, size(8000, 150_000, 64), draw.choice(OPS)))
+    for index in range(70):
+        m, n = (size(*span, 8 if index % 2 else 64) for span in ((1500, 30_000), (64, 6000)))
+        found.append(Shape(m, n, size(16, 400, 8 if index % 2 else 64), draw.choice(("NN", "NT"))))
     return found
 
 

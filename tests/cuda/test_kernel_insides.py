@@ -48,11 +48,6 @@ def either(request, tmp_path_factory):
         yield
 
 
-@pytest.fixture
-def disassembler():
-    return next(listings._disassemblers(), None) or pytest.skip("not run: needs nvdisasm or cuobjdump")
-
-
 def test_it_shows_its_own_registers_memory_and_spills(either):
     roomy, tight, indexed = mix(), mix(8, 'extern "C"'), mix(name="mix2")
     assert 64 < roomy.registers <= 255 and (roomy.shared_memory, roomy.spills, roomy.local_memory) == (4000, 0, 0)

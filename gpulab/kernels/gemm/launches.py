@@ -124,7 +124,8 @@ class Call:
             hints = Hints(*plan.steps_ahead(problem), *plan.read_once(problem))
             if plan.schedule == "persistent":
                 grid = min(grid[0], chip.clusters[together - 1] * together), 1
-                rest: tuple[object, ...] = (multicast, hints, bands_of(plan, problem))
+                buffers_apart = (plan.staging_buffers(problem) - 1) * plan.staging_bytes(problem)
+                rest: tuple[object, ...] = (multicast, hints, bands_of(plan, problem), buffers_apart)
             else:
                 rest = plan.cluster, multicast, hints, cuts_of(plan, problem), int(plan.overlaid)
             arguments = (maps, *operands, out, plan.stages, *rest)

@@ -18,6 +18,7 @@ MAX_STAGES = 24
 BARRIER_BYTES = 1024
 HALF_AN_SM = 113 * 1024  # of shared memory on Hopper, where the driver takes 1 KB of each block's share
 _PIECE_BYTES = 512
+_DEEP_STEPS = 8
 # A split-K launch admits the next when each block has this much left to ask for. That one then prefetches about what
 # memory delivers between the two, and any sooner would only compete with this one.
 _LEAD_BYTES, _PREFETCHED_BYTES = 80 * 1024, 4e6
@@ -145,12 +146,17 @@ class Plan(NamedTuple):
         columns = ceil_div(self.tile_y // 8, parts) * 8
         return self.tile_x * columns * problem.itemsize + max(self.tile_x * 8 * problem.itemsize, columns * 16)
 
+    def staging_buffers(self, problem: Problem) -> int:
+        """Of a persistent block. A shallow 16-bit tile takes longer to write than to multiply, and with a second
+        buffer the writers never wait. A second one of floats would leave too few stages."""
+        return 2 if not problem.float32 and problem.steps < _DEEP_STEPS else 1
+
     def shared_bytes(self, problem: Problem) -> int:
         ring = self.stages * sum(self.tile_bytes(problem))
         if not self.on_hopper:
             return ring if self.schedule == "mma" else 0
         if self.schedule == "persistent":
-            return BARRIER_BYTES + ring + self.staging_bytes(problem)
+            return BARRIER_BYTES + ring + self.staging_buffers(problem) * self.staging_bytes(problem)
         if self.cluster == 1:
             return BARRIER_BYTES + max(ring, self.staging_bytes(problem))
         inbox = round_up(self.tile_x // 16 * self.tile_y // 8, self.cluster) * _PIECE_BYTES

@@ -8,6 +8,16 @@
 constexpr int WORDS = FLOAT32 ? 4 : 2;
 using Rounded = unsigned[TILE_Y / 8 * WORDS];
 
+// In one instruction. Left to itself, the compiler splits these vectors into words.
+template <class Vector>
+__device__ inline void store_whole(Element* address, Vector v) {
+    if constexpr (sizeof(Vector) == 16)
+        asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
+    else if constexpr (sizeof(Vector) == 8)
+        asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(address), "r"(v.x), "r"(v.y));
+    else *reinterpret_cast<Vector*>(address) = v;
+}
+
 // For COLUMNS of the tile at a time. The padding keeps the fragments' stores off each other's banks.
 template <bool ALONG_Y, int COLUMNS>
 struct Staging {
@@ -68,8 +78,7 @@ struct Staging {
             for (int i = 0; i < BATCH; ++i) {
                 const unsigned index = first + i * workers, position = index % ACROSS * WIDTH;
                 if (index < total && position + WIDTH <= length)
-                    *reinterpret_cast<Vector*>(corner + index / ACROSS * pitch + position * (WIDTH > 1 ? 1 : step)) =
-                        values[i];
+                    store_whole(corner + index / ACROSS * pitch + position * (WIDTH > 1 ? 1 : step), values[i]);
             }
         }
         // What is left of each line, at the output's edge, is narrower than a vector.

@@ -14,23 +14,41 @@ constexpr int WRITER_THREADS = 96, THREADS = MATH_THREADS + 32 + WRITER_THREADS;
 constexpr int PARTS = !FLOAT32 && TILE_Y > 128 ? 2 : 1, PART_COLUMNS = ceil_div(TILE_Y / 8, PARTS) * 8;
 static_assert(TILE_X == 128);
 
-// The staging buffer, which the math warps fill and the writers drain.
+// One staging buffer or two, which the math warps fill and the writers drain. Each has a barrier for either event.
 struct Handover {
-    unsigned buffer, drained, staged = drained + 8;
-    int parity = 1;
+    unsigned first, barriers;
+    int apart;  // the bytes from the first buffer to the second, or 0
+    unsigned turn = 0;
 
-    __device__ void init() const { mbarrier_init(drained, WRITER_THREADS), mbarrier_init(staged, MATH_THREADS); }
+    __device__ Handover(const Ring& ring, int apart)
+        : first(ring.end()), barriers(ring.spare_barrier()), apart(apart) {}
+
+    __device__ int slot() const { return apart ? turn & 1 : 0; }
+    __device__ int parity() const { return (apart ? turn >> 1 : turn) & 1; }
+    __device__ unsigned buffer() const { return first + slot() * apart; }
+    __device__ unsigned drained() const { return barriers + 16 * slot(); }
+    __device__ unsigned staged() const { return drained() + 8; }
+
+    __device__ void init() {
+        for (; turn < (apart ? 2 : 1); ++turn)
+            mbarrier_init(drained(), WRITER_THREADS), mbarrier_init(staged(), MATH_THREADS);
+    }
 
     // The math warps' end.
     __device__ void operator()(const Rounded& values, int part, bool along_y, int warp) {
-        mbarrier_wait(drained, parity), parity ^= 1;
-        stage_columns<PART_COLUMNS>(buffer, values, part * PART_COLUMNS, along_y, warp);
+        mbarrier_wait(drained(), parity() ^ 1);
+        stage_columns<PART_COLUMNS>(buffer(), values, part * PART_COLUMNS, along_y, warp);
         fence_for_async_reads();
-        mbarrier_arrive(staged);
+        mbarrier_arrive(staged()), ++turn;
     }
 
     // The writers' end.
-    __device__ void await_staged() { mbarrier_wait(staged, parity ^= 1); }
+    __device__ void drain(const Output& out, int x0, int y0, int part, bool by_tma) {
+        mbarrier_wait(staged(), parity());
+        drain_columns<PART_COLUMNS>(buffer(), out, x0, y0, part * PART_COLUMNS, threadIdx.x - MATH_THREADS - 32,
+                                    WRITER_THREADS, by_tma);
+        mbarrier_arrive(drained()), ++turn;
+    }
 };
 
 // A matrix's tiles go down bands of X, so that the tiles in progress form a square and share operands in L2.
@@ -78,8 +96,8 @@ struct Walk {
 };
 
 // Hands all of the block's tiles but the last to the writers. That one is left in `sums`.
-__device__ inline void multiply_tiles(WgmmaTile& sums, Walk& walk, Ring& ring, const Output& out, int steps, int warp) {
-    Handover hand_over{ring.end(), ring.spare_barrier()};
+__device__ inline void multiply_tiles(WgmmaTile& sums, Walk& walk, Ring& ring, Handover hand_over, const Output& out,
+                                      int steps, int warp) {
     Rounded values;
 #if !FLOAT32
     Multiplier multiplier(ring, warp, walk.multicast);
@@ -106,12 +124,12 @@ __device__ inline void multiply_tiles(WgmmaTile& sums, Walk& walk, Ring& ring, c
 
 __global__ void __launch_bounds__(THREADS, 1)
     gemm(const __grid_constant__ Maps maps, Operand x, Operand y, Output out, int stages, Multicast multicast,
-         Hints hints, const __grid_constant__ Bands bands) {
+         Hints hints, const __grid_constant__ Bands bands, int buffers_apart) {
     const int warp = warp_index(), steps = ceil_div(x.depth, STEP);
     Ring ring(stages);
     if (threadIdx.x == MATH_THREADS) Requests<true, true>::prefetch_maps(maps);
     ring.init(warp, 1, multicast.size() * MATH_WARPS);
-    if (warp == 4 && elected()) Handover{ring.end(), ring.spare_barrier()}.init();
+    if (warp == 4 && elected()) Handover(ring, buffers_apart).init();
     mbarrier_publish();
     __syncthreads();
     cluster_arrive();
@@ -128,22 +146,17 @@ __global__ void __launch_bounds__(THREADS, 1)
         claim_registers<MATH_REGISTERS>();
         WgmmaTile sums;
         const Turns turns(warp);
-        multiply_tiles(sums, walk, ring, out, steps, warp);
+        multiply_tiles(sums, walk, ring, Handover(ring, buffers_apart), out, steps, warp);
         write_last_tile(sums, ring, out.matrix(walk.matrix), walk.x0, walk.y0, warp);
     } else {
         release_registers<504 - 2 * MATH_REGISTERS>();
         if (warp > MATH_WARPS) {
-            const bool by_tma = steps >= 4 * PARTS;  // A shallow tile leaves no time for the slower way.
-            Handover handover{ring.end(), ring.spare_barrier()};
+            const bool by_tma = steps >= (FLOAT32 ? 4 : 8);  // A shallow tile leaves no time for the slower way.
+            Handover handover(ring, buffers_apart);
             for (; !walk.last(); walk.next())
 #pragma unroll 1
-                for (int part = 0; part < PARTS; ++part) {
-                    handover.await_staged();
-                    drain_columns<PART_COLUMNS>(handover.buffer, out.matrix(walk.matrix), walk.x0, walk.y0,
-                                                part * PART_COLUMNS, threadIdx.x - MATH_THREADS - 32, WRITER_THREADS,
-                                                by_tma);
-                    mbarrier_arrive(handover.drained);
-                }
+                for (int part = 0; part < PARTS; ++part)
+                    handover.drain(out.matrix(walk.matrix), walk.x0, walk.y0, part, by_tma);
         } else if (elected()) {
             for (;; walk.next()) {
                 requests.fill(ring, Corner(walk.x0, walk.y0, x, y, walk.matrix), Share{0, steps});

@@ -67,7 +67,7 @@ struct Ring {
 
     __device__ explicit Ring(int stages) : stages(stages) {
         extern __shared__ __align__(1024) unsigned char memory[];
-        static_assert(24 * MAX_STAGES + 16 + IN_HALVES * 32 * FITTING_STAGES <= 1024);
+        static_assert(24 * MAX_STAGES + 32 + IN_HALVES * 32 * FITTING_STAGES <= 1024);
         // Without the shuffles, the compiler works both out again at every step.
         current = barriers = __shfl_sync(~0u, shared_address(memory), 0), tiles = barriers + 1024;
         last = __shfl_sync(~0u, barriers + 24 * (stages - 1), 0);
@@ -89,7 +89,7 @@ struct Ring {
     __device__ unsigned empty() const { return full() + 8; }
     __device__ unsigned ready() const { return full() + (SPLITTER_THREADS ? 16 : 0); }
     __device__ unsigned spare_barrier() const { return barriers + 24 * MAX_STAGES; }
-    __device__ unsigned scales() const { return spare_barrier() + 16 + 32 * (units / (STAGE_BYTES / 16)); }
+    __device__ unsigned scales() const { return spare_barrier() + 32 + 32 * (units / (STAGE_BYTES / 16)); }
     __device__ unsigned x() const { return tiles + 16 * units; }
     __device__ unsigned y() const { return x() + X_BYTES; }
     __device__ unsigned end() const { return tiles + stages * STAGE_BYTES; }

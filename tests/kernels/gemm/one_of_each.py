@@ -25,7 +25,7 @@ def runs(float32):
     yield 70, 9, 4 * step + 1, Plan("fma", False, 64, 16, slices=2)
     yield 70, 9, 17, Plan("fma", False, 128, 128)
     yield 70, 9, 4 * step + 1, Plan("mma", False, 64, 32, "packed", "packed", stages=3)
-    yield 300, 16, 3 * step, Plan("persistent", False, 128, 16, "direct", split)
+    yield 520, 16, 3 * step, Plan("persistent", False, 128, 16, "direct", split)
     yield 300, 16, 3 * step, Plan("persistent", False, 128, 16, "direct", split, multicast_x=2)
     if float32:  # The infinity sends the second patch through the safe path.
         yield 300, 16, 4 * step, Plan("persistent", False, 128, 16, "halves", "halves", stages=3)

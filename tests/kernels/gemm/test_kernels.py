@@ -92,10 +92,11 @@ def test_blocks_that_take_several_tiles(arena, op):
 
 
 @pytest.mark.parametrize("op", OPS)
-def test_deep_tiles_leave_through_tma(arena, op):
-    """Or through the writer warps, where the output has gaps or is not aligned."""
+@pytest.mark.parametrize("depth", [72, 520])
+def test_each_way_that_a_tile_leaves(arena, op, depth):
+    """Deep ones go by TMA, unless the output has gaps or is not aligned. Shallow 16-bit ones take two buffers."""
     batch = (2,) * (op == "NT")
-    a, b = arena.operands(1096, 1000, 520, op, batches=(batch, batch))
+    a, b = arena.operands(1096, 1000, depth, op, batches=(batch, batch))
     arena.chip = arena.chip._replace(clusters=(6,) * 8)  # so that each block takes several
     found = plans_by_kernel(arena, a, b)
     kinds = {

@@ -6,6 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpulab.cuda.arrays import DeviceArray
+from gpulab.cuda.listings import sass_of
+from gpulab.cuda.signature import read_signature
 from gpulab.errors import InputError
 from gpulab.kernels.gemm.cost import best_plan, ranked_plans
 from gpulab.kernels.gemm.launches import scratch_parts
@@ -130,3 +132,12 @@ def test_every_kernel_builds_for_hopper(itemsize, more, build_for):
     unused = {name for name, source in SOURCES.items() if source.source not in {kernel.source for kernel in kernels}}
     assert unused == (set() if itemsize == 4 else {"pack_halves"})
     build_for("sm_90a", kernels)
+
+
+@pytest.mark.parametrize("itemsize", [2, 4])
+def test_staged_tiles_leave_in_16_byte_stores(itemsize, build_for, disassembler):
+    kernel = Plan("persistent", False, 128, 512 // itemsize, "direct", "packed").kernel(
+        product(100, 100, 100, itemsize)
+    )
+    (image,) = build_for("sm_90a", [kernel])
+    assert "STG.E.128" in sass_of(image, read_signature(image, kernel.name).symbol)
