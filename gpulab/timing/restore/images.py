@@ -150,12 +150,12 @@ def _on_host(spans: list[tuple[int, int]]) -> list[Hashable]:
 
 def _on_gpu(spans: list[tuple[int, int]], gpu: int) -> list[Hashable]:
     sums = np.zeros(len(spans), np.uint64)
-    buffer = memory.Buffer(sums.nbytes)
-    driver.call("cuMemsetD8Async", buffer.pointer, 0, sums.nbytes, 0)
+    room = memory.allocation(sums.nbytes)
+    driver.call("cuMemsetD8Async", room, 0, sums.nbytes, 0)
     for index, (low, high) in enumerate(spans):
         # Allocations are aligned to more than a word, so whole words stay within them.
         words = -(-high // 8) - low // 8
         blocks = min(words // (_THREADS * _WORDS_PER_THREAD) + 1, 8 * gpus()[gpu].sm_count)
-        CHECKSUM(blocks, _THREADS, low // 8 * 8, words, buffer.pointer + 8 * index)
-    memory.copy(sums.ctypes.data, buffer.pointer, sums.nbytes)
+        CHECKSUM(blocks, _THREADS, low // 8 * 8, words, room + 8 * index)
+    memory.copy(sums.ctypes.data, room, sums.nbytes)
     return list(sums.tolist())
