@@ -185,15 +185,14 @@ def timestamp() -> int:
 def collect(seconds: Callable[[int], float]) -> tuple[list[Op | Call], int]:
     """The records since the last collection, and how many more were dropped. The GPU must be idle."""
     _call("cuptiActivityFlushAll", _FORCED)
-    records, advance = [], _reader()
+    records, advance, dropped = [], _reader(), c_size_t()
+    _call("cuptiActivityGetNumDroppedRecords", None, 0, byref(dropped))
     for buffer, used in buffers(MOST_BUFFERS).filled():
         record = c_void_p()
         arguments = c_void_p(buffer), c_size_t(used), byref(record)
         while used and not advance(*arguments):
             if parsed := activity.read(record.value or 0, seconds, api_name):
                 records.append(parsed)
-    dropped = c_size_t()
-    _call("cuptiActivityGetNumDroppedRecords", None, 0, byref(dropped))
     return records, dropped.value
 
 

@@ -41,8 +41,11 @@ class Buffers:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # CUPTI may call them until the process has ended.
 
     def filled(self) -> Iterator[tuple[int, int]]:
-        """The address and the filled bytes of each buffer that has come back. It is free again once read."""
-        for index, state in enumerate(self._states):
+        """The address and the filled bytes of each buffer that has come back. It is free again once read.
+
+        Those that come back meanwhile are left, since another thread can fill them faster than they are read.
+        """
+        for index, state in enumerate(list(self._states)):
             if state >= 0:
                 yield self._start + index * BUFFER_BYTES, state
                 self._states[index] = _FREE

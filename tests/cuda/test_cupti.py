@@ -128,6 +128,22 @@ def test_memory_is_bounded_and_what_does_not_fit_is_counted(library, monkeypatch
             assert (len(records), dropped) == (fits, 7)
 
 
+def test_what_another_thread_records_during_a_collection_is_not_chased(library, monkeypatch):
+    monkeypatch.setattr(cupti, "MOST_BUFFERS", 3)
+    record = activity.MemsetRecord(kind=activity.MEMSET, start=1, end=2)
+
+    def seconds(stamp):
+        library.emit(record)
+        library.cuptiActivityFlushAll(0)
+        return stamp
+
+    with attached():
+        for _ in range(5):
+            library.emit(record)
+        records, dropped = cupti.collect(seconds)
+    assert (len(records), dropped) == (5, 0)
+
+
 def test_cupti_is_released_also_when_the_traced_code_raises(library):
     with pytest.raises(ZeroDivisionError), attached():
         raise ZeroDivisionError
