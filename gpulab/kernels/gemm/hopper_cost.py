@@ -10,85 +10,87 @@ from gpulab.kernels.gemm.problem import Problem, Side
 from gpulab.kernels.rounding import ceil_div, round_up
 
 _SECTOR_BYTES = 32
+_NARROW = 64  # Columns. Such a tile is never staged last.
 
 
 class Rates(NamedTuple):
     """Microseconds for one of each, or a plain factor. `python -m tools.fit_gemm_costs` fits them to an H100."""
 
-    launch_unshared: float = 0.196
-    launch_crowded: float = 0.381
-    launch_clustered: float = 0.243
-    launch_loaders: float = 0.548
-    launch_splitters: float = 0.539
-    launch_stage: float = 0.00584
-    launch_round: float = 2.35
-    launch_uneven: float = 0.355
-    dram: float = 0.877
-    dram_shared: float = 0.441
-    dram_written: float = 0.585
-    dram_off_sector: float = 0.284
-    dram_prefetched: float = 0.0198
-    dram_kept: float = 0.107
-    dram_trip: float = 0.0587
-    dram_trip_multicast: float = 0.0119
-    dram_idle_sms: float = 0.0554
-    dram_straggling: float = 0.473
-    dram_uneven: float = 0.0232
-    l2_megabyte: float = 0.0621
-    l2_off_line: float = 0.84
-    l2_off_sector: float = 0.758
-    l2_multicast: float = 0.441
-    l2_halves: float = 0.585
-    column_16: float = 0.00193
-    column_32: float = 0.00463
+    launch_unshared: float = 0.115
+    launch_crowded: float = 0.391
+    launch_clustered: float = 0.174
+    launch_loaders: float = 0.364
+    launch_splitters: float = 0.533
+    launch_stage: float = 0.00457
+    launch_round: float = 2.04
+    launch_uneven: float = 0.138
+    dram: float = 0.974
+    dram_shared: float = 0.396
+    dram_written: float = 1.0
+    dram_off_sector: float = 0.165
+    dram_prefetched: float = 0.0264
+    dram_kept: float = 0.0558
+    dram_trip: float = 0.0244
+    dram_trip_multicast: float = 0.011
+    dram_idle_sms: float = 0.0436
+    dram_straggling: float = 0.194
+    dram_uneven: float = 0.0282
+    l2_megabyte: float = 0.0633
+    l2_off_line: float = 0.527
+    l2_off_sector: float = 0.737
+    l2_multicast: float = 0.664
+    l2_halves: float = 0.398
+    column_16: float = 0.00197
+    column_32: float = 0.00429
     step_32: float = 0.131
-    column_halves: float = 0.00342
-    step_halves: float = 0.0883
-    split_column: float = 0.00197
-    power_kilocolumn: float = 0.0083
-    trip_multicast: float = 0.114
-    trip_held: float = 1.13
-    trip_loaders: float = 0.835
-    step_cramped: float = 0.0331
-    step_doubled: float = 0.0264
-    step_doubled_odd: float = 0.185
-    step_three_groups: float = 0.445
-    step_loaders: float = 0.234
-    step_paired: float = 0.153
-    line_requested: float = 0.000622
-    line_off: float = 1.49
-    line_multicast: float = 0.531
-    line_shared: float = 0.000281
-    request_step: float = 0.00703
-    request_panel: float = 0.0384
-    round_trip: float = 0.746
-    line_by_words: float = 0.00331
-    line_by_registers: float = 0.00517
-    line_transposed: float = 0.0034
-    loader_step: float = 0.0182
-    tile: float = 1.35
-    tile_kilobyte: float = 0.0243
-    tile_staged: float = 0.63
-    tile_three_groups: float = 0.17
-    tile_handed: float = 0.392
-    tile_persistent: float = 0.45
-    wave_shared: float = 0.339
-    wave_uneven: float = 0.307
-    wave_even: float = 0.104
-    exchange_overlaid: float = 0.173
-    exchange_kilobyte: float = 0.044
-    exchange_piece: float = 0.0732
-    exchange_sliced: float = 0.0874
-    pack: float = 2.1
-    pack_halves: float = 0.3
-    pack_dram: float = 0.805
-    pack_transposed: float = 3.77
-    reduce: float = 0.762
-    reduce_dram: float = 0.699
-    reduce_slice: float = 0.0708
-    tail: float = 0.46
-    sharpness: float = 3.54
-    step_sharpness: float = 7.52
+    column_halves: float = 0.00245
+    step_halves: float = 0.118
+    split_column: float = 0.00211
+    power_kilocolumn: float = 0.00608
+    trip_multicast: float = 0.263
+    trip_held: float = 1.17
+    trip_loaders: float = 1.12
+    step_cramped: float = 0.0248
+    step_doubled: float = 0.0179
+    step_doubled_odd: float = 0.165
+    step_three_groups: float = 0.471
+    step_loaders: float = 0.242
+    step_paired: float = 0.176
+    line_requested: float = 0.000488
+    line_off: float = 2.67
+    line_multicast: float = 0.493
+    line_shared: float = 0.000266
+    request_step: float = 0.0101
+    request_panel: float = 0.0362
+    round_trip: float = 0.594
+    line_by_words: float = 0.00342
+    line_by_registers: float = 0.00523
+    line_transposed: float = 0.00377
+    loader_step: float = 0.0233
+    tile: float = 1.38
+    tile_kilobyte: float = 0.0169
+    tile_staged: float = 0.425
+    tile_half_sectors: float = 0.0609
+    tile_three_groups: float = 0.0974
+    tile_handed: float = 0.278
+    tile_persistent: float = 0.531
+    wave_shared: float = 0.171
+    wave_uneven: float = 0.225
+    wave_even: float = 0.17
+    exchange_overlaid: float = 0.276
+    exchange_kilobyte: float = 0.038
+    exchange_piece: float = 0.0676
+    exchange_sliced: float = 0.0741
+    pack: float = 2.01
+    pack_halves: float = 0.158
+    pack_dram: float = 0.855
+    pack_transposed: float = 1.58
+    reduce: float = 1.03
+    reduce_dram: float = 1.09
+    reduce_slice: float = 0.0758
+    tail: float = 0.847
+    sharpness: float = 3.48
+    step_sharpness: float = 4.19
 
 
 class Demands(NamedTuple):
@@ -139,6 +141,8 @@ class Demands(NamedTuple):
     tile_kilobytes: float
     staged: float
     """Whether the last tile leaves through shared memory."""
+    half_sector_kilobytes: float
+    """What a block writes from its registers in halves of sectors."""
     overlaid: float
     exchanged_kilobytes: float
     pieces: float
@@ -200,6 +204,8 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
     rounds = ceil_div(clusters, 2 * at_once) if shares else 1
     y_passes = warpgroups * reads + 2 * plan.has_splitters(problem)
     x_mn, y_mn = majors
+    across = not (plan.swap or problem.float32)  # A lane's pair of 16 bits then lies along the output's rows.
+    staged = across and not exchanges and plan.tile_y > _NARROW
     return Demands(**counts)._replace(
         early=min(max((1 + shares) * at_once / clusters - 1, 0), 1),
         doubled=shares and at_once < 2 * clusters <= 2 * at_once and clusters * together < chip.sm_count,
@@ -208,7 +214,8 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
         straggling=(1 - clusters / (2 * at_once * rounds)) * (rounds > 1),
         lines_shared=(x_bytes + y_bytes) / LINE_BYTES + plan.tile_x + plan.tile_y * y_passes,
         panels=(plan.tile_x // problem.step if x_mn else 1) + (ceil_div(plan.tile_y, problem.step) if y_mn else 1),
-        staged=not (exchanges or plan.swap or problem.float32),
+        staged=staged,
+        half_sector_kilobytes=sums * 2e-3 / plan.cluster * (across and not staged and plan.slices == 1),
         overlaid=plan.overlaid,
         tf32=plan.splits_y(problem),
         halves=plan.in_halves,
@@ -296,7 +303,8 @@ def _ending(d: Demands, r: Rates) -> Any:
     slowed = 1 + d.staged * r.tile_staged + (d.warpgroups == 3) * r.tile_three_groups
     exchange = d.exchanged_kilobytes * r.exchange_kilobyte + d.pieces * r.exchange_piece
     exchange += d.pieces * (d.slices > 0) * r.exchange_sliced
-    return r.tile + d.tile_kilobytes * r.tile_kilobyte * slowed + exchange + d.overlaid * r.exchange_overlaid
+    writing = d.tile_kilobytes * r.tile_kilobyte * slowed + d.half_sector_kilobytes * r.tile_half_sectors
+    return r.tile + writing + exchange + d.overlaid * r.exchange_overlaid
 
 
 def _dram(d: Demands, r: Rates) -> Any:
