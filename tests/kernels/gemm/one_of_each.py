@@ -32,6 +32,7 @@ def runs(float32):
         yield 140, 16, 6 * step, Plan("persistent", False, 128, 16, "halves", "halves", stages=3, multicast_x=2)
     else:
         yield 140, 136, 8 * step, Plan("persistent", False, 128, 136)
+        yield 300, 136, step, Plan("persistent", False, 128, 136)
         yield 40, 200, 3 * step, Plan("split_k", True, 192, 40, cluster=2, multicast_x=2)
     yield 32, 128, 4 * step, Plan("split_k", True, 128, 32, cluster=2, overlaid=True)
     yield 100, 16, 6 * step, Plan("split_k", False, 64, 16, cluster=2, multicast_x=2)
