@@ -52,6 +52,7 @@ faulthandler.dump_traceback_later(30, exit=True)
 from concurrent.futures import ThreadPoolExecutor
 from gpulab.cuda import context
 from gpulab.timing.events import HOLD
+import llvmlite.binding, scipy.special  # Beside a thread that never rests, importing these would take up the time.
 sys.setswitchinterval(1e-4)
 launch, done = lambda: HOLD(1, 32, 1000), threading.Event()
 def keep_launching():
