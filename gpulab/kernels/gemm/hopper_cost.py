@@ -16,81 +16,83 @@ _NARROW = 64  # Columns. Such a tile is never staged last.
 class Rates(NamedTuple):
     """Microseconds for one of each, or a plain factor. `python -m tools.fit_gemm_costs` fits them to an H100."""
 
-    launch_unshared: float = 0.115
-    launch_crowded: float = 0.391
-    launch_clustered: float = 0.174
-    launch_loaders: float = 0.364
-    launch_splitters: float = 0.533
-    launch_stage: float = 0.00457
-    launch_round: float = 2.04
-    launch_uneven: float = 0.138
-    dram: float = 0.974
-    dram_shared: float = 0.396
-    dram_written: float = 1.0
-    dram_off_sector: float = 0.165
-    dram_prefetched: float = 0.0264
-    dram_kept: float = 0.0558
-    dram_trip: float = 0.0244
-    dram_trip_multicast: float = 0.011
-    dram_idle_sms: float = 0.0436
-    dram_straggling: float = 0.194
-    dram_uneven: float = 0.0282
-    l2_megabyte: float = 0.0633
-    l2_off_line: float = 0.527
-    l2_off_sector: float = 0.737
-    l2_multicast: float = 0.664
-    l2_halves: float = 0.398
-    column_16: float = 0.00197
-    column_32: float = 0.00429
-    step_32: float = 0.131
-    column_halves: float = 0.00245
-    step_halves: float = 0.118
-    split_column: float = 0.00211
-    power_kilocolumn: float = 0.00608
-    trip_multicast: float = 0.263
-    trip_held: float = 1.17
-    trip_loaders: float = 1.12
-    step_cramped: float = 0.0248
-    step_doubled: float = 0.0179
-    step_doubled_odd: float = 0.165
-    step_three_groups: float = 0.471
-    step_loaders: float = 0.242
-    step_paired: float = 0.176
-    line_requested: float = 0.000488
-    line_off: float = 2.67
-    line_multicast: float = 0.493
-    line_shared: float = 0.000266
-    request_step: float = 0.0101
-    request_panel: float = 0.0362
-    round_trip: float = 0.594
-    line_by_words: float = 0.00342
-    line_by_registers: float = 0.00523
+    launch_unshared: float = 0.0378
+    launch_crowded: float = 0.416
+    launch_clustered: float = 0.173
+    launch_loaders: float = 0.326
+    launch_splitters: float = 0.541
+    launch_stage: float = 0.00176
+    launch_round: float = 2.12
+    launch_uneven: float = 0.093
+    dram: float = 1.0
+    dram_shared: float = 0.353
+    dram_written: float = 1.02
+    dram_off_sector: float = 0.161
+    dram_prefetched: float = 0.0968
+    dram_kept: float = 0.0597
+    dram_shared_lockstep: float = 0.18
+    dram_idle_sms: float = 0.043
+    dram_straggling: float = 0.111
+    dram_uneven: float = 0.0155
+    l2_megabyte: float = 0.0638
+    l2_off_line: float = 0.503
+    l2_off_sector: float = 0.79
+    l2_multicast: float = 0.616
+    l2_halves: float = 0.417
+    column_16: float = 0.002
+    column_32: float = 0.0044
+    step_32: float = 0.136
+    column_halves: float = 0.0026
+    step_halves: float = 0.114
+    split_column: float = 0.00206
+    power_kilocolumn: float = 0.00594
+    trip_multicast: float = 0.226
+    trip_joint: float = 0.0856
+    trip_streaming: float = 1.22
+    trip_held: float = 0.78
+    trip_loaders: float = 1.0
+    step_cramped: float = 0.0225
+    step_doubled: float = 0.0132
+    step_doubled_odd: float = 0.154
+    step_three_groups: float = 0.224
+    step_loaders: float = 0.312
+    step_paired: float = 0.149
+    line_requested: float = 0.000567
+    line_off: float = 2.01
+    line_multicast: float = 0.641
+    line_made_up: float = 3.97
+    line_shared: float = 0.00027
+    request_step: float = 0.0102
+    request_panel: float = 0.0366
+    round_trip: float = 0.518
+    line_by_words: float = 0.00345
+    line_by_registers: float = 0.00525
     line_transposed: float = 0.00377
-    loader_step: float = 0.0233
-    tile: float = 1.38
-    tile_kilobyte: float = 0.0169
-    tile_staged: float = 0.425
-    tile_half_sectors: float = 0.0609
-    tile_three_groups: float = 0.0974
-    tile_handed: float = 0.278
-    tile_persistent: float = 0.531
-    wave_shared: float = 0.171
-    wave_uneven: float = 0.225
-    wave_even: float = 0.17
-    exchange_overlaid: float = 0.276
-    exchange_kilobyte: float = 0.038
-    exchange_piece: float = 0.0676
-    exchange_sliced: float = 0.0741
+    loader_step: float = 0.0324
+    tile: float = 1.45
+    tile_kilobyte: float = 0.0154
+    tile_staged: float = 0.473
+    tile_half_sectors: float = 0.062
+    tile_three_groups: float = 0.0738
+    tile_handed: float = 0.265
+    tile_persistent: float = 0.512
+    wave_shared: float = 0.196
+    wave_uneven: float = 0.202
+    wave_even: float = 0.173
+    exchange_overlaid: float = 0.271
+    exchange_kilobyte: float = 0.0346
+    exchange_piece: float = 0.0677
+    exchange_sliced: float = 0.0683
     pack: float = 2.01
-    pack_halves: float = 0.158
-    pack_dram: float = 0.855
-    pack_transposed: float = 1.58
-    reduce: float = 1.03
-    reduce_dram: float = 1.09
-    reduce_slice: float = 0.0758
-    tail: float = 0.847
-    sharpness: float = 3.48
-    step_sharpness: float = 4.19
+    pack_halves: float = 0.0582
+    pack_dram: float = 0.849
+    pack_transposed: float = 1.0
+    reduce: float = 1.09
+    reduce_dram: float = 0.94
+    reduce_slice: float = 0.0796
+    tail: float = 0.822
+    sharpness: float = 3.57
+    step_sharpness: float = 4.46
 
 
 class Demands(NamedTuple):
@@ -106,6 +108,8 @@ class Demands(NamedTuple):
     cluster: float
     lockstep: float
     """Whether it multicasts the smaller operand, which ties together blocks that each stream their own larger one."""
+    joint: float
+    """Whether it multicasts the larger operand, whose stages are then refilled only once all have read them."""
     busy: float
     """The share of the SMs that have a block."""
     blocks: float
@@ -133,6 +137,8 @@ class Demands(NamedTuple):
     """Copies that TMA is asked for in one step."""
     lines_requested: float
     lines_multicast: float
+    lines_made_up: float
+    """Those beyond the last row of an operand that is smaller than a tile, which TMA fills with zeros."""
     lines_off_line: float
     lines_off_sector: float
     lines_by_words: float
@@ -184,8 +190,10 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
             kind = "transposed" if split and side.mn_major else "by_words" if by_words else "by_registers"
             counts[f"lines_{kind}"] += lines
         # A tile at the edge steps back and fetches all of its rows, unless the operand has fewer.
-        requested = lines / sharers * min(side.rows / (plan.tile_x if is_x else plan.tile_y), 1)
+        real = min(side.rows / (plan.tile_x if is_x else plan.tile_y), 1)
+        requested = lines / sharers * real
         counts["lines_requested"] += requested
+        counts["lines_made_up"] += lines * (1 - real) * (feed != "threads")
         counts["lines_multicast"] += requested * (sharers > 1)
         if not copied:
             # Where Y's rows run along memory, a tile's width also moves the next tile off the lines.
@@ -227,6 +235,7 @@ def demands(plan: Plan, problem: Problem, chip: Chip) -> Demands:
         clustered=together > 1,
         cluster=plan.cluster,
         lockstep=(plan.multicast_x if x.rows >= y.rows else plan.multicast_y) > 1,
+        joint=(plan.multicast_y if x.rows >= y.rows else plan.multicast_x) > 1,
         busy=min(clusters * together / chip.sm_count, 1),
         blocks=clusters * together,
         waves=ceil_div(clusters, at_once),
@@ -277,7 +286,7 @@ def _start(d: Demands, r: Rates) -> Any:
 
 
 def _step(d: Demands, r: Rates) -> Any:
-    """One block's time for one step of K, were memory and L2 never busy."""
+    """One block's time for one step of K, were memory and L2 to keep up."""
     columns = d.columns * d.warpgroups / 2
     tensor = (1 - d.tf32 - d.halves) * columns * r.column_16 + d.splitters * d.columns * r.split_column
     tensor += d.tf32 * (columns * r.column_32 + r.step_32) + d.halves * (columns * r.column_halves + r.step_halves)
@@ -286,11 +295,13 @@ def _step(d: Demands, r: Rates) -> Any:
     tensor *= crowding + d.loaders * d.tf32 * r.step_loaders
     shared = d.lines_shared * r.line_shared * crowding
     lines = d.lines_requested + d.lines_off_line * r.line_off + d.lines_multicast * r.line_multicast
+    lines += d.lines_made_up * r.line_made_up
     asking = r.request_step + d.panels * r.request_panel
     loading = d.lines_by_words * r.line_by_words + d.lines_by_registers * r.line_by_registers
     loading += d.lines_transposed * r.line_transposed + d.loaders * r.loader_step
-    # A stage is asked for, arrives and is multiplied before it can be asked for again.
-    trip = r.round_trip * (1 + d.lockstep * r.trip_multicast + d.loaders * r.trip_loaders) + tensor * r.trip_held
+    # A stage is asked for, arrives and is multiplied before it can be asked for again. Busy memory answers later.
+    trip = 1 + d.lockstep * r.trip_multicast + d.joint * d.shares_sm * r.trip_joint + d.loaders * r.trip_loaders
+    trip = trip * r.round_trip + tensor * r.trip_held + d.dram_read / (d.waves * d.steps) * r.trip_streaming
     latency = trip / d.stages * (d.steps > d.stages)
     step = _slowest(r.step_sharpness, tensor, shared, lines * r.line_requested, asking, loading, latency)
     # A warpgroup waits for each step's float32 products, unless another block's work fills the gap.
@@ -309,11 +320,10 @@ def _ending(d: Demands, r: Rates) -> Any:
 
 def _dram(d: Demands, r: Rates) -> Any:
     dram = d.dram_read * r.dram + d.dram_written * r.dram_written + d.dram_off_sector * r.dram_off_sector
-    dram += d.dram_shared * r.dram_shared + d.dram_kept * r.dram_kept
-    # Memory is not kept busy by a last wave that is partly empty, by a short ring, or by few blocks.
+    dram += d.dram_shared * (r.dram_shared + d.lockstep * r.dram_shared_lockstep) + d.dram_kept * r.dram_kept
+    # Memory is not kept busy by a last wave that is partly empty, or by few blocks.
     dram *= 1 + d.straggling * r.dram_straggling + d.uneven * r.dram_uneven
     dram *= 1 + (d.waves - d.even_waves) / d.waves * (d.waves > 1) * r.wave_even
-    dram += d.waves * d.steps / d.stages * (r.dram_trip + d.lockstep * r.dram_trip_multicast)
     dram *= 1 + (1 - d.busy) * (1 - d.clustered) * r.dram_idle_sms
     return dram**2 / (dram + d.early * r.dram_prefetched)
 
