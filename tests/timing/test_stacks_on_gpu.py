@@ -46,14 +46,15 @@ assert p.seconds["product"] > flops / 1e14, p
 
 
 def test_threads_can_measure_while_another_launches():
+    """The watchdog is for a deadlock. The thread that never rests leaves the others little of the GIL."""
     run("""
 import faulthandler, sys, threading, gpulab
 faulthandler.dump_traceback_later(30, exit=True)
 from concurrent.futures import ThreadPoolExecutor
 from gpulab.cuda import context
 from gpulab.timing.events import HOLD
-import llvmlite.binding, scipy.special  # Beside a thread that never rests, importing these would take up the time.
-sys.setswitchinterval(1e-4)
+import llvmlite.binding, scipy.special
+sys.setswitchinterval(1e-3)
 launch, done = lambda: HOLD(1, 32, 1000), threading.Event()
 def keep_launching():
     with context.activate(gpulab.devices()[0]):
@@ -62,7 +63,9 @@ def keep_launching():
 with ThreadPoolExecutor(3) as pool:
     pool.submit(keep_launching)
     try:
-        assert {t.method for t in pool.map(lambda _: gpulab.measure(launch, budget=0.01), range(12))} == {"trace"}
+        for timing in pool.map(lambda _: gpulab.measure(launch, budget=0.01), range(12)):
+            assert timing.method == "trace"
+            faulthandler.dump_traceback_later(30, exit=True)
     finally:
         done.set()
 """)
