@@ -46,7 +46,7 @@ assert p.seconds["product"] > flops / 1e14, p
 
 
 def test_threads_can_measure_while_another_launches():
-    """The watchdog is for a deadlock. The thread that never rests leaves the others little of the GIL."""
+    """The thread that never rests leaves the others little of the GIL, so slow imports come before it starts."""
     run("""
 import faulthandler, sys, threading, gpulab
 faulthandler.dump_traceback_later(30, exit=True)
@@ -63,9 +63,7 @@ def keep_launching():
 with ThreadPoolExecutor(3) as pool:
     pool.submit(keep_launching)
     try:
-        for timing in pool.map(lambda _: gpulab.measure(launch, budget=0.01), range(12)):
-            assert timing.method == "trace"
-            faulthandler.dump_traceback_later(30, exit=True)
+        assert {t.method for t in pool.map(lambda _: gpulab.measure(launch, budget=0.01), range(12))} == {"trace"}
     finally:
         done.set()
 """)
